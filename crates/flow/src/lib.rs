@@ -1,0 +1,5 @@
+//! Questions about control-flow and call graphs, answered without knowing ELF or LLVM.
+
+pub mod graph;
+
+pub use graph::{Graph, Node};

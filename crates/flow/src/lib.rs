@@ -1,5 +1,6 @@
 //! Questions about control-flow and call graphs, answered without knowing ELF or LLVM.
 
 pub mod graph;
+pub mod order;
 
 pub use graph::{Graph, Node};

@@ -17,7 +17,7 @@ pub const TARGET_SLOTS: u32 = 4;
 const MAGIC: &[u8; 8] = b"HOTCOLD\0";
 const CHECKED_HEADER_BYTES: usize = 48;
 /// Counts are capped far above any real one, so that sums of them cannot overflow.
-const COUNT_CAP: u64 = 1 << 46;
+pub const COUNT_CAP: u64 = 1 << 46;
 
 /// Identifies the exact bytes of an input file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -148,7 +148,11 @@ impl<'a, M: Model> Merger<'a, M> {
             return None;
         }
         let pinned = M::KEEP_FIRST && host.nodes[0] == 0;
-        let mut best = (self.gain(host_id, guest, bundle, host.nodes.len(), Shape::HeadGuestTail), host.nodes.len(), Shape::HeadGuestTail);
+        let mut best = (
+            self.gain(host_id, guest, bundle, host.nodes.len(), Shape::HeadGuestTail),
+            host.nodes.len(),
+            Shape::HeadGuestTail,
+        );
         if host.nodes.len() <= M::LONGEST_CUT {
             // A cut pays only where it lets a link fall into the guest or out of it.
             for link in bundle.iter().map(|&id| &self.links[id as usize]) {
@@ -199,7 +203,11 @@ impl<'a, M: Model> Merger<'a, M> {
                 }
         };
         let between = self.score(bundle, address);
-        if cut == host.nodes.len() { between } else { between + self.score(&host.inner_links, address) - host.inner_score }
+        if cut == host.nodes.len() {
+            between
+        } else {
+            between + self.score(&host.inner_links, address) - host.inner_score
+        }
     }
 
     fn score(&self, links: &[u32], address: impl Fn(Node) -> i64) -> f64 {

@@ -1,0 +1,88 @@
+//! An ELF file as the loader sees it.
+
+use object::LittleEndian;
+use object::elf::{self, Dyn64, FileHeader64, ProgramHeader64, ProgramType, SectionHeader64};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader, SectionTable};
+use rustc_hash::FxHashMap;
+use std::sync::OnceLock;
+
+pub const LE: LittleEndian = LittleEndian;
+pub type Header = FileHeader64<LittleEndian>;
+
+pub struct File<'a> {
+    pub data: &'a [u8],
+    pub header: &'a Header,
+    pub segments: &'a [ProgramHeader64<LittleEndian>],
+    pub sections: SectionTable<'a, Header>,
+    pub dynamic: &'a [Dyn64<LittleEndian>],
+    /// Address, bytes, and whether they may be executed.
+    loads: Vec<(u64, &'a [u8], bool)>,
+    relocated: OnceLock<FxHashMap<u64, u64>>,
+}
+
+impl<'a> File<'a> {
+    pub fn parse(data: &'a [u8]) -> Option<Self> {
+        let header = Header::parse(data).ok().filter(|header| header.e_machine.get(LE) == elf::EM_X86_64)?;
+        let segments = header.program_headers(LE, data).ok()?;
+        let loads = segments.iter().filter(|segment| segment.p_type(LE) == elf::PT_LOAD);
+        let loads = loads
+            .map(|load| Some((load.p_vaddr(LE), load.data(LE, data).ok()?, load.p_flags(LE).0 & elf::PF_X.0 != 0)));
+        let dynamic = segments.iter().find_map(|segment| segment.dynamic(LE, data).ok().flatten()).unwrap_or_default();
+        Some(Self {
+            data,
+            header,
+            segments,
+            sections: header.sections(LE, data).ok()?,
+            dynamic,
+            loads: loads.collect::<Option<_>>()?,
+            relocated: OnceLock::new(),
+        })
+    }
+
+    fn load_at(&self, address: u64) -> Option<(&'a [u8], bool)> {
+        self.loads.iter().find_map(|&(start, bytes, executable)| {
+            Some((bytes.get(address.checked_sub(start)? as usize..).filter(|rest| !rest.is_empty())?, executable))
+        })
+    }
+
+    /// From `address` to the end of its segment.
+    pub fn bytes_at(&self, address: u64) -> &'a [u8] {
+        self.load_at(address).map_or(&[], |load| load.0)
+    }
+
+    pub fn code_at(&self, address: u64) -> &'a [u8] {
+        self.load_at(address).filter(|load| load.1).map_or(&[], |load| load.0)
+    }
+
+    pub fn signed_at(&self, address: u64) -> Option<i64> {
+        self.bytes_at(address).first_chunk().map(|&bytes| i32::from_le_bytes(bytes).into())
+    }
+
+    /// The word at `address` once the file is loaded at address zero.
+    pub fn pointer_at(&self, address: u64) -> Option<u64> {
+        let relocated = self.relocated.get_or_init(|| {
+            let loaded = self.sections.iter().filter(|section| section.sh_addr(LE) != 0);
+            let relocations = loaded
+                .filter_map(|section| section.rela(LE, self.data).ok().flatten())
+                .flat_map(|(relocations, _)| relocations);
+            let relative = relocations.filter(|relocation| relocation.r_type(LE, false) == elf::R_X86_64_RELATIVE);
+            relative.map(|relocation| (relocation.r_offset.get(LE), relocation.r_addend.get(LE) as u64)).collect()
+        });
+        relocated
+            .get(&address)
+            .copied()
+            .or_else(|| self.bytes_at(address).first_chunk().map(|&bytes| u64::from_le_bytes(bytes)))
+    }
+
+    pub fn section(&self, name: &str) -> Option<&'a SectionHeader64<LittleEndian>> {
+        self.sections.section_by_name(LE, name.as_bytes()).map(|(_, section)| section)
+    }
+
+    pub fn segment(&self, kind: ProgramType) -> Option<&'a ProgramHeader64<LittleEndian>> {
+        self.segments.iter().find(|segment| segment.p_type(LE) == kind)
+    }
+
+    pub fn dynamic_value(&self, tag: elf::DynamicTag) -> Option<u64> {
+        self.dynamic.iter().find(|entry| entry.d_tag.get(LE) == tag).map(|entry| entry.d_val.get(LE))
+    }
+}

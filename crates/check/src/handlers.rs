@@ -1,0 +1,112 @@
+//! Reads an exception table as a personality routine would.
+
+use crate::file::File;
+use crate::frames::digest;
+use gimli::{EndianSlice, LittleEndian, Pointer, Reader};
+use rustc_hash::FxHashMap;
+use std::ops::Range;
+
+const OMIT: u8 = 0xff;
+const LIST_LIMIT: usize = 1 << 16;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Handler {
+    #[default]
+    PassThrough,
+    Terminate,
+    /// `action` stands for the personality, the filters, and the types that they name.
+    Land {
+        pad: u64,
+        action: u64,
+    },
+}
+
+struct Stream<'f, 'a> {
+    file: &'f File<'a>,
+    at: u64,
+}
+
+impl<'a> Stream<'_, 'a> {
+    fn take<T>(&mut self, read: impl FnOnce(&mut EndianSlice<'a, LittleEndian>) -> gimli::Result<T>) -> Option<T> {
+        let all = self.file.bytes_at(self.at);
+        let mut rest = EndianSlice::new(all, LittleEndian);
+        let value = read(&mut rest).ok()?;
+        self.at += (all.len() - rest.len()) as u64;
+        Some(value)
+    }
+
+    fn encoded(&mut self, encoding: u8) -> Option<u64> {
+        let field = self.at;
+        let value = match encoding & 0x0f {
+            0x01 => self.take(Reader::read_uleb128)?,
+            0x03 => self.take(Reader::read_u32)?.into(),
+            0x0b => self.take(Reader::read_i32)? as u64,
+            0x00 | 0x04 | 0x0c => self.take(Reader::read_u64)?,
+            _ => return None,
+        };
+        Some(if encoding & 0x70 == 0x10 && value != 0 { value.wrapping_add(field) } else { value })
+    }
+
+    /// A number that gives a place by its distance from the number's end.
+    fn place(&mut self) -> Option<u64> {
+        self.take(Reader::read_uleb128)?.checked_add(self.at)
+    }
+}
+
+/// Each address of `code` at which the handler changes.
+pub fn read(file: &File, lsda: u64, code: Range<u64>, personality: Pointer) -> Option<Vec<(u64, Handler)>> {
+    let mut stream = Stream { file, at: lsda };
+    let pad_base = match stream.take(Reader::read_u8)? {
+        OMIT => code.start,
+        encoding => stream.encoded(encoding)?,
+    };
+    let type_encoding = stream.take(Reader::read_u8)?;
+    let types = if type_encoding == OMIT { 0 } else { stream.place()? };
+    let encoding = stream.take(Reader::read_u8)?;
+    let actions = stream.place()?;
+
+    let type_at = |number: u64| {
+        let size = if matches!(type_encoding & 0x0f, 0x03 | 0x0b) { 4 } else { 8 };
+        let address = Stream { file, at: types.checked_sub(number.checked_mul(size)?)? }.encoded(type_encoding)?;
+        Some(if address == 0 { 0 } else { digest((address, type_encoding & 0x80)) })
+    };
+    let action_at = |action: u64| {
+        let mut sum = digest((personality.pointer(), matches!(personality, Pointer::Indirect(_))));
+        let mut next = action.checked_sub(1).and_then(|offset| actions.checked_add(offset));
+        for _ in 0..LIST_LIMIT {
+            let Some(at) = next else { return Some(sum) };
+            let mut record = Stream { file, at };
+            let filter = record.take(Reader::read_sleb128)?;
+            sum = digest((sum, filter, if filter > 0 { type_at(filter as u64)? } else { 0 }));
+            let mut allowed = Stream { file, at: types.wrapping_add(!filter as u64) };
+            while filter < 0
+                && let number @ 1.. = allowed.take(Reader::read_uleb128)?
+            {
+                sum = digest((sum, type_at(number)?));
+            }
+            let field = record.at;
+            next = Some(record.take(Reader::read_sleb128)?)
+                .filter(|&step| step != 0)
+                .map(|step| field.wrapping_add_signed(step));
+        }
+        None
+    };
+
+    let mut known = FxHashMap::default();
+    let mut changes = vec![(code.start, Handler::Terminate)];
+    while stream.at < actions && changes[changes.len() - 1].0 < code.end {
+        let (start, length, pad) = (stream.encoded(encoding)?, stream.encoded(encoding)?, stream.encoded(encoding)?);
+        let (start, action) = (code.start.checked_add(start)?, stream.take(Reader::read_uleb128)?);
+        let handler = match pad {
+            _ if start < changes[changes.len() - 1].0 => return None,
+            _ if start >= code.end || length == 0 => Handler::Terminate,
+            0 => Handler::PassThrough,
+            _ => Handler::Land {
+                pad: pad_base.wrapping_add(pad),
+                action: (*known.entry(action).or_insert_with(|| action_at(action)))?,
+            },
+        };
+        changes.extend([(start, handler), (start.saturating_add(length), Handler::Terminate)]);
+    }
+    Some(changes)
+}

@@ -1,0 +1,189 @@
+//! The command line.
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use hotcold_rewrite::{Levers, Options, Selection, SplitOptions, SplitStrategy};
+use std::ffi::OsString;
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::PathBuf;
+
+const EXAMPLES: &str = "Examples:
+  hotcold optimize ./server -o server.fast -- ./run-load-test.sh
+  hotcold optimize $(gcc -print-prog-name=cc1) -o cc1.fast -- make -j8
+
+  hotcold instrument libfoo.so -o counting/libfoo.so --profile foo.profile
+  LD_LIBRARY_PATH=counting ./run-tests
+  hotcold rewrite libfoo.so --profile foo.profile -o fast/libfoo.so";
+
+/// Makes an x86-64 Linux program or library faster, by separating the code that runs from the code
+/// that does not.
+#[derive(Parser)]
+#[command(name = "hotcold", version, after_help = EXAMPLES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print only the summary on standard output, as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// How many threads to use [default: one for each processor]
+    #[arg(long, global = true, value_name = "N")]
+    pub threads: Option<NonZeroUsize>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Instrument FILE, run COMMAND once to train it, and rewrite it
+    Optimize {
+        #[command(flatten)]
+        job: Job,
+        /// Where to keep the profile [default: OUT.profile]
+        #[arg(long, value_name = "P")]
+        profile: Option<PathBuf>,
+        #[command(flatten)]
+        tuning: Tuning,
+        /// Runs unchanged, and gets the instrumented file wherever it opens FILE. Or, write {} for that file
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+    },
+    /// Write a copy of FILE that adds to a profile whenever it runs
+    Instrument {
+        #[command(flatten)]
+        job: Job,
+        /// The profile to create
+        #[arg(long, value_name = "P")]
+        profile: PathBuf,
+    },
+    /// Write a faster FILE, guided by a profile
+    Rewrite {
+        #[command(flatten)]
+        job: Job,
+        /// A profile of this very FILE
+        #[arg(long, value_name = "P", required_unless_present = "all_functions")]
+        profile: Option<PathBuf>,
+        #[command(flatten)]
+        tuning: Tuning,
+    },
+    /// Verify that a file which hotcold wrote does what its original does
+    Check { original: PathBuf, output: PathBuf },
+}
+
+#[derive(Args)]
+pub struct Job {
+    /// An executable or a shared library; it is never changed
+    pub file: PathBuf,
+    /// The file to write
+    #[arg(short, long, value_name = "OUT")]
+    pub output: PathBuf,
+    /// Copy only this function: a symbol, a demangled name, or an address such as 0x4011a0. May be repeated
+    #[arg(long, value_name = "NAME", help_heading = "Narrowing a fault")]
+    only: Vec<String>,
+    /// Leave this function alone. May be repeated
+    #[arg(long, value_name = "NAME", help_heading = "Narrowing a fault")]
+    skip: Vec<String>,
+    /// Copy only the first N functions, by address
+    #[arg(long, value_name = "N", help_heading = "Narrowing a fault")]
+    max_functions: Option<usize>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Strategy {
+    /// Blocks that never ran go to a cold fragment
+    Profile2,
+    /// Two fragments, cut at a random block
+    Random2,
+    /// Every block gets a fragment of its own
+    All,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Lever {
+    /// Point function pointers and virtual tables at the copies
+    Redirect,
+    /// Call through the slot instead of the PLT entry
+    Plt,
+    /// Compare hot indirect calls with their usual target, and call that directly
+    Promote,
+    /// Copy small callees, and the guards of large ones, into hot callers
+    Inline,
+    /// Branch past blocks that only jump
+    ThreadJumps,
+    /// Repeat a short block instead of jumping to it
+    DuplicateTails,
+    /// Align hot loops
+    AlignLoops,
+    /// Start large hot code at a 2 MiB boundary
+    HugePages,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Rewriting")]
+pub struct Tuning {
+    /// Copy the functions that never ran too
+    #[arg(long)]
+    all_functions: bool,
+    /// How to divide a function into fragments
+    #[arg(long, value_name = "STRATEGY", default_value = "profile2")]
+    split_strategy: Strategy,
+    /// Decides the cuts of random2
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// Undo a profile-driven split that shrinks the main fragment by no more than this
+    #[arg(long, value_name = "BYTES", default_value_t = 0)]
+    split_threshold: u32,
+    /// Round sizes up to this before comparing them for --split-threshold
+    #[arg(long, value_name = "BYTES", default_value = "2")]
+    split_align_threshold: NonZeroU32,
+    /// Do not split functions that were entered fewer times than this
+    #[arg(long, value_name = "COUNT", default_value_t = 0)]
+    execution_count_threshold: u64,
+    /// Keep landing pads, and the calls that reach them, in the main fragment
+    #[arg(long)]
+    no_split_eh: bool,
+    /// Turn optimizations off
+    #[arg(long, value_name = "LEVER", value_delimiter = ',')]
+    without: Vec<Lever>,
+    /// Show each function's blocks, with their counts and fragments
+    #[arg(long)]
+    print_split: bool,
+    /// Show only this function. May be repeated
+    #[arg(long, value_name = "NAME", requires = "print_split")]
+    print_only: Vec<String>,
+}
+
+impl Job {
+    pub fn selection(&self) -> Selection {
+        Selection { only: self.only.clone(), skip: self.skip.clone(), max_functions: self.max_functions }
+    }
+}
+
+impl Tuning {
+    pub fn options(self, job: &Job) -> Options {
+        let with = |lever| !self.without.contains(&lever);
+        Options {
+            selection: job.selection(),
+            all_functions: self.all_functions,
+            split: SplitOptions {
+                strategy: match self.split_strategy {
+                    Strategy::Profile2 => SplitStrategy::Profile2,
+                    Strategy::Random2 => SplitStrategy::Random2,
+                    Strategy::All => SplitStrategy::All,
+                },
+                seed: self.seed,
+                threshold: self.split_threshold,
+                alignment: self.split_align_threshold.get(),
+                least_entries: self.execution_count_threshold,
+                exceptions: !self.no_split_eh,
+            },
+            levers: Levers {
+                redirect_pointers: with(Lever::Redirect),
+                bypass_plt: with(Lever::Plt),
+                promote_indirect: with(Lever::Promote),
+                inline: with(Lever::Inline),
+                thread_jumps: with(Lever::ThreadJumps),
+                duplicate_tails: with(Lever::DuplicateTails),
+                align_loops: with(Lever::AlignLoops),
+                huge_pages: with(Lever::HugePages),
+            },
+            print: self.print_split.then_some(self.print_only),
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! What relocations say about the addresses in a file.
+
+use super::{Elf, LE, Section, records, symbol_address, to_address};
+use crate::Address;
+use object::LittleEndian;
+use object::elf::{self, RelocationType};
+use rustc_hash::FxHashMap;
+
+type Rela = elf::Rela64<LittleEndian>;
+const ADDEND_OFFSET: Address = 16;
+
+/// A word that the loader sets to an address in this file.
+#[derive(Clone, Copy)]
+pub struct Pointer {
+    pub place: Address,
+    pub value: Address,
+    pub source: Source,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    /// The eight bytes at this address.
+    Stored(Address),
+    /// A dynamic symbol, which another file may override.
+    Symbol,
+    /// A symbol plus an offset, or a resolver that the loader calls.
+    Derived,
+}
+
+#[derive(Default)]
+pub struct DynamicRelocations {
+    /// Sorted by place.
+    pub pointers: Vec<Pointer>,
+    /// The dynamic symbol that each slot of the global offset table receives.
+    pub slots: FxHashMap<Address, u32>,
+    /// The C++ `type_info` objects of classes, sorted.
+    pub type_infos: Vec<Address>,
+}
+
+impl DynamicRelocations {
+    pub fn read(elf: &Elf) -> Self {
+        let mut found = Self::default();
+        for section in elf.sections.iter().filter(|section| section.is_loaded()) {
+            match section.kind {
+                elf::SHT_RELA => found.read_explicit(elf, section),
+                elf::SHT_RELR => found.read_packed(elf, section),
+                _ => {}
+            }
+        }
+        found.pointers.sort_by_key(|pointer| pointer.place);
+        found.type_infos.sort_unstable();
+        found
+    }
+
+    pub fn pointer_at(&self, place: Address) -> Option<&Pointer> {
+        self.pointers.binary_search_by_key(&place, |pointer| pointer.place).ok().map(|index| &self.pointers[index])
+    }
+
+    fn read_explicit(&mut self, elf: &Elf, section: &Section) {
+        for (rela, at) in records::<Rela>(section.bytes).iter().zip(section.range().step_by(size_of::<Rela>())) {
+            let Some(place) = to_address(rela.r_offset.get(LE)) else { continue };
+            let (addend, symbol) = (rela.r_addend.get(LE) as u64, rela.r_sym(LE, false));
+            let (value, source) = match rela.r_type(LE, false) {
+                elf::R_X86_64_RELATIVE => (addend, Source::Stored(at + ADDEND_OFFSET)),
+                elf::R_X86_64_IRELATIVE => (addend, Source::Derived),
+                elf::R_X86_64_JUMP_SLOT | elf::R_X86_64_GLOB_DAT => {
+                    self.slots.insert(place, symbol);
+                    continue;
+                }
+                elf::R_X86_64_64 => {
+                    let Some(symbol) = elf.exports.entries.get(symbol as usize) else { continue };
+                    self.type_infos.extend(elf.exports.name_starts_with(symbol, b"_ZTVN10__cxxabiv1").then_some(place));
+                    let Some(base) = symbol_address(symbol) else { continue };
+                    (addend.wrapping_add(base.into()), if addend == 0 { Source::Symbol } else { Source::Derived })
+                }
+                _ => continue,
+            };
+            self.pointers.extend(to_address(value).map(|value| Pointer { place, value, source }));
+        }
+    }
+
+    /// An even word is a place, and an odd one is a bitmap of the 63 places that follow.
+    fn read_packed(&mut self, elf: &Elf, section: &Section) {
+        let mut next = 0u64;
+        for word in section.bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)) {
+            let (first, bitmap, span) = if word & 1 == 0 { (word, 1, 8) } else { (next, word >> 1, 63 * 8) };
+            if first < next {
+                return;
+            }
+            for place in
+                (0..63).filter(|bit| bitmap >> bit & 1 == 1).filter_map(|bit| to_address(first.saturating_add(bit * 8)))
+            {
+                let value = elf.read(place).map(u64::from_le_bytes).and_then(to_address);
+                self.pointers.extend(value.map(|value| Pointer { place, value, source: Source::Stored(place) }));
+            }
+            next = first.saturating_add(span);
+        }
+    }
+}
+
+/// A relocation that the linker applied and, under `--emit-relocs`, kept.
+pub struct Applied {
+    pub place: Address,
+    pub kind: RelocationType,
+    rela: Rela,
+}
+
+impl Applied {
+    /// The symbol's address plus the addend.
+    pub fn target(&self, elf: &Elf) -> Option<Address> {
+        let base = symbol_address(elf.symbols.entries.get(self.rela.r_sym(LE, false) as usize)?)?;
+        to_address(u64::from(base).wrapping_add_signed(self.rela.r_addend.get(LE)))
+    }
+}
+
+/// Each loaded section for which relocations were kept, with them.
+pub fn applied<'e, 'a>(
+    elf: &'e Elf<'a>,
+) -> impl Iterator<Item = (&'e Section<'a>, impl Iterator<Item = Applied> + use<'a>)> {
+    elf.sections.iter().filter(|section| section.is_static_relocations()).filter_map(|section| {
+        let target = elf.sections.get(section.header.sh_info.get(LE) as usize).filter(|target| target.is_loaded())?;
+        let relocations = records::<Rela>(section.bytes).iter();
+        Some((
+            target,
+            relocations.map(|&rela| Applied {
+                place: rela.r_offset.get(LE) as Address,
+                kind: rela.r_type(LE, false),
+                rela,
+            }),
+        ))
+    })
+}

@@ -1,0 +1,57 @@
+//! Why a file is refused, and why a function is left alone.
+
+use crate::Address;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("not an ELF file")]
+    NotElf,
+    #[error("made for {0}; only 64-bit x86-64 is supported")]
+    Architecture(String),
+    #[error("the file is truncated or damaged: {0}")]
+    Damaged(&'static str),
+    #[error("cannot be rewritten safely: {0}")]
+    Refused(&'static str),
+    #[error("past a limit: {0}")]
+    Limit(&'static str),
+    #[error("hotcold wrote this file; give it the original")]
+    OwnOutput,
+    #[error("the profile was made for another file or another build")]
+    ForeignProfile,
+    #[error("no function is named `{0}`")]
+    UnknownFunction(String),
+    #[error("out of memory for the output")]
+    OutOfMemory,
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SkipReason {
+    #[error("the bytes at {0:#x} are not a known instruction")]
+    Undecodable(Address),
+    #[error("the instruction at {0:#x} cannot be moved")]
+    Immovable(Address),
+    #[error("control reaches {0:#x}, in the middle of an instruction")]
+    InsideInstruction(Address),
+    #[error("the call at {0:#x} uses its return address as data")]
+    UsesReturnAddress(Address),
+    #[error("the code at {0:#x} is read as data")]
+    ReadAsData(Address),
+    #[error("the address {0:#x} inside it is used as a value")]
+    LabelIsValue(Address),
+    #[error("a signal handler may compare the program counter with {0:#x}")]
+    KnownToHandler(Address),
+    #[error("a run-time table lists its address {0:#x}")]
+    Listed(Address),
+    #[error("it holds a restartable sequence")]
+    Restartable,
+    #[error("it lies in a section whose bounds the program can test")]
+    BoundedSection,
+    #[error("it belongs to V8's embedded builtins")]
+    EmbeddedBuiltin,
+    #[error("its unwind data cannot be copied: {0}")]
+    Unwind(&'static str),
+    #[error("left out by an option")]
+    Excluded,
+}

@@ -1,0 +1,38 @@
+//! ELF in, ELF out. Functions are copied to new segments and never moved, so the original code
+//! stays valid and a reference that is missed costs time, not correctness.
+//!
+//! Data flows one way: `elf` and `unwind` read the file, `survey` finds functions and what points
+//! into them, `x86_64::lift` makes a `function`, `lower` makes a `body` of it under the
+//! transformation of `instrument` or `optimize`, `assemble` makes `chunk`s, and `link` places and
+//! writes those.
+
+mod assemble;
+mod body;
+mod chunk;
+mod elf;
+mod error;
+mod function;
+mod instrument;
+mod link;
+mod lower;
+mod optimize;
+mod select;
+mod summary;
+mod survey;
+mod unwind;
+mod x86_64;
+
+pub use error::{Error, SkipReason};
+pub use instrument::{Instrumented, instrument};
+pub use link::Image;
+pub use optimize::{Levers, Optimized, Options, SplitOptions, SplitStrategy, optimize};
+pub use select::{Selection, demangle};
+pub use summary::{Calls, Skipped, Summary};
+
+/// An address as the file's headers give it, before the loader adds a base.
+pub type Address = u32;
+
+/// All code must reach all data with a signed four-byte distance.
+const ADDRESS_LIMIT: u64 = 1 << 31;
+/// Begins the names of the sections that are added.
+const SECTION_PREFIX: &str = ".hotcold";

@@ -1,0 +1,196 @@
+//! Gives every chunk its address, and then fills the output from many threads.
+
+mod layout;
+mod manifest;
+
+use crate::body::Note;
+use crate::chunk::{Area, Assembled, Chunk, Place, Target};
+use crate::elf::edit::Editor;
+use crate::elf::write::{NewSection, Output};
+use crate::elf::{probes, symbols};
+use crate::error::Result;
+use crate::survey::{Field, Survey, within};
+use crate::unwind::encode::{self, COMMON_POINTER_OFFSET};
+use crate::x86_64::encode::{JUMP, TRAP};
+use crate::x86_64::runtime::Routine;
+use crate::{Address, SECTION_PREFIX};
+use layout::Layout;
+use rayon::prelude::*;
+
+/// The bytes of an output file.
+pub type Image = memmap2::MmapMut;
+
+#[derive(Default)]
+pub struct Program {
+    /// In the order in which they are placed. With `counting`, the routines come first.
+    pub functions: Vec<Assembled>,
+    pub counting: Option<Counting>,
+    /// The functions whose address, as a value, becomes that of their copy. Sorted.
+    pub moved: Vec<Address>,
+    /// The places in the old file that receive the address of a function's copy.
+    pub redirected: Vec<(Field, Address)>,
+    /// Hot code starts at a multiple of this, in memory and in the file.
+    pub code_alignment: Option<u32>,
+}
+
+pub struct Counting {
+    pub bytes: u32,
+    pub hooks_init: bool,
+}
+
+struct Linker<'l, 'a> {
+    survey: &'l Survey<'a>,
+    program: &'l Program,
+    layout: Layout,
+    /// Old addresses and those of their copies, sorted.
+    entrances: Vec<(Address, Address)>,
+}
+
+pub fn link(survey: &Survey, program: &Program) -> Result<Image> {
+    let layout = Layout::new(survey, program)?;
+    let entrances = program.functions.iter().enumerate().flat_map(|(index, function)| {
+        let layout = &layout;
+        function.entrances.iter().map(move |&(old, place)| (old, layout.address(index, place)))
+    });
+    let mut entrances: Vec<_> = entrances.collect();
+    entrances.par_sort_unstable();
+    let linker = Linker { survey, program, layout, entrances };
+
+    let (symbols, manifest) = rayon::join(|| symbols::extend(survey, linker.fragments()), || manifest::write(&linker));
+    let mut unloaded = vec![NewSection::unloaded(format!("{SECTION_PREFIX}.manifest"), manifest)];
+    unloaded.extend(linker.probe_notes());
+    let output = Output::new(&survey.elf, &linker.layout.segments, linker.layout.sections(), unloaded, symbols);
+    output.write(|editor| linker.edit_old(editor), |image| linker.write_new(image))
+}
+
+impl Linker<'_, '_> {
+    fn copy_of(&self, old: Address) -> Address {
+        self.entrances.binary_search_by_key(&old, |pair| pair.0).map_or(old, |index| self.entrances[index].1)
+    }
+
+    fn resolve(&self, function: usize, target: Target) -> Address {
+        let word = |word: u32| self.program.functions[function].first_word + word;
+        match target {
+            Target::Chunk(chunk) => self.layout.address(function, Place { chunk, offset: 0 }),
+            Target::Code(old) => self.copy_of(old),
+            Target::Value(old) if self.program.moved.binary_search(&old).is_ok() => self.copy_of(old),
+            Target::Value(address) | Target::Fixed(address) => address,
+            Target::Word(number) => self.layout.segments.counters.start + 8 * word(number),
+            Target::WordNumber(number) => word(number),
+            Target::Routine(routine) => self.layout.address(0, Place { chunk: 0, offset: routine.offset() }),
+            Target::Piece(_) | Target::Table(_) => unreachable!("assembly replaces these by chunks"),
+        }
+    }
+
+    fn write_chunk(&self, function: usize, chunk: &Chunk, address: Address, out: &mut [u8]) {
+        let (bytes, padding) = out.split_at_mut(chunk.bytes.len());
+        bytes.copy_from_slice(&chunk.bytes);
+        padding.fill(if chunk.area.is_code() { TRAP } else { 0 });
+        for fixup in &chunk.fixups {
+            let origin = if fixup.relative { address + fixup.at } else { 0 };
+            let value = self.resolve(function, fixup.target).wrapping_add_signed(fixup.addend).wrapping_sub(origin);
+            bytes[fixup.at as usize..][..4].copy_from_slice(&value.to_le_bytes());
+        }
+    }
+
+    fn write_new(&self, image: &mut [u8]) {
+        let (layout, frames) = (&self.layout, &self.survey.frames);
+        let offset = |address| layout.segments.offset_of(address);
+        let mut slices = Vec::with_capacity(layout.placed.len());
+        let (mut rest, mut consumed) = (&mut *image, 0);
+        for placed in &layout.placed {
+            let (out, after) = rest[offset(placed.range.start) - consumed..].split_at_mut(placed.range.len());
+            (rest, consumed) = (after, offset(placed.range.start) + placed.range.len());
+            slices.push((placed, out));
+        }
+        slices.into_par_iter().for_each(|(placed, out)| {
+            let function = placed.function as usize;
+            self.write_chunk(
+                function,
+                &self.program.functions[function].chunks[placed.chunk as usize],
+                placed.range.start,
+                out,
+            );
+        });
+
+        frames.copy_to(&mut image[offset(layout.frames.start)..][..frames.bytes.len()], layout.frames.start);
+        for (_, chunk, address) in &layout.commons {
+            self.write_chunk(0, chunk, *address, &mut image[offset(*address)..][..chunk.bytes.len()]);
+        }
+        let mut index: Vec<_> =
+            frames.described.iter().map(|(code, at)| (code.start, layout.frames.start + at)).collect();
+        for (number, function) in self.program.functions.iter().enumerate() {
+            for (chunk, &place) in (0..).zip(&function.descriptions) {
+                let description = layout.address(number, place);
+                let field = description + COMMON_POINTER_OFFSET;
+                image[offset(field)..][..4]
+                    .copy_from_slice(&(field - layout.common(function.personality)).to_le_bytes());
+                index.push((layout.address(number, Place { chunk, offset: 0 }), description));
+            }
+        }
+        index.par_sort_unstable();
+        let place = &layout.segments.frame_index;
+        encode::write_index(&mut image[offset(place.start)..][..place.len()], place.start, layout.frames.start, &index);
+    }
+
+    fn edit_old(&self, editor: &mut Editor) {
+        let distance = |field: Address, to: Address| to.wrapping_sub(field + 4).to_le_bytes();
+        for (number, function) in self.program.functions.iter().enumerate() {
+            for &(at, place) in &function.forwards {
+                editor.put(at, &[JUMP]);
+                editor.put(at + 1, &distance(at + 1, self.layout.address(number, place)));
+            }
+        }
+        for (field, function) in self.redirections() {
+            match field {
+                Field::Relative(at) => editor.put(at, &distance(at, self.copy_of(function))),
+                Field::Absolute32(at) | Field::Absolute64(at) => editor.put(at, &self.copy_of(function).to_le_bytes()),
+            }
+        }
+        if self.program.counting.as_ref().is_some_and(|counting| counting.hooks_init) {
+            editor.set_dynamic(object::elf::DT_INIT, self.resolve(0, Target::Routine(Routine::Init)));
+        }
+    }
+
+    /// The redirected fields, less those in instructions that a forwarding jump has replaced.
+    fn redirections(&self) -> Vec<(Field, Address)> {
+        let mut forwards: Vec<Address> =
+            self.program.functions.iter().flat_map(|function| &function.forwards).map(|forward| forward.0).collect();
+        forwards.sort_unstable();
+        let survives = |&(field, _): &(Field, Address)| {
+            within(&forwards, field.address().saturating_sub(4)..field.address() + 1, |&at| at).is_empty()
+        };
+        self.program.redirected.iter().copied().filter(survives).collect()
+    }
+
+    fn fragments(&self) -> impl Iterator<Item = symbols::Fragment> {
+        self.program.functions.iter().enumerate().flat_map(move |(index, function)| {
+            (0..).zip(&function.chunks[..function.fragments]).map(move |(number, chunk)| symbols::Fragment {
+                function: function.address,
+                number,
+                cold: chunk.area == Area::Cold,
+                address: self.layout.address(index, Place { chunk: number, offset: 0 }),
+                size: chunk.bytes.len() as u32,
+            })
+        })
+    }
+
+    fn notes(&self) -> impl Iterator<Item = (Address, Note)> {
+        let functions = self.program.functions.iter().enumerate();
+        functions.flat_map(move |(index, function)| {
+            function.notes.iter().map(move |&(place, note)| (self.layout.address(index, place), note))
+        })
+    }
+
+    fn probe_notes(&self) -> Option<NewSection> {
+        let mut notes = self.survey.elf.section(probes::SECTION).filter(|section| !section.is_loaded())?.bytes.to_vec();
+        for (address, note) in self.notes() {
+            if let Note::TraceProbe(old) = note {
+                within(&self.survey.probes, old..old + 1, |probe| probe.at)
+                    .iter()
+                    .for_each(|probe| probe.repeat_at(address, &mut notes));
+            }
+        }
+        Some(NewSection::unloaded(probes::SECTION.into(), notes))
+    }
+}

@@ -1,0 +1,193 @@
+//! Copies a lifted function into a [`Body`], while a transformation adds to it or replaces parts.
+
+use crate::Address;
+use crate::body::{Body, Edge, End, NewTable, Note, Piece, PieceId};
+use crate::chunk::{Fixup, Target};
+use crate::elf::Elf;
+use crate::function::{BlockId, Destination, Dispatch, Exit, Function, HeldAddress, Role, Site, TableForm, Usage};
+use crate::unwind::FrameState;
+use crate::x86_64::{Condition, encode};
+use std::ops::Range;
+
+pub trait Transformation {
+    fn count(&self, _block: BlockId) -> u64 {
+        0
+    }
+
+    /// May write something before a call or an indirect jump, or instead of it. It ends with a piece
+    /// open. Returns whether the instruction is replaced.
+    fn site(&mut self, out: &mut Lowering, site: &Site) -> bool;
+
+    /// Where an edge of a block's exit leads. `side` 0 is the next block and 1 the taken branch.
+    fn edge(&mut self, out: &mut Lowering, from: BlockId, side: usize, to: Destination) -> Edge;
+
+    /// Runs with no piece open, and may write the pieces that the others reserved.
+    fn after_block(&mut self, out: &mut Lowering);
+}
+
+pub struct Lowering<'l, 'a> {
+    pub elf: &'l Elf<'a>,
+    pub function: &'l Function<'a>,
+    pub body: Body,
+}
+
+impl Destination {
+    pub fn target(self) -> Target {
+        match self {
+            Self::Block(block) => Target::Piece(block),
+            Self::Outside(address) => Target::Code(address),
+        }
+    }
+}
+
+impl<'l, 'a> Lowering<'l, 'a> {
+    pub fn new(elf: &'l Elf<'a>, function: &'l Function<'a>) -> Self {
+        let size: usize = function.parts.iter().map(|part| part.len()).sum();
+        let body = Body {
+            pieces: vec![Piece::default(); function.blocks.len()],
+            bytes: Vec::with_capacity(size * 2),
+            arrivals: function.block_ids().collect(),
+            entrances: function.block_ids().filter(|&block| function.block(block).is_entrance).collect(),
+            ..Body::default()
+        };
+        Self { elf, function, body }
+    }
+
+    /// Lowers all blocks, from the entry on.
+    pub fn run(mut self, transformation: &mut impl Transformation) -> Body {
+        let function = self.function;
+        for block in (function.entry..function.blocks.len() as BlockId).chain(0..function.entry) {
+            self.block(block, transformation);
+            transformation.after_block(&mut self);
+        }
+        for table in &function.tables {
+            let (entry_bytes, anchor) = match table.form {
+                TableForm::Addresses => (8, 0),
+                TableForm::Distances { anchor } | TableForm::Relocated { anchor } => (4, anchor),
+            };
+            let arrival = |target: &Destination| {
+                target.block().map_or(target.target(), |block| Target::Piece(self.body.arrivals[block as usize]))
+            };
+            let targets = table.targets.iter().map(arrival).collect();
+            self.body.tables.push(NewTable { entry_bytes, anchor, targets });
+        }
+        self.body
+    }
+
+    pub fn state_at(&self, address: Address) -> FrameState {
+        self.function.unwind.state_at(address)
+    }
+
+    fn block(&mut self, id: BlockId, transformation: &mut impl Transformation) {
+        let (function, block) = (self.function, self.function.block(id));
+        self.body.begin(id, transformation.count(id), self.state_at(block.body.start));
+        self.body.open_piece().handles_exceptions = block.is_landing_pad;
+        let mut copied = block.body.start;
+        for site in function.sites_in(block.body.clone()).iter().filter(|site| !matches!(site.role, Role::Plain)) {
+            self.copy(copied..site.at);
+            let state = self.state_at(site.at);
+            self.body.set_state(state);
+            let first_piece = self.body.sequence.len() - 1;
+            let replaced = match site.role {
+                Role::Dispatch(dispatch) => self.dispatch(site, &dispatch, block.body.end),
+                Role::TraceProbe => {
+                    self.body.note(Note::TraceProbe(site.at));
+                    false
+                }
+                _ => transformation.site(self, site),
+            };
+            if function.unwind.landing_pad(state).is_some() {
+                self.body.sequence[first_piece..]
+                    .iter()
+                    .for_each(|&piece| self.body.pieces[piece as usize].handles_exceptions = true);
+            }
+            copied = if replaced { site.end() } else { site.at };
+        }
+        self.copy(copied..block.body.end);
+
+        // A jump that the input lacks runs in the state of its target.
+        self.body.set_state(self.state_at(block.last.start));
+        let end = match block.exit {
+            Exit::Next(next) => End::Jump(transformation.edge(self, id, 0, next)),
+            Exit::Branch { condition, taken, next } => {
+                let next = transformation.edge(self, id, 0, next);
+                End::Branch { condition, taken: transformation.edge(self, id, 1, taken), next }
+            }
+            Exit::ShortBranch { taken, next } => {
+                let (next, taken) = (transformation.edge(self, id, 0, next), transformation.edge(self, id, 1, taken));
+                encode::short_branch(&mut self.body, self.elf.bytes(block.last.start..block.last.end - 1), taken.to);
+                End::Jump(next)
+            }
+            Exit::Return | Exit::Table(_) | Exit::Elsewhere => {
+                self.copy(block.last.clone());
+                End::Stop
+            }
+        };
+        self.body.end(end);
+    }
+
+    /// Ends the open piece with a branch, and returns the pieces for its two sides.
+    pub fn fork(&mut self, condition: Condition, taken_count: u64, next_count: u64) -> (PieceId, PieceId) {
+        let (taken, next) = (self.body.reserve(), self.body.reserve());
+        self.body.end(End::Branch {
+            condition,
+            taken: Edge::to_piece(taken, taken_count),
+            next: Edge::to_piece(next, next_count),
+        });
+        (taken, next)
+    }
+
+    fn dispatch(&mut self, site: &Site, dispatch: &Dispatch, block_end: Address) -> bool {
+        let table = &self.function.tables[dispatch.table as usize];
+        let entries = table.targets.len() as u32;
+        if dispatch.checked {
+            // Past the entries that were copied, the original table leads into the original code.
+            let (count, state) = (self.body.open_piece().count, self.body.state());
+            encode::compare_index(&mut self.body, dispatch.index, entries);
+            let (beyond, within) = self.fork(Condition::NOT_BELOW, 0, count);
+            self.body.begin(beyond, 0, state);
+            self.copy(site.at..block_end);
+            self.body.end(End::Stop);
+            self.body.begin(within, count, state);
+        }
+        let anchor =
+            if let TableForm::Distances { anchor } | TableForm::Relocated { anchor } = table.form { anchor } else { 0 };
+        self.body.note(Note::Dispatch { base_value: dispatch.base_value, anchor, entries });
+        encode::dispatch(&mut self.body, dispatch, table.form);
+        true
+    }
+
+    /// Copies whole instructions of this function, with their unwind states.
+    pub fn copy(&mut self, range: Range<Address>) {
+        if range.is_empty() {
+            return;
+        }
+        let start = self.body.position();
+        for (at, state) in self.function.unwind.states_in(range.clone()) {
+            if state != self.body.state() {
+                self.body.states.push((start + (at - range.start), state));
+            }
+        }
+        self.copy_bytes(self.function, range);
+    }
+
+    /// Copies whole instructions of any function, in the current state.
+    pub fn copy_bytes(&mut self, source: &Function, range: Range<Address>) {
+        let start = self.body.position();
+        self.body.bytes.extend(self.elf.bytes(range.clone()));
+        for site in source.sites_in(range.clone()) {
+            let field = |held: HeldAddress| start + (site.at - range.start) + u32::from(held.offset);
+            let target = |held: HeldAddress| match held.usage {
+                Usage::Called => Target::Code(held.target),
+                Usage::Taken => Target::Value(held.target),
+                Usage::Accessed => Target::Fixed(held.target),
+            };
+            let relative = site
+                .relative
+                .map(|held| Fixup::from_end(field(held), target(held), u32::from(site.length - held.offset - 4)));
+            self.body.fixups.extend(
+                relative.into_iter().chain(site.immediate.map(|held| Fixup::from_anchor(field(held), target(held), 0))),
+            );
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Makes hot calls cheaper: past the PLT, direct instead of indirect, or inlined.
+
+use super::{Context, Hot, knob};
+use crate::Address;
+use crate::body::{Edge, End, PieceId};
+use crate::chunk::Target;
+use crate::function::{BlockId, Destination, Indirect, Role, Site};
+use crate::lower::{Lowering, Transformation};
+use crate::summary::Calls;
+use crate::survey::within;
+use crate::unwind::FrameState;
+use crate::x86_64::{Condition, Operand, encode};
+
+/// A function that an indirect call or jump reaches, and how often.
+type Candidate = (Address, u64);
+
+pub struct CallOptimizer<'c, 'a> {
+    context: &'c Context<'c, 'a>,
+    hot: &'c Hot<'a>,
+    /// Jumps through PLT slots that wait for their block to end.
+    tail_calls: Vec<(PieceId, Address, u64, FrameState)>,
+    /// Calls that stay indirect, for the order of functions.
+    pub indirect: Vec<(PieceId, Candidate)>,
+    pub calls: Calls,
+}
+
+impl<'c, 'a> CallOptimizer<'c, 'a> {
+    pub fn new(context: &'c Context<'c, 'a>, hot: &'c Hot<'a>) -> Self {
+        Self { context, hot, tail_calls: Vec::new(), indirect: Vec::new(), calls: Calls::default() }
+    }
+
+    fn plt_slot(&self, target: Address, count: u64) -> Option<Address> {
+        (self.context.options.levers.bypass_plt && count > 0).then(|| self.context.survey.plt_slot(target)).flatten()
+    }
+
+    fn inlines(&self, callee: Address, count: u64) -> Option<(&'c Hot<'a>, &'c super::inline::Inlinable)> {
+        let callee = self.context.copied(callee).filter(|callee| callee.function.id != self.hot.function.id)?;
+        let part = callee.inlinable.as_ref().filter(|_| self.hot.function.unwind.described)?;
+        // What is no larger than the call is always worth it; else the calls saved must pay for the bytes.
+        let growth = u64::from(part.bytes.saturating_sub(encode::JUMP_BYTES));
+        (count > 0 && count * part.finished_per_mille / 1000 >= growth * self.context.count_per_byte)
+            .then_some((callee, part))
+    }
+
+    fn call(&mut self, out: &mut Lowering, callee: Address, count: u64) {
+        match self.inlines(callee, count) {
+            Some((callee, part)) => {
+                self.calls.inlined += u128::from(count);
+                part.write(out, callee, count);
+            }
+            None => encode::call(&mut out.body, Target::Code(callee)),
+        }
+    }
+
+    /// Compares the operand with each likely target, and ends with `otherwise`.
+    fn promote(
+        &mut self,
+        out: &mut Lowering,
+        indirect: Indirect,
+        mut candidates: Vec<Candidate>,
+        otherwise: impl FnOnce(&mut Lowering),
+    ) {
+        let (context, state, count) = (self.context, out.body.state(), out.body.open_piece().count);
+        let position_independent = context.survey.elf.position_independent;
+        let allowed = context.options.levers.promote_indirect
+            && !indirect.flags_live
+            && (indirect.scratch_free || !position_independent);
+        candidates.retain(|&(target, _)| {
+            context.copied(target).is_some_and(|callee| callee.function.id != self.hot.function.id || !indirect.is_jump)
+        });
+        candidates.sort_by_key(|&(target, count)| (std::cmp::Reverse(count), target));
+        let (mut left, mut after) = (count, None);
+        for (rank, (target, hits)) in (0..).zip(candidates) {
+            let hits = hits.min(left);
+            let bounces = context.addresses.bounces(target, matches!(indirect.operand, Operand::Slot(_)));
+            let gains = bounces
+                || !context.addresses.has_two_values(target)
+                    && (knob("PALL", 0) == 1 || !indirect.is_jump && self.inlines(target, hits).is_some());
+            if !(allowed
+                && gains
+                && rank < knob("PMAX", 2)
+                && hits * 100 >= left * knob("PSHARE", 50)
+                && hits > context.count_per_byte * knob("PBYTES", 8))
+            {
+                self.calls.bouncing += if bounces { u128::from(hits) } else { 0 };
+                self.indirect.push((out.body.open_id(), (target, hits)));
+                continue;
+            }
+            self.calls.promoted += u128::from(hits);
+            left -= hits;
+            encode::compare_with_function(&mut out.body, indirect.operand, target, position_independent);
+            let (hit, miss) = out.fork(Condition::EQUAL, hits, left);
+            out.body.begin(hit, hits, state);
+            let next = if indirect.is_jump {
+                Target::Code(target)
+            } else {
+                self.call(out, target, hits);
+                Target::Piece(*after.get_or_insert_with(|| out.body.reserve()))
+            };
+            out.body.end(End::Jump(Edge { to: next, count: hits }));
+            out.body.begin(miss, left, state);
+        }
+        otherwise(out);
+        if let Some(after) = after {
+            out.body.end(End::Jump(Edge::to_piece(after, left)));
+            out.body.begin(after, count, state);
+        }
+    }
+
+    /// Does what the PLT entry would. The slot still decides, so interposition and lazy binding work.
+    fn through_slot(&mut self, out: &mut Lowering, slot: Address, is_jump: bool) {
+        let (operand, count) = (Operand::Slot(slot), out.body.open_piece().count);
+        self.calls.past_plt += u128::from(count);
+        let own = self.context.survey.own_definition(slot).map(|function| (function, count));
+        let indirect = Indirect { operand, is_jump, flags_live: false, scratch_free: true };
+        self.promote(out, indirect, own.into_iter().collect(), |out| encode::indirect(&mut out.body, operand, is_jump));
+    }
+}
+
+impl Transformation for CallOptimizer<'_, '_> {
+    fn count(&self, block: BlockId) -> u64 {
+        self.hot.counts.blocks[block as usize]
+    }
+
+    fn site(&mut self, out: &mut Lowering, site: &Site) -> bool {
+        let count = out.body.open_piece().count;
+        self.calls.total += u128::from(count);
+        match site.role {
+            Role::Call(target) => match self.plt_slot(target, count) {
+                Some(slot) => self.through_slot(out, slot, false),
+                None if self.inlines(target, count).is_some() => self.call(out, target, count),
+                None => return false,
+            },
+            Role::Indirect(indirect) if count > 0 => {
+                let recorded = self
+                    .context
+                    .profile
+                    .map_or(&[][..], |profile| within(&profile.indirect, site.at..site.at + 1, |call| call.from));
+                let candidates = recorded.iter().map(|call| (call.to, call.count)).collect();
+                self.promote(out, indirect, candidates, |out| out.copy(site.at..site.end()));
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    fn edge(&mut self, out: &mut Lowering, from: BlockId, side: usize, to: Destination) -> Edge {
+        let count = self.hot.counts.edges[from as usize][side];
+        if let Destination::Outside(target) = to
+            && let Some(slot) = self.plt_slot(target, count)
+        {
+            let piece = out.body.reserve();
+            self.calls.total += u128::from(count);
+            self.tail_calls.push((piece, slot, count, out.body.state()));
+            return Edge::to_piece(piece, count);
+        }
+        Edge { to: to.target(), count }
+    }
+
+    fn after_block(&mut self, out: &mut Lowering) {
+        for (piece, slot, count, state) in std::mem::take(&mut self.tail_calls) {
+            out.body.begin(piece, count, state);
+            self.through_slot(out, slot, true);
+            out.body.end(End::Stop);
+        }
+    }
+}

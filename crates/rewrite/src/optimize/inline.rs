@@ -1,0 +1,143 @@
+//! Copies a small callee, or the guard of a large one, into its hot callers.
+//!
+//! Only code that leaves the stack alone is taken. It then needs no frame and cannot see its return
+//! address, and wherever it would go on into the rest of the callee, the caller calls that block.
+
+use super::Hot;
+use super::knob;
+use crate::body::{Edge, End, PieceId};
+use crate::chunk::Target;
+use crate::function::{BlockId, Destination, Exit, Function, Role};
+use crate::lower::Lowering;
+use crate::unwind::rows::Row;
+use crate::x86_64::encode;
+use hotcold_flow::Graph;
+use hotcold_flow::hot_path::hot_path;
+
+/// What a branch at a block's end is taken to cost.
+const BRANCH_BYTES: u32 = 4;
+
+/// The part of a function that callers may copy.
+pub struct Inlinable {
+    /// Sorted.
+    blocks: Vec<BlockId>,
+    pub bytes: u32,
+    /// Of each thousand calls, how many end within it.
+    pub finished_per_mille: u64,
+}
+
+impl Inlinable {
+    pub fn find(function: &Function, counts: &super::counts::Counts) -> Option<Self> {
+        let entries = counts.entries(function);
+        let size = |id: BlockId| {
+            let block = function.block(id);
+            let fits = !block.uses_stack
+                && !block.stops
+                && matches!(block.exit, Exit::Next(_) | Exit::Branch { .. } | Exit::Return)
+                && function.sites_in(block.body.clone()).iter().all(|site| matches!(site.role, Role::Plain))
+                && function
+                    .unwind
+                    .states_in(block.body.start..block.last.end)
+                    .all(|(_, state)| state.row == Row::AT_CALL)
+                && block.exit.destinations().all(|to| {
+                    to.block()
+                        .is_none_or(|to| function.unwind.state_at(function.block(to).body.start).row == Row::AT_CALL)
+                });
+            fits.then(|| {
+                block.body.len() as u32 + if matches!(block.exit, Exit::Branch { .. }) { BRANCH_BYTES } else { 0 }
+            })
+        };
+        if entries == 0
+            || !function.unwind.described
+            || function.unwind.exceptions.is_some()
+            || size(function.entry).is_none()
+        {
+            return None;
+        }
+        let successors =
+            |id: BlockId| function.block(id).exit.destinations().filter_map(move |to| Some((id, to.block()?)));
+        let graph = Graph::new(function.blocks.len(), &function.block_ids().flat_map(successors).collect::<Vec<_>>());
+        let finished = |id: BlockId| match function.block(id).exit {
+            Exit::Return => counts.blocks[id as usize],
+            exit => exit
+                .destinations()
+                .zip(counts.edges[id as usize])
+                .filter(|(to, _)| to.block().is_none())
+                .map(|(_, count)| count)
+                .sum(),
+        };
+        let blocks = hot_path(
+            &graph,
+            function.entry,
+            &counts.blocks,
+            (entries / knob("ILEAST", 50)).max(1),
+            knob("IBYTES", 64) as u32,
+            size,
+            |id| finished(id) > 0,
+        );
+        let inside = |to: Destination| to.block().is_none_or(|to| blocks.contains(&to));
+        let edges = blocks.iter().flat_map(|&id| function.block(id).exit.destinations().zip(counts.edges[id as usize]));
+        let left: u64 = edges.filter(|&(to, _)| !inside(to)).map(|(_, count)| count).sum();
+        let finished_per_mille = entries.saturating_sub(left) * 1000 / entries;
+        let bytes = blocks.iter().filter_map(|&id| size(id)).sum();
+        (!blocks.is_empty() && finished_per_mille >= knob("IFIN", 400)).then_some(Self {
+            blocks,
+            bytes,
+            finished_per_mille,
+        })
+    }
+
+    /// The callee's blocks that copies of this part call.
+    pub fn continuations(&self, function: &Function) -> impl Iterator<Item = BlockId> {
+        let successors = self.blocks.iter().flat_map(|&id| function.block(id).exit.destinations());
+        successors.filter_map(Destination::block).filter(|id| !self.blocks.contains(id))
+    }
+
+    /// Writes it in place of a call that runs `count` times.
+    pub fn write(&self, out: &mut Lowering, callee: &Hot, count: u64) {
+        let (function, counts) = (&callee.function, &callee.counts);
+        let state = out.body.state();
+        let share = |of: u64| {
+            (u128::from(of) * u128::from(count))
+                .div_ceil(counts.entries(function).into())
+                .min(hotcold_profile::COUNT_CAP.into()) as u64
+        };
+        let pieces: Vec<PieceId> = self.blocks.iter().map(|_| out.body.reserve()).collect();
+        let piece_of = |id: BlockId| self.blocks.binary_search(&id).ok().map(|index| pieces[index]);
+        let after = out.body.reserve();
+        let mut calls: Vec<(Destination, PieceId, u64)> = Vec::new();
+        let mut edge = |out: &mut Lowering, to: Destination, count: u64| {
+            let piece = to.block().and_then(piece_of).unwrap_or_else(|| {
+                let index = calls.iter().position(|call| call.0 == to).unwrap_or_else(|| {
+                    calls.push((to, out.body.reserve(), 0));
+                    calls.len() - 1
+                });
+                calls[index].2 += count;
+                calls[index].1
+            });
+            Edge::to_piece(piece, count)
+        };
+        let enter = edge(out, Destination::Block(function.entry), count);
+        out.body.end(End::Jump(enter));
+        for (&id, &piece) in self.blocks.iter().zip(&pieces) {
+            let (block, runs) = (function.block(id), share(counts.blocks[id as usize]));
+            let [next_count, taken_count] = counts.edges[id as usize].map(share);
+            out.body.begin(piece, runs, state);
+            out.copy_bytes(function, block.body.clone());
+            let end = match block.exit {
+                Exit::Next(next) => End::Jump(edge(out, next, runs)),
+                Exit::Branch { condition, taken, next } => {
+                    End::Branch { condition, taken: edge(out, taken, taken_count), next: edge(out, next, next_count) }
+                }
+                _ => End::Jump(Edge::to_piece(after, runs)),
+            };
+            out.body.end(end);
+        }
+        for (to, piece, count) in calls {
+            out.body.begin(piece, count, state);
+            encode::call(&mut out.body, Target::Code(function.address_of(to)));
+            out.body.end(End::Jump(Edge::to_piece(after, count)));
+        }
+        out.body.begin(after, count, state);
+    }
+}

@@ -1,0 +1,86 @@
+//! What a run did, for people and for scripts.
+
+use crate::chunk::{Area, Assembled};
+use crate::error::SkipReason;
+use crate::select::name_of;
+use crate::survey::Survey;
+use crate::survey::regions::RegionId;
+
+#[derive(Default)]
+pub struct Summary {
+    pub functions_found: usize,
+    pub functions_profiled: usize,
+    pub functions_rewritten: usize,
+    pub fragments: usize,
+    pub hot_bytes: u64,
+    pub cold_bytes: u64,
+    /// The input's bytes in all functions, and in those that were copied.
+    pub code_bytes: u64,
+    pub code_bytes_rewritten: u64,
+    pub executed_instructions: u128,
+    pub executed_in_copies: u128,
+    pub calls: Calls,
+    pub skipped: Vec<Skipped>,
+}
+
+/// What became of the calls in the profile, by how often they ran.
+#[derive(Clone, Copy, Default)]
+pub struct Calls {
+    pub total: u128,
+    pub inlined: u128,
+    pub promoted: u128,
+    pub past_plt: u128,
+    /// They still reach the new code through a jump in the old.
+    pub bouncing: u128,
+}
+
+impl std::ops::AddAssign for Calls {
+    fn add_assign(&mut self, other: Self) {
+        self.total += other.total;
+        self.inlined += other.inlined;
+        self.promoted += other.promoted;
+        self.past_plt += other.past_plt;
+        self.bouncing += other.bouncing;
+    }
+}
+
+pub struct Skipped {
+    pub function: String,
+    pub reason: SkipReason,
+    /// Counted, or for a function that could not be counted, its calls times its length.
+    pub executed_instructions: u128,
+}
+
+impl Summary {
+    /// The share of the executed instructions that lies in copied functions.
+    pub fn executed_share(&self) -> f64 {
+        if self.executed_instructions == 0 {
+            0.0
+        } else {
+            self.executed_in_copies as f64 / self.executed_instructions as f64
+        }
+    }
+
+    pub(crate) fn skip(&mut self, survey: &Survey, id: RegionId, reason: SkipReason, executed_instructions: u128) {
+        self.executed_instructions += executed_instructions;
+        self.skipped.push(Skipped { function: name_of(survey, id), reason, executed_instructions });
+    }
+
+    pub(crate) fn add_copies(&mut self, survey: &Survey, functions: &[Assembled]) {
+        let size = |id: RegionId| {
+            survey.cold_parts(id).chain([id]).map(|part| survey.regions.range(part).len() as u64).sum::<u64>()
+        };
+        self.functions_found = survey.functions().count();
+        self.code_bytes = survey.regions.iter().map(|region| region.range.len() as u64).sum();
+        self.functions_rewritten = functions.len();
+        for function in functions {
+            self.fragments += function.fragments;
+            self.code_bytes_rewritten += survey.regions.starting_at(function.address).map_or(0, size);
+            for chunk in &function.chunks[..function.fragments] {
+                *if chunk.area == Area::Cold { &mut self.cold_bytes } else { &mut self.hot_bytes } +=
+                    chunk.bytes.len() as u64;
+            }
+        }
+        self.skipped.sort_by_key(|skipped| std::cmp::Reverse(skipped.executed_instructions));
+    }
+}

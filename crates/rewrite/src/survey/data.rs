@@ -1,0 +1,172 @@
+//! Mentions of code addresses outside instructions.
+
+use super::{Field, Mention, Reference};
+use crate::Address;
+use crate::elf::relocations::{self, DynamicRelocations, Source};
+use crate::elf::{Elf, LE, Section, Symbol, to_address};
+use object::elf;
+use rustc_hash::FxHashSet;
+
+const SYMBOL_VALUE_OFFSET: Address = 8;
+
+/// Sections that pair places in the code with something else: patch sites, fault fix-ups, stack maps.
+const TABLES: [&str; 12] = [
+    "ex_table",
+    "extable",
+    "fixup",
+    "jump_table",
+    "rseq",
+    "patchable_function_entries",
+    "mcount_loc",
+    "xray_",
+    "llvm_stackmaps",
+    "llvm_faultmaps",
+    "altinstr",
+    "kcfi_traps",
+];
+
+fn is_table(section: &Section) -> bool {
+    TABLES.iter().any(|word| memchr::memmem::find(section.name, word.as_bytes()).is_some())
+}
+
+fn holds_data(section: &Section) -> bool {
+    let unwinding = section.name.starts_with(b".eh_frame")
+        || section.name.starts_with(b".gcc_except_table")
+        || section.name == b".sframe";
+    matches!(section.kind, elf::SHT_PROGBITS | elf::SHT_INIT_ARRAY | elf::SHT_FINI_ARRAY | elf::SHT_PREINIT_ARRAY)
+        && section.is_loaded()
+        && !section.is_code()
+        && !unwinding
+}
+
+/// A section that the program named, and so may walk by its bounds.
+fn is_custom(section: &Section) -> bool {
+    let usual = [
+        ".rodata",
+        ".data",
+        ".got",
+        ".init_array",
+        ".fini_array",
+        ".preinit_array",
+        ".tdata",
+        ".interp",
+        ".lrodata",
+        ".ldata",
+        ".ctors",
+        ".dtors",
+        ".bolt",
+        ".debug",
+        ".rustc",
+    ];
+    !usual.iter().any(|name| section.name.starts_with(name.as_bytes()))
+}
+
+/// The values of a section's aligned words of `N` bytes, with their addresses.
+fn words<const N: usize>(section: &Section) -> impl Iterator<Item = (Address, [u8; N])> {
+    let start = section.address.next_multiple_of(N as Address);
+    let bytes = section.bytes.get((start - section.address) as usize..).unwrap_or_default();
+    (start..).step_by(N).zip(bytes.as_chunks().0.iter().copied())
+}
+
+pub fn references(elf: &Elf, relocations: &DynamicRelocations) -> Vec<Reference> {
+    let mut found = Vec::new();
+    let mut add = |to: u64, from, kind, field| {
+        found.extend(to_address(to).filter(|to| elf.code.contains(to)).map(|to| Reference { to, from, kind, field }));
+    };
+    for pointer in &relocations.pointers {
+        match pointer.source {
+            Source::Stored(field) => {
+                add(pointer.value.into(), pointer.place, Mention::Pointer, Some(Field::Absolute64(field)))
+            }
+            Source::Derived => add(pointer.value.into(), pointer.place, Mention::Pointer, None),
+            Source::Symbol => {}
+        }
+    }
+    for (index, _, address) in elf.exports.defined() {
+        let table = elf.exports.section.map_or(0, |section| elf.sections[section].address);
+        let entry = table + index * size_of::<Symbol>() as Address;
+        add(address.into(), entry, Mention::Export, Some(Field::Absolute64(entry + SYMBOL_VALUE_OFFSET)));
+    }
+    let called_by_loader =
+        [Some(elf.header.e_entry.get(LE)), elf.dynamic_value(elf::DT_INIT), elf.dynamic_value(elf::DT_FINI)];
+    for address in called_by_loader.into_iter().flatten() {
+        add(address, 0, Mention::Export, None);
+    }
+    for section in elf.sections.iter().filter(|section| holds_data(section)) {
+        let listed = is_table(section);
+        if !elf.position_independent {
+            let kind = if section.name.starts_with(b".got") { Mention::Pointer } else { Mention::Number };
+            for (place, word) in words(section) {
+                add(
+                    u64::from_le_bytes(word),
+                    place,
+                    if listed { Mention::Listed } else { kind },
+                    Some(Field::Absolute64(place)),
+                );
+            }
+        } else if listed {
+            for pointer in super::within(&relocations.pointers, section.range(), |pointer| pointer.place) {
+                add(pointer.value.into(), pointer.place, Mention::Listed, None);
+            }
+        }
+        if listed || is_custom(section) {
+            let relocated = |place: Address| relocations.pointer_at(place & !7).is_some();
+            let distances = words(section).filter(|&(place, word)| word != [0; 4] && !relocated(place));
+            let targets: Vec<_> =
+                distances.map(|(place, word)| (place, place.wrapping_add_signed(i32::from_le_bytes(word)))).collect();
+            // In other data, such as an embedded file, only a few words lead into the code by chance.
+            if listed || targets.iter().filter(|(_, to)| elf.code.contains(to)).count() * 3 >= targets.len() {
+                targets.into_iter().for_each(|(place, to)| add(to.into(), place, Mention::Listed, None));
+            }
+        }
+    }
+    found
+}
+
+/// Uses the relocations that `--emit-relocs` kept to tell addresses from numbers, and to add the
+/// mentions that no scan can see. Returns whether the file has them.
+pub fn apply_static_relocations(elf: &Elf, references: &mut Vec<Reference>) -> bool {
+    let mut has_relocations = false;
+    let mut absolute = Vec::new();
+    for (section, applied) in relocations::applied(elf).filter(|(section, _)| section.is_code() || holds_data(section))
+    {
+        has_relocations |= section.name == b".text";
+        let is_code = section.is_code();
+        for relocation in applied {
+            let is_absolute = match relocation.kind {
+                elf::R_X86_64_64 | elf::R_X86_64_32 | elf::R_X86_64_32S if elf.position_independent => continue,
+                elf::R_X86_64_64 | elf::R_X86_64_32 | elf::R_X86_64_32S => true,
+                elf::R_X86_64_PC32 | elf::R_X86_64_PLT32 if !is_code => false,
+                elf::R_X86_64_PC64 | elf::R_X86_64_GOTOFF64 | elf::R_X86_64_PLTOFF64 => false,
+                _ => continue,
+            };
+            if let Some(to) = relocation.target(elf).filter(|to| elf.code.contains(to)) {
+                match is_absolute {
+                    true => absolute.push((relocation.place, to)),
+                    false => {
+                        references.push(Reference { to, from: relocation.place, kind: Mention::Distance, field: None })
+                    }
+                }
+            }
+        }
+    }
+    let mut unmatched: FxHashSet<_> = absolute.iter().copied().collect();
+    for reference in references.iter_mut() {
+        if let Some(Field::Absolute32(place) | Field::Absolute64(place)) = reference.field
+            && unmatched.remove(&(place, reference.to))
+        {
+            reference.kind = match reference.kind {
+                Mention::Immediate => Mention::Taken,
+                Mention::Number => Mention::Pointer,
+                other => other,
+            };
+        }
+    }
+    references.extend(unmatched.into_iter().map(|(from, to)| Reference {
+        to,
+        from,
+        kind: Mention::Distance,
+        field: None,
+    }));
+    has_relocations
+}

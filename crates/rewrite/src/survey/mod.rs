@@ -1,0 +1,228 @@
+//! One look at the whole file: where its functions are, and everything that points into them.
+
+mod data;
+mod hazards;
+mod parts;
+mod refusals;
+pub mod regions;
+
+use crate::Address;
+use crate::elf::probes::{self, TraceProbe};
+use crate::elf::relocations::DynamicRelocations;
+use crate::elf::{Elf, symbol_address};
+use crate::error::{Result, SkipReason};
+use crate::unwind::frames::FrameSection;
+use crate::x86_64::scan;
+use rayon::prelude::*;
+use regions::{RegionId, Regions};
+use std::ops::Range;
+
+/// A mention of a code address. Calls of a function's start are too many to list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Reference {
+    pub to: Address,
+    /// The instruction or the word that mentions it.
+    pub from: Address,
+    pub kind: Mention,
+    /// Where the file holds the address, if it can be changed there.
+    pub field: Option<Field>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Mention {
+    Jump,
+    ConditionalJump,
+    Call,
+    /// A dynamic symbol.
+    Export,
+    /// An instruction reads or writes there.
+    Access,
+    /// An instruction certainly takes the address.
+    Taken,
+    /// An instruction of a fixed-address file holds a number that may be the address.
+    Immediate,
+    /// Data certainly holds the address.
+    Pointer,
+    /// Data of a fixed-address file holds a number that may be the address.
+    Number,
+    /// Data or code holds its distance from some other place.
+    Distance,
+    /// A section that tools or the program treat as a table of code addresses holds it.
+    Listed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Field {
+    /// Four bytes that end an instruction and count from its end.
+    Relative(Address),
+    Absolute32(Address),
+    Absolute64(Address),
+}
+
+/// What a scan of one region's instructions, and of its callers', showed.
+#[derive(Clone, Copy, Default)]
+pub struct Facts {
+    pub instructions: u32,
+    pub decodable: bool,
+    pub returns: bool,
+    pub called: bool,
+    /// It takes or returns something in the flags, against the ABI.
+    pub passes_flags: bool,
+    /// It opens by fetching its return address.
+    pub reads_return_address: bool,
+    pub may_read_signal_context: bool,
+}
+
+pub struct Survey<'a> {
+    pub elf: Elf<'a>,
+    pub frames: FrameSection<'a>,
+    pub relocations: DynamicRelocations,
+    pub regions: Regions,
+    pub facts: Vec<Facts>,
+    pub probes: Vec<TraceProbe<'a>>,
+    /// Whether the linker's relocations were kept, so that every use of an address is known.
+    pub fully_relocated: bool,
+    /// Sorted.
+    references: Vec<Reference>,
+    /// The data addresses that code mentions, sorted. A table ends before the next one.
+    data_starts: Vec<Address>,
+    parts: parts::Parts,
+    pinned: Vec<Option<SkipReason>>,
+}
+
+impl<'a> Survey<'a> {
+    pub fn new(data: &'a [u8]) -> Result<Self> {
+        let elf = Elf::parse(data)?;
+        refusals::check(&elf)?;
+        let (frames, relocations) = rayon::join(|| FrameSection::read(&elf), || DynamicRelocations::read(&elf));
+        let frames = frames?;
+        let regions = Regions::find(&elf, &frames);
+        let (scan, in_data) = rayon::join(|| scan::scan(&elf, &regions), || data::references(&elf, &relocations));
+        let scan::Scan { facts, mut references, mut data_starts } = scan;
+        references.extend(in_data);
+        let fully_relocated = data::apply_static_relocations(&elf, &mut references);
+        references.par_sort_unstable();
+        data_starts.par_sort_unstable();
+        data_starts.dedup();
+        let probes = probes::read(&elf);
+        let mut survey = Self {
+            elf,
+            frames,
+            relocations,
+            regions,
+            facts,
+            probes,
+            fully_relocated,
+            references,
+            data_starts,
+            parts: parts::Parts::default(),
+            pinned: Vec::new(),
+        };
+        survey.parts = parts::Parts::find(&survey);
+        survey.pinned = hazards::pin(&survey);
+        Ok(survey)
+    }
+
+    /// The regions that are functions of their own, not parts of another.
+    pub fn functions(&self) -> impl Iterator<Item = RegionId> {
+        (0..self.regions.len() as RegionId).filter(|&region| self.owner(region) == region)
+    }
+
+    /// The function that a region belongs to.
+    pub fn owner(&self, region: RegionId) -> RegionId {
+        self.parts.owner[region as usize]
+    }
+
+    pub fn function_at(&self, address: Address) -> Option<RegionId> {
+        self.regions.at(address).map(|region| self.owner(region))
+    }
+
+    /// The parts that the compiler split off a function.
+    pub fn cold_parts(&self, function: RegionId) -> impl Iterator<Item = RegionId> {
+        within(&self.parts.adopted, function..function + 1, |pair| pair.0).iter().map(|pair| pair.1)
+    }
+
+    /// Whether a region looks like a piece of some function, found or not.
+    pub fn is_fragment(&self, region: RegionId) -> bool {
+        self.parts.fragment[region as usize]
+    }
+
+    pub fn pinned(&self, region: RegionId) -> Option<SkipReason> {
+        self.pinned[region as usize]
+    }
+
+    pub fn references_into(&self, range: Range<Address>) -> &[Reference] {
+        within(&self.references, range, |reference| reference.to)
+    }
+
+    pub fn next_data_start(&self, after: Address) -> Address {
+        self.data_starts.get(self.data_starts.partition_point(|&start| start <= after)).copied().unwrap_or(Address::MAX)
+    }
+
+    /// The slot that a call of `target` jumps through, if that is an entry of the procedure linkage table.
+    pub fn plt_slot(&self, target: Address) -> Option<Address> {
+        self.regions.is_plt(target).then(|| scan::stub_slot(self.elf.bytes_at(target), target)).flatten()
+    }
+
+    /// The function of this file that a slot receives unless another file overrides it.
+    pub fn own_definition(&self, slot: Address) -> Option<Address> {
+        let symbol = self.elf.exports.entries.get(*self.relocations.slots.get(&slot)? as usize)?;
+        symbol_address(symbol).filter(|_| symbol.st_info.st_type() == object::elf::STT_FUNC)
+    }
+
+    pub fn slot_never_returns(&self, slot: Address) -> bool {
+        let symbol = self.relocations.slots.get(&slot).and_then(|&index| self.elf.exports.entries.get(index as usize));
+        symbol.is_some_and(|symbol| never_returns(self.elf.exports.name(symbol)))
+    }
+
+    pub fn never_returns(&self, target: Address) -> bool {
+        match self.regions.starting_at(target) {
+            Some(region) => !self.facts[region as usize].returns,
+            None => self.plt_slot(target).is_some_and(|slot| self.slot_never_returns(slot)),
+        }
+    }
+}
+
+/// The run of a sorted list whose keys lie in `range`.
+pub fn within<T>(sorted: &[T], range: Range<u32>, key: impl Fn(&T) -> u32) -> &[T] {
+    let rest = &sorted[sorted.partition_point(|item| key(item) < range.start)..];
+    // Most runs are short, so their end is sought from their start.
+    let mut reach = 1;
+    while reach < rest.len() && key(&rest[reach - 1]) < range.end {
+        reach *= 2;
+    }
+    &rest[..rest[..reach.min(rest.len())].partition_point(|item| key(item) < range.end)]
+}
+
+/// Library functions that their standards declare not to return.
+fn never_returns(name: &[u8]) -> bool {
+    matches!(
+        name,
+        b"abort"
+            | b"exit"
+            | b"_exit"
+            | b"_Exit"
+            | b"quick_exit"
+            | b"pthread_exit"
+            | b"longjmp"
+            | b"_longjmp"
+            | b"siglongjmp"
+            | b"__longjmp_chk"
+            | b"__stack_chk_fail"
+            | b"__assert_fail"
+            | b"_Unwind_Resume"
+            | b"__cxa_throw"
+            | b"__cxa_rethrow"
+            | b"__cxa_bad_cast"
+            | b"__cxa_bad_typeid"
+            | b"__cxa_throw_bad_array_new_length"
+            | b"_ZSt9terminatev"
+    ) || name.strip_prefix(b"_ZSt").and_then(|rest| rest.get(2..)).is_some_and(|rest| rest.starts_with(b"__throw_"))
+}
+
+impl Field {
+    pub fn address(self) -> Address {
+        let (Self::Relative(at) | Self::Absolute32(at) | Self::Absolute64(at)) = self;
+        at
+    }
+}

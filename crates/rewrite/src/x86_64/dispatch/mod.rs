@@ -1,0 +1,326 @@
+//! Resolves indirect jumps: finds each one's table by following addresses through the registers,
+//! along the edges that the tables found so far add.
+
+mod shape;
+
+pub use shape::Shape;
+
+use super::listing::Listing;
+use super::values::{Effect, Values};
+use super::{Flow, Operand};
+use crate::Address;
+use crate::elf::relocations::Source;
+use crate::elf::to_address;
+use crate::function::{TableForm, Usage};
+use crate::survey::Survey;
+use crate::unwind::Unwind;
+use iced_x86::Mnemonic;
+use rustc_hash::FxHashMap;
+use shape::Matcher;
+use std::collections::BTreeSet;
+
+const ENTRY_LIMIT: u64 = 1 << 20;
+
+pub struct FoundTable {
+    pub address: Address,
+    pub form: TableForm,
+    pub targets: Vec<Address>,
+    /// The targets in this function, each once.
+    pub lines: Vec<usize>,
+    values: Option<Values>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Resolution {
+    pub shape: Shape,
+    pub table: usize,
+    pub base_value: Address,
+    pub checked: bool,
+}
+
+pub struct Jump {
+    pub line: usize,
+    pub resolution: Option<Resolution>,
+    /// Its target comes from arithmetic, so it may be an address that nothing mentions.
+    pub computed: bool,
+    shape: Option<Shape>,
+    at_load: Option<Values>,
+    at_anchor: Option<Values>,
+}
+
+#[derive(Default)]
+pub struct Jumps {
+    pub all: Vec<Jump>,
+    pub tables: Vec<FoundTable>,
+    /// Where the unresolved jumps may land in this function.
+    pub loose: Vec<usize>,
+}
+
+impl Jumps {
+    pub fn at(&self, line: usize) -> Option<&Jump> {
+        self.all.binary_search_by_key(&line, |jump| jump.line).ok().map(|index| &self.all[index])
+    }
+
+    pub fn unresolved(&self) -> impl Iterator<Item = &Jump> {
+        self.all.iter().filter(|jump| jump.resolution.is_none())
+    }
+}
+
+/// The lines whose address is known to be a value.
+pub struct Labels {
+    pub lines: Vec<usize>,
+    /// The function takes one itself, and can so compute others.
+    pub taken: bool,
+}
+
+struct Resolver<'r, 'a> {
+    survey: &'r Survey<'a>,
+    listing: &'r mut Listing,
+    effects: &'r [Effect],
+    unwind: &'r Unwind<'a>,
+    labels: &'r Labels,
+    jumps: Jumps,
+    table_index: FxHashMap<(Address, TableForm, Option<u64>), Option<usize>>,
+    /// For the lines that load or add, the jump that they prepare.
+    prepares: FxHashMap<usize, usize>,
+    at_leader: FxHashMap<usize, Option<Values>>,
+    reached: Vec<bool>,
+    pending: BTreeSet<usize>,
+    at_loose: Option<Values>,
+}
+
+pub fn resolve<'a>(
+    survey: &Survey<'a>,
+    listing: &mut Listing,
+    effects: &[Effect],
+    unwind: &Unwind<'a>,
+    labels: &Labels,
+) -> Jumps {
+    let matcher = Matcher { listing, effects };
+    let mut prepares = FxHashMap::default();
+    let mut jumps = Jumps::default();
+    let guessed = guess_targets(survey, listing);
+    for line in (0..listing.lines.len()).filter(|&line| listing.lines[line].flow == Flow::IndirectJump) {
+        let shape = matcher.shape(line);
+        let steps = shape.iter().flat_map(|shape| [shape.load, shape.anchor.map_or(line, |anchor| anchor.0)]);
+        prepares.extend(steps.chain([line]).map(|step| (step, jumps.all.len())));
+        let computed = match Operand::of(&listing.instructions[line], 0) {
+            Some(Operand::Register(target)) => {
+                match matcher.writer(target, line).map(|writer| &listing.instructions[writer]) {
+                    Some(writer)
+                        if writer.op_count() == 2
+                            && writer.op1_register().is_gpr()
+                            && writer.mnemonic() == Mnemonic::Mov =>
+                    {
+                        !guessed.is_empty()
+                    }
+                    Some(writer) => !matches!(writer.mnemonic(), Mnemonic::Mov | Mnemonic::Pop),
+                    None => !guessed.is_empty(),
+                }
+            }
+            _ => false,
+        };
+        jumps.all.push(Jump { line, resolution: None, computed, shape, at_load: None, at_anchor: None });
+    }
+    let reached = vec![false; listing.lines.len()];
+    let (table_index, at_leader, pending) = Default::default();
+    let resolver = Resolver {
+        survey,
+        listing,
+        effects,
+        unwind,
+        labels,
+        jumps,
+        table_index,
+        prepares,
+        at_leader,
+        reached,
+        pending,
+        at_loose: None,
+    };
+    resolver.run(guessed)
+}
+
+/// The lines that tables of distances at the data addresses that the function takes would lead to.
+fn guess_targets(survey: &Survey, listing: &Listing) -> Vec<usize> {
+    let taken = listing.sites.iter().filter_map(|site| site.relative).filter(|held| held.usage == Usage::Taken);
+    let tables: BTreeSet<Address> =
+        taken.map(|held| held.target).filter(|&address| survey.elf.is_constant(address)).collect();
+    let targets = tables.into_iter().flat_map(|table| {
+        let distances =
+            survey.elf.bytes_at(table).as_chunks().0.iter().take((survey.next_data_start(table) - table) as usize / 4);
+        distances.map_while(move |&distance| listing.line_at(table.wrapping_add_signed(i32::from_le_bytes(distance))))
+    });
+    targets.collect()
+}
+
+impl Resolver<'_, '_> {
+    fn run(mut self, guessed: Vec<usize>) -> Jumps {
+        for line in 0..self.listing.lines.len() {
+            if line == self.listing.entry || self.listing.lines[line].entrance {
+                self.flow_to(line, &Values::UNKNOWN);
+            }
+        }
+        let mut spread = (None, false);
+        loop {
+            while let Some(line) = self.pending.pop_first() {
+                self.follow(line);
+            }
+            let reached = |jump: &&Jump| self.reached[jump.line];
+            let computes = self.jumps.unresolved().filter(reached).any(|jump| jump.computed || self.labels.taken);
+            let Some(values) = self.at_loose.filter(|_| spread != (self.at_loose, computes)) else { break };
+            if spread.0.is_none() {
+                self.jumps.loose.extend(&self.labels.lines);
+            }
+            if computes && !spread.1 {
+                let orphans = (0..self.listing.lines.len())
+                    .filter(|&line| !self.reached[line] && self.listing.follows_barrier(line));
+                self.jumps.loose.extend(orphans.chain(guessed.iter().copied()));
+            }
+            spread = (self.at_loose, computes);
+            for line in self.jumps.loose.clone() {
+                self.listing.mark_target(line);
+                self.flow_to(line, &values);
+            }
+        }
+        // Tables found late may have put a label between a comparison and its load.
+        let matcher = Matcher { listing: self.listing, effects: self.effects };
+        for resolution in self.jumps.all.iter_mut().filter_map(|jump| jump.resolution.as_mut()) {
+            let entries = self.jumps.tables[resolution.table].targets.len() as u64;
+            resolution.checked = matcher.bound(&resolution.shape).is_none_or(|bound| bound > entries);
+        }
+        self.jumps
+    }
+
+    fn flow_to(&mut self, line: usize, values: &Values) {
+        if values.merge_into(self.at_leader.entry(line).or_default()) {
+            self.pending.insert(line);
+        }
+    }
+
+    fn follow(&mut self, mut line: usize) {
+        let mut values = self.at_leader[&line].unwrap_or(Values::UNKNOWN);
+        loop {
+            self.reached[line] = true;
+            let here = self.listing.lines[line];
+            if let Some(&jump) = self.prepares.get(&line) {
+                self.observe(jump, line, &values);
+            }
+            values.step(&self.listing.instructions[line], self.effects[line]);
+            let pad = matches!(here.flow, Flow::Call | Flow::IndirectCall)
+                .then(|| self.unwind.landing_pad(self.unwind.state_at(here.address)));
+            if let Some(target) =
+                pad.flatten().and_then(|pad| self.listing.line_at(pad)).or(here.target.map(|target| target as usize))
+            {
+                self.flow_to(target, &values);
+            }
+            match self.listing.next(line).filter(|_| here.runs_on()) {
+                Some(next) if self.listing.lines[next].leader => return self.flow_to(next, &values),
+                Some(next) => line = next,
+                None => return,
+            }
+        }
+    }
+
+    fn observe(&mut self, index: usize, line: usize, values: &Values) {
+        let jump = &mut self.jumps.all[index];
+        if jump.shape.is_some_and(|shape| shape.load == line) {
+            values.merge_into(&mut jump.at_load);
+        }
+        if jump.shape.and_then(|shape| shape.anchor).is_some_and(|anchor| anchor.0 == line) {
+            values.merge_into(&mut jump.at_anchor);
+        }
+        if jump.line != line {
+            return;
+        }
+        let (earlier, computed) = (jump.resolution, jump.computed);
+        let resolution = self.resolution(index);
+        self.jumps.all[index].resolution = resolution;
+        if let Some(table) = resolution.or(earlier).map(|resolution| resolution.table)
+            && values.merge_into(&mut self.jumps.tables[table].values)
+        {
+            let merged = self.jumps.tables[table].values.unwrap_or(*values);
+            self.jumps.tables[table].lines.clone().into_iter().for_each(|target| self.flow_to(target, &merged));
+        }
+        if resolution.is_none() {
+            self.jumps.loose.extend(earlier.iter().flat_map(|earlier| &self.jumps.tables[earlier.table].lines));
+            if computed || !self.labels.lines.is_empty() {
+                values.merge_into(&mut self.at_loose);
+            }
+        }
+    }
+
+    fn resolution(&mut self, index: usize) -> Option<Resolution> {
+        let jump = &self.jumps.all[index];
+        let shape = jump.shape?;
+        let relocated = self.survey.elf.position_independent;
+        let base_value = match shape.base {
+            Some(base) => jump.at_load?.get(base)?,
+            None if relocated => return None,
+            None => 0,
+        };
+        let form = match shape.anchor {
+            Some((_, register)) => TableForm::Distances { anchor: jump.at_anchor?.get(register)? },
+            None if relocated => TableForm::Relocated { anchor: base_value },
+            None => TableForm::Addresses,
+        };
+        let address = base_value.checked_add_signed(shape.displacement)?;
+        let bound = Matcher { listing: self.listing, effects: self.effects }.bound(&shape);
+        if !self.table_index.contains_key(&(address, form, bound)) {
+            let table = self.read_table(address, form, bound);
+            self.table_index.insert((address, form, bound), table);
+        }
+        Some(Resolution { shape, table: self.table_index[&(address, form, bound)]?, base_value, checked: true })
+    }
+
+    fn entry(&self, place: Address, form: TableForm) -> Option<Address> {
+        let elf = &self.survey.elf;
+        let target = match form {
+            _ if !elf.is_constant(place) => return None,
+            TableForm::Distances { anchor } => anchor.checked_add_signed(i32::from_le_bytes(elf.read(place)?))?,
+            TableForm::Addresses => to_address(u64::from_le_bytes(elf.read(place)?))?,
+            TableForm::Relocated { .. } => {
+                self.survey
+                    .relocations
+                    .pointer_at(place)
+                    .filter(|pointer| matches!(pointer.source, Source::Stored(_)))?
+                    .value
+            }
+        };
+        let plausible = if self.listing.contains(target) {
+            self.listing.line_at(target).is_some()
+        } else {
+            (elf.code.start..=elf.code.end).contains(&target)
+        };
+        plausible.then_some(target)
+    }
+
+    fn read_table(&mut self, address: Address, form: TableForm, bound: Option<u64>) -> Option<usize> {
+        let entry_bytes = if matches!(form, TableForm::Distances { .. }) { 4 } else { 8 };
+        let room = u64::from(self.survey.next_data_start(address) - address).div_ceil(entry_bytes);
+        // A zero extension bounds the index far above most tables' length.
+        let length =
+            bound.filter(|&bound| bound <= room || !matches!(bound, 0x100 | 0x1_0000)).unwrap_or(room).min(ENTRY_LIMIT);
+        let targets: Vec<_> =
+            (0..length).map_while(|n| self.entry(to_address(u64::from(address) + n * entry_bytes)?, form)).collect();
+        let mut lines: Vec<_> = targets.iter().filter_map(|&target| self.listing.line_at(target)).collect();
+        lines.sort_unstable();
+        lines.dedup();
+        // A table of other functions is no switch.
+        if lines.iter().all(|&line| line == self.listing.entry) {
+            return None;
+        }
+        lines.iter().for_each(|&line| self.listing.mark_target(line));
+        let same = self
+            .jumps
+            .tables
+            .iter()
+            .rev()
+            .take(8)
+            .position(|table| (table.address, table.form, &table.targets) == (address, form, &targets));
+        if same.is_none() {
+            self.jumps.tables.push(FoundTable { address, form, targets, lines, values: None });
+        }
+        Some(self.jumps.tables.len() - 1 - same.unwrap_or(0))
+    }
+}

@@ -1,0 +1,179 @@
+//! Everything that knows x86-64 instructions.
+
+mod dispatch;
+pub mod encode;
+mod forward;
+pub mod inspect;
+pub mod lift;
+mod listing;
+mod liveness;
+pub mod runtime;
+pub mod scan;
+mod values;
+
+use crate::Address;
+use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Formatter, GasFormatter, Instruction, Mnemonic, OpKind};
+
+/// A general register, by its number in instruction encodings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Register(u8);
+
+impl Register {
+    const RAX: Self = Self(0);
+    const RDX: Self = Self(2);
+    const RSP: Self = Self(4);
+    const RBP: Self = Self(5);
+    /// Holds nothing across a call, by the ABI.
+    const SCRATCH: Self = Self(11);
+
+    /// The general register that `part` is a part of.
+    fn of(part: iced_x86::Register) -> Option<Self> {
+        part.is_gpr().then(|| Self(part.full_register().number() as u8))
+    }
+
+    fn whole(register: iced_x86::Register) -> Option<Self> {
+        Self::of(register).filter(|_| register.is_gpr64())
+    }
+
+    fn bit(self) -> u16 {
+        1 << self.0
+    }
+
+    fn index(self) -> usize {
+        self.0.into()
+    }
+}
+
+/// The registers that pass arguments, as [`Register::bit`]s.
+const ARGUMENTS: u16 = 0b11_1100_0110;
+/// The registers that a call may change.
+const CALLER_SAVED: u16 = 0b1111_1100_0111;
+
+/// The condition of a branch, by its number in instruction encodings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Condition(u8);
+
+impl Condition {
+    pub const NOT_BELOW: Self = Self(3);
+    pub const EQUAL: Self = Self(4);
+
+    pub fn inverse(self) -> Self {
+        Self(self.0 ^ 1)
+    }
+}
+
+/// Where an indirect call or jump finds its target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operand {
+    Register(Register),
+    Memory {
+        base: Option<Register>,
+        index: Option<(Register, u8)>,
+        displacement: i32,
+    },
+    /// A word addressed from the instruction pointer.
+    Slot(Address),
+}
+
+impl Operand {
+    /// The register or memory in operand `number`, unless it needs a prefix.
+    fn of(instruction: &Instruction, number: u32) -> Option<Self> {
+        let optional = |register| {
+            if register == iced_x86::Register::None { Some(None) } else { Register::whole(register).map(Some) }
+        };
+        match instruction.op_kind(number) {
+            OpKind::Register => Register::whole(instruction.op_register(number)).map(Self::Register),
+            OpKind::Memory
+                if matches!(instruction.segment_prefix(), iced_x86::Register::FS | iced_x86::Register::GS) =>
+            {
+                None
+            }
+            OpKind::Memory if instruction.memory_base() == iced_x86::Register::RIP => {
+                instruction.memory_displacement64().try_into().ok().map(Self::Slot)
+            }
+            OpKind::Memory => Some(Self::Memory {
+                base: optional(instruction.memory_base())?,
+                index: optional(instruction.memory_index())?
+                    .map(|index| (index, instruction.memory_index_scale() as u8)),
+                displacement: (instruction.memory_displacement64() as i64).try_into().ok()?,
+            }),
+            _ => None,
+        }
+    }
+
+    fn uses(self, register: Register) -> bool {
+        match self {
+            Self::Register(own) => own == register,
+            Self::Memory { base, index, .. } => {
+                base == Some(register) || index.is_some_and(|index| index.0 == register)
+            }
+            Self::Slot(_) => false,
+        }
+    }
+
+    pub fn uses_stack_pointer(self) -> bool {
+        self.uses(Register::RSP)
+    }
+}
+
+/// How control leaves an instruction.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Flow {
+    Next,
+    Call,
+    IndirectCall,
+    Jump,
+    Branch,
+    IndirectJump,
+    Return,
+    Trap,
+}
+
+fn flow(instruction: &Instruction) -> Flow {
+    match instruction.flow_control() {
+        FlowControl::Call if instruction.is_call_near() => Flow::Call,
+        FlowControl::IndirectCall => Flow::IndirectCall,
+        FlowControl::UnconditionalBranch => Flow::Jump,
+        FlowControl::ConditionalBranch => Flow::Branch,
+        FlowControl::IndirectBranch => Flow::IndirectJump,
+        FlowControl::Return => Flow::Return,
+        // A signal handler may step over a trap, so what follows it stays behind it.
+        FlowControl::Exception if instruction.is_invalid() => Flow::Trap,
+        _ => Flow::Next,
+    }
+}
+
+fn is_padding(instruction: &Instruction) -> bool {
+    instruction.mnemonic() == Mnemonic::Nop
+}
+
+fn is_trap(instruction: &Instruction) -> bool {
+    matches!(instruction.code(), Code::Ud2 | Code::Int3 | Code::Hlt)
+}
+
+/// The immediate of an instruction, if it is wide enough for an address.
+fn wide_immediate(instruction: &Instruction) -> Option<u64> {
+    let last = instruction.op_count().checked_sub(1)?;
+    matches!(instruction.op_kind(last), OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64)
+        .then(|| instruction.immediate(last))
+}
+
+fn has_memory_operand(instruction: &Instruction) -> bool {
+    instruction.op_kinds().any(|kind| kind == OpKind::Memory)
+}
+
+fn decoder(bytes: &[u8], address: Address) -> Decoder<'_> {
+    Decoder::with_ip(64, bytes, address.into(), DecoderOptions::NONE)
+}
+
+/// Each instruction's address and text.
+pub fn disassemble(bytes: &[u8], address: Address) -> impl Iterator<Item = (Address, String)> {
+    let mut formatter = GasFormatter::new();
+    formatter.options_mut().set_uppercase_hex(false);
+    formatter.options_mut().set_branch_leading_zeros(false);
+    decoder(bytes, address).into_iter().map(move |instruction| {
+        let mut text = String::new();
+        formatter.format(&instruction, &mut text);
+        (instruction.ip32(), text)
+    })
+}

@@ -1,0 +1,87 @@
+//! The counting routines of an instrumented program (`runtime.s`), made ready for one file.
+
+use crate::Address;
+use crate::chunk::{Area, Assembled, Chunk, Fixup, Place, Target};
+use crate::unwind::encode::describe_leaf;
+use hotcold_profile::{Blank, TARGET_SLOTS};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Routine {
+    Count,
+    Record,
+    FirstRun,
+    Init,
+}
+
+const WORDS: u32 = 0x7a7a_7a01;
+const BASE: u32 = WORDS + 1;
+const TRIED: u32 = WORDS + 2;
+const INIT: u32 = WORDS + 3;
+const SPAN: u32 = WORDS + 4;
+const LAST_BYTES: u32 = WORDS + 5;
+const WORDS_BYTES: u32 = WORDS + 6;
+const WORDS_OFFSET: u32 = WORDS + 7;
+
+std::arch::global_asm!(
+    include_str!("runtime.s"),
+    words = const WORDS,
+    base = const BASE,
+    tried = const TRIED,
+    init = const INIT,
+    span = const SPAN,
+    last_bytes = const LAST_BYTES,
+    words_bytes = const WORDS_BYTES,
+    words_offset = const WORDS_OFFSET,
+    slots = const TARGET_SLOTS,
+    options(att_syntax)
+);
+
+/// The offset of each routine and of their end. The routines follow it.
+type Directory = [[u8; 4]; 5];
+
+unsafe extern "C" {
+    safe static hotcold_runtime: Directory;
+}
+
+fn code() -> &'static [u8] {
+    let length = u32::from_le_bytes(hotcold_runtime[4]) as usize;
+    // SAFETY: `runtime.s` places that many constant bytes right after the directory.
+    unsafe { std::slice::from_raw_parts((&raw const hotcold_runtime).add(1).cast(), length) }
+}
+
+impl Routine {
+    pub fn offset(self) -> u32 {
+        u32::from_le_bytes(hotcold_runtime[self as usize])
+    }
+}
+
+/// The routines, for a file whose code ends at `code_end` and whose `DT_INIT` is `init`.
+/// The byte after the profile's words tells whether the process has tried to map them.
+pub fn assemble(profile: &Blank, path: &[u8], code_end: Address, init: Address) -> Assembled {
+    let mut chunk = Chunk::new(Area::Hot, 64);
+    chunk.bytes.extend(code());
+    let words_bytes = (profile.file_bytes - profile.words_offset) as u32;
+    for (at, window) in (0..).zip(code().array_windows()) {
+        let relative = |target| Fixup::from_end(at, target, 0);
+        let number = |value| Fixup::from_anchor(at, Target::Fixed(value), 0);
+        chunk.fixups.push(match u32::from_le_bytes(*window) {
+            WORDS => relative(Target::Word(0)),
+            BASE => relative(Target::Fixed(0)),
+            TRIED => relative(Target::Word(words_bytes / 8)),
+            INIT => relative(Target::Fixed(init)),
+            SPAN => number(code_end),
+            LAST_BYTES => number(profile.file_bytes as u32 - 16),
+            WORDS_BYTES => number(words_bytes),
+            WORDS_OFFSET => number(profile.words_offset as u32),
+            _ => continue,
+        });
+    }
+    chunk.bytes.extend([profile.checksums(), path, &[0]].concat());
+    let frames = describe_leaf(Routine::Init.offset());
+    Assembled {
+        chunks: vec![chunk, frames],
+        fragments: 1,
+        descriptions: vec![Place { chunk: 1, offset: 0 }],
+        ..Assembled::default()
+    }
+}

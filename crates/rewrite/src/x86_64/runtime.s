@@ -1,0 +1,146 @@
+# The routines that an instrumented program calls. They are data to hotcold, which copies them.
+#
+# Each keeps every register, and saves those that it uses in its red zone, so that one unwind row
+# covers them all. Nothing read from the profile is ever used as an address. The numbers in braces
+# are placeholders that runtime.rs fills in.
+
+    .pushsection .rodata.hotcold_runtime, "a"
+    .globl hotcold_runtime
+    .hidden hotcold_runtime
+hotcold_runtime:
+    .long .Lcount - .Lstart, .Lrecord - .Lstart, .Lfirst_run - .Lstart, .Linit - .Lstart, .Lend - .Lstart
+.Lstart:
+
+# count(word): adds one, and keeps the flags.
+.Lcount:
+    mov %rax, -8(%rsp)
+    mov %rcx, -16(%rsp)
+    mov 8(%rsp), %rax
+    lea {words}(%rip), %rcx
+    lea (%rcx,%rax,8), %rcx
+    mov (%rcx), %rax
+    lea 1(%rax), %rax
+    mov %rax, (%rcx)
+    mov -8(%rsp), %rax
+    mov -16(%rsp), %rcx
+    ret $8
+
+# record(word, target): keeps the commonest targets in this file, by the Misra-Gries method.
+.Lrecord:
+    mov %rax, -8(%rsp)
+    mov %rcx, -16(%rsp)
+    mov 8(%rsp), %rax
+    lea {words}(%rip), %rcx
+    lea (%rcx,%rax,8), %rcx
+    lea {base}(%rip), %rax
+    neg %rax
+    add 16(%rsp), %rax
+    cmp ${span}, %rax
+    jae 3f
+    .rept {slots}
+    cmp %rax, (%rcx)
+    je 2f
+    add $16, %rcx
+    .endr
+    sub $16 * {slots}, %rcx
+    .rept {slots}
+    cmpq $0, 8(%rcx)
+    jle 1f
+    add $16, %rcx
+    .endr
+    .rept {slots}
+    sub $16, %rcx
+    decq 8(%rcx)
+    .endr
+    jmp 3f
+1:  mov %rax, (%rcx)
+2:  incq 8(%rcx)
+3:  mov -8(%rsp), %rax
+    mov -16(%rsp), %rcx
+    ret $16
+
+# first_run(word): maps the profile if this process has not tried yet, and stamps the next word.
+.Lfirst_run:
+    mov %rax, -8(%rsp)
+    mov %rcx, -16(%rsp)
+    mov %rdx, -24(%rsp)
+    lea {tried}(%rip), %rcx
+    cmpb $0, (%rcx)
+    jne 5f
+    mov %rsi, -32(%rsp)
+    mov %rdi, -40(%rsp)
+    mov %r8, -48(%rsp)
+    mov %r9, -56(%rsp)
+    mov %r10, -64(%rsp)
+    mov %r11, -72(%rsp)
+    movb $1, (%rcx)
+    mov $257, %eax              # openat(AT_FDCWD, path, O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC)
+    mov $-100, %rdi
+    lea .Lend + 16(%rip), %rsi
+    mov $0x80902, %edx
+    syscall
+    test %rax, %rax
+    js 4f
+    mov %rax, %r8
+    mov %rax, %rdi
+    mov $17, %eax               # pread: the file must reach its last page
+    lea -88(%rsp), %rsi
+    mov $16, %edx
+    mov ${last_bytes}, %r10d
+    syscall
+    cmp $16, %rax
+    jne 6f
+    mov $17, %eax               # pread: and have the checksums of this build's profile
+    mov $48, %r10d
+    syscall
+    mov .Lend(%rip), %rax
+    mov .Lend + 8(%rip), %rcx
+    xor (%rsi), %rax
+    xor 8(%rsi), %rcx
+    or %rcx, %rax
+    jne 6f
+    mov $9, %eax                # mmap(words, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, offset)
+    lea {words}(%rip), %rdi
+    mov ${words_bytes}, %esi
+    mov $3, %edx
+    mov $0x11, %r10d
+    mov ${words_offset}, %r9d
+    syscall
+    cmp %rdi, %rax
+    je 6f
+    mov $9, %eax                # A failed mmap may have taken the old mapping away.
+    mov $0x32, %r10d            # MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS
+    syscall
+6:  mov $3, %eax                # close
+    mov %r8, %rdi
+    syscall
+4:  mov -32(%rsp), %rsi
+    mov -40(%rsp), %rdi
+    mov -48(%rsp), %r8
+    mov -56(%rsp), %r9
+    mov -64(%rsp), %r10
+    mov -72(%rsp), %r11
+5:  mov 8(%rsp), %rdx
+    lea {words}(%rip), %rcx
+    cmpq $0, 8(%rcx,%rdx,8)
+    jne 7f
+    incq (%rcx)
+    mov (%rcx), %rax
+    mov %rax, 8(%rcx,%rdx,8)
+7:  mov -8(%rsp), %rax
+    mov -16(%rsp), %rcx
+    mov -24(%rsp), %rdx
+    ret $8
+
+# Stands in for DT_INIT, so that a library maps the profile before its program enters a sandbox.
+.Linit:
+    endbr64
+    .byte 0x68                  # push, of a reserved word's number
+    .long 1
+    call .Lfirst_run
+    .byte 0xe9
+    .long {init}
+
+# Followed by the profile's checksums and its path.
+.Lend:
+    .popsection

@@ -1,0 +1,183 @@
+//! One parallel pass over all code, for the addresses that it mentions.
+
+use super::liveness::{STATUS_FLAGS, flags_killed};
+use super::{Flow, Operand, decoder, flow, has_memory_operand, is_padding, is_trap, wide_immediate};
+use crate::Address;
+use crate::elf::{Elf, to_address};
+use crate::survey::regions::{RegionId, Regions};
+use crate::survey::{Facts, Field, Mention, Reference};
+use iced_x86::{Code, Decoder, Instruction, Mnemonic, Register};
+use rayon::prelude::*;
+use std::ops::Range;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// Where a signal handler's third argument holds the interrupted instruction's address.
+pub const CONTEXT_PC_OFFSET: u64 = 0xa8;
+const REGIONS_PER_TASK: usize = 256;
+
+#[derive(Default)]
+pub struct Scan {
+    pub facts: Vec<Facts>,
+    pub references: Vec<Reference>,
+    pub data_starts: Vec<Address>,
+}
+
+struct Scanner<'s, 'a> {
+    elf: &'s Elf<'a>,
+    regions: &'s Regions,
+    called: Vec<AtomicBool>,
+    passes_flags: Vec<AtomicBool>,
+}
+
+pub fn scan(elf: &Elf, regions: &Regions) -> Scan {
+    let flags = || regions.iter().map(|_| AtomicBool::new(false)).collect();
+    let scanner = Scanner { elf, regions, called: flags(), passes_flags: flags() };
+    let known = (0..).zip(regions.iter()).map(|(id, region)| (Some(id), region.range.clone()));
+    let stretches: Vec<_> = known.chain(regions.gaps().into_iter().map(|gap| (None, gap))).collect();
+    let pieces: Vec<Scan> = (stretches.par_chunks(REGIONS_PER_TASK))
+        .map(|chunk| {
+            let mut piece = Scan::default();
+            chunk.iter().for_each(|(id, range)| scanner.scan(*id, range.clone(), &mut piece));
+            piece
+        })
+        .collect();
+    let mut all = Scan::default();
+    for piece in pieces {
+        all.facts.extend(piece.facts);
+        all.references.extend(piece.references);
+        all.data_starts.extend(piece.data_starts);
+    }
+    for (id, facts) in all.facts.iter_mut().enumerate() {
+        facts.called = scanner.called[id].load(Relaxed);
+        facts.passes_flags = scanner.passes_flags[id].load(Relaxed);
+    }
+    all
+}
+
+impl Scanner<'_, '_> {
+    fn scan(&self, id: Option<RegionId>, range: Range<Address>, out: &mut Scan) {
+        let mut facts = Facts { decodable: true, ..Facts::default() };
+        let first_reference = out.references.len();
+        let mut decoder = decoder(self.elf.bytes(range.clone()), range.start);
+        let mut instruction = Instruction::default();
+        // The flags that still come from the caller, or from the last callee.
+        let (mut foreign_flags, mut flags_source) = (STATUS_FLAGS, id);
+        let mut runs_on = true;
+        while decoder.can_decode() {
+            decoder.decode_out(&mut instruction);
+            if facts.instructions == 0 {
+                facts.reads_return_address = reads_return_address(self.elf, &instruction);
+            }
+            facts.instructions += 1;
+            if foreign_flags != 0 {
+                if instruction.rflags_read() & foreign_flags != 0 && instruction.mnemonic() != Mnemonic::Pushfq {
+                    [id, flags_source]
+                        .into_iter()
+                        .flatten()
+                        .for_each(|region| self.passes_flags[region as usize].store(true, Relaxed));
+                }
+                foreign_flags &= !flags_killed(&instruction);
+            }
+            let mut mention = |kind| {
+                let to = to_address(instruction.near_branch_target())
+                    .filter(|to| self.elf.code.contains(to) && !self.regions.is_plt(*to));
+                out.references.extend(to.map(|to| Reference { to, from: instruction.ip32(), kind, field: None }));
+            };
+            let kind = flow(&instruction);
+            match kind {
+                Flow::Next | Flow::IndirectCall => {}
+                Flow::Call => {
+                    let callee =
+                        to_address(instruction.near_branch_target()).and_then(|to| self.regions.starting_at(to));
+                    match callee {
+                        Some(callee) if self.called[callee as usize].load(Relaxed) => {}
+                        Some(callee) => self.called[callee as usize].store(true, Relaxed),
+                        None => mention(Mention::Call),
+                    }
+                    (foreign_flags, flags_source) = (STATUS_FLAGS, callee);
+                }
+                Flow::Jump | Flow::Branch => {
+                    if !(u64::from(range.start)..range.end.into()).contains(&instruction.near_branch_target()) {
+                        mention(if kind == Flow::Jump { Mention::Jump } else { Mention::ConditionalJump });
+                        facts.returns = true;
+                    }
+                    foreign_flags = 0;
+                }
+                Flow::IndirectJump | Flow::Return => (facts.returns, foreign_flags) = (true, 0),
+                Flow::Trap => (facts.decodable, facts.returns) = (false, true),
+            }
+            if !is_padding(&instruction) {
+                runs_on = matches!(kind, Flow::Next | Flow::Branch) && !is_trap(&instruction);
+                facts.may_read_signal_context |= instruction.memory_displacement64() == CONTEXT_PC_OFFSET;
+                self.note_operands(&instruction, &decoder, out);
+            }
+        }
+        facts.returns |= runs_on;
+        if id.is_none() || !facts.decodable {
+            // These bytes may be data, which must not be edited.
+            out.references[first_reference..].iter_mut().for_each(|reference| reference.field = None);
+        }
+        out.facts.extend(id.map(|_| facts));
+    }
+
+    fn note_operands(&self, instruction: &Instruction, decoder: &Decoder, out: &mut Scan) {
+        let (from, end) = (instruction.ip32(), instruction.next_ip32());
+        let mut note = |target: u64, kind, field: &dyn Fn() -> Option<Field>| match to_address(target) {
+            Some(to) if self.elf.code.contains(&to) => {
+                out.references.push(Reference { to, from, kind, field: field() })
+            }
+            Some(to) if self.elf.is_constant(to) => out.data_starts.push(to),
+            _ => {}
+        };
+        let is_lea = instruction.mnemonic() == Mnemonic::Lea;
+        let displacement = instruction.memory_displacement64();
+        if instruction.memory_base() == Register::RIP {
+            match is_lea {
+                true => note(displacement, Mention::Taken, &|| Some(Field::Relative(end - 4))),
+                false => note(displacement, Mention::Access, &|| None),
+            }
+        } else if !self.elf.position_independent && displacement != 0 && has_memory_operand(instruction) {
+            note(
+                displacement,
+                if is_lea || instruction.memory_base() != Register::None {
+                    Mention::Immediate
+                } else {
+                    Mention::Access
+                },
+                &|| None,
+            );
+        }
+        if !self.elf.position_independent
+            && let Some(value) = wide_immediate(instruction)
+        {
+            note(value, Mention::Immediate, &|| {
+                Some(Field::Absolute32(from + decoder.get_constant_offsets(instruction).immediate_offset() as Address))
+            });
+        }
+    }
+}
+
+/// Whether a function opens as those do that tell a caller where it is, or read data after the call.
+fn reads_return_address(elf: &Elf, first: &Instruction) -> bool {
+    let second = || decoder(elf.bytes_at(first.next_ip32()), first.next_ip32()).decode().code();
+    let top_of_stack = |instruction: &Instruction| {
+        instruction.memory_base() == Register::RSP && instruction.memory_displacement64() == 0
+    };
+    match first.code() {
+        // `vfork` keeps its return address in a register during the system call.
+        Code::Pop_r64 => second() != Code::Mov_r32_imm32,
+        Code::Mov_r64_rm64 => top_of_stack(first) && second() == Code::Retnq,
+        Code::Add_rm64_imm8 | Code::Xchg_rm64_r64 => top_of_stack(first),
+        _ => false,
+    }
+}
+
+/// The slot of a stub that does nothing but jump through it.
+pub fn stub_slot(bytes: &[u8], address: Address) -> Option<Address> {
+    let jump = decoder(bytes, address).into_iter().take(2).find(|instruction| instruction.code() != Code::Endbr64)?;
+    match Operand::of(&jump, 0) {
+        Some(Operand::Slot(slot)) if jump.code() == Code::Jmp_rm64 => Some(slot),
+        _ => None,
+    }
+}

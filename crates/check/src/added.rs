@@ -2,14 +2,10 @@
 
 use crate::Pair;
 use crate::file::File;
-use iced_x86::{Code, ConditionCode, Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{Code, ConditionCode, Instruction, Mnemonic, OpKind, Register};
 
 pub const STATUS_FLAGS: u32 = 0x3f;
 const RED_ZONE: i64 = 128;
-
-pub fn decode(file: &File, address: u64) -> Instruction {
-    Decoder::with_ip(64, file.code_at(address), address, DecoderOptions::NONE).decode()
-}
 
 /// Whether operand `first` of one instruction and `second` of the other are one register or one word.
 pub fn same_operand((one, first): (&Instruction, u32), (other, second): (&Instruction, u32)) -> bool {
@@ -25,8 +21,8 @@ pub fn same_operand((one, first): (&Instruction, u32), (other, second): (&Instru
 }
 
 /// Where the branch after `comparison` goes if `condition` holds, and where if not.
-pub fn outcomes(file: &File, comparison: &Instruction, condition: ConditionCode) -> Option<(u64, u64)> {
-    let mut branch = decode(file, comparison.next_ip());
+pub fn outcomes(file: &crate::Code, comparison: &Instruction, condition: ConditionCode) -> Option<(u64, u64)> {
+    let mut branch = file.decode(comparison.next_ip());
     let (taken, next) = (branch.near_branch_target(), branch.next_ip());
     if !branch.is_jcc_short_or_near() {
         return None;
@@ -48,7 +44,11 @@ pub struct Counting {
 }
 
 /// `before_call` tells that the original calls next, and so keeps nothing below the stack pointer.
+#[inline]
 pub fn counting(pair: &Pair, first: &Instruction, before_call: bool) -> Option<Counting> {
+    if pair.manifest.routines.is_empty() {
+        return None;
+    }
     let at_counter =
         first.is_ip_rel_memory_operand() && pair.manifest.counters.contains(&first.ip_rel_memory_address());
     let mut found = Counting {
@@ -64,9 +64,7 @@ pub fn counting(pair: &Pair, first: &Instruction, before_call: bool) -> Option<C
             found.steps[1] = Some((first.next_ip(), 0));
             Some(Counting { next: other, other_next: Some(equal), ..found })
         }
-        Code::Lea_r64_m | Code::Push_rm64 | Code::Pushq_imm32 if !pair.manifest.routines.is_empty() => {
-            routine_call(pair, *first, before_call)
-        }
+        Code::Lea_r64_m | Code::Push_rm64 | Code::Pushq_imm32 => routine_call(pair, *first, before_call),
         _ => None,
     }
 }
@@ -81,7 +79,7 @@ fn routine_call(pair: &Pair, mut instruction: Instruction, before_call: bool) ->
     let mut unused = steps.iter_mut();
     let mut step = |instruction: &mut Instruction, depth: i64| {
         *unused.next()? = Some((instruction.ip(), depth));
-        *instruction = decode(&pair.new, instruction.next_ip());
+        *instruction = pair.new.decode(instruction.next_ip());
         Some(())
     };
     let skipped = if moves_stack(&instruction, -RED_ZONE) { RED_ZONE } else { 0 };
@@ -119,11 +117,9 @@ fn routine_call(pair: &Pair, mut instruction: Instruction, before_call: bool) ->
 /// and the comparing instruction.
 pub fn target_comparison(pair: &Pair, first: &Instruction, transfer: &Instruction) -> Option<(u64, Instruction)> {
     let (value, comparison) = match first.code() {
-        Code::Cmp_rm64_imm32 if pair.old.header.e_type.get(crate::file::LE) == object::elf::ET_EXEC => {
-            (first.immediate(1), *first)
-        }
+        Code::Cmp_rm64_imm32 if pair.old.is_fixed() => (first.immediate(1), *first),
         Code::Lea_r64_m if first.op0_register() == Register::R11 && first.is_ip_rel_memory_operand() => {
-            let comparison = decode(&pair.new, first.next_ip());
+            let comparison = pair.new.decode(first.next_ip());
             let uses_scratch =
                 [transfer.op0_register(), transfer.memory_base(), transfer.memory_index()].contains(&Register::R11);
             (comparison.code() == Code::Cmp_rm64_r64 && comparison.op1_register() == Register::R11 && !uses_scratch)
@@ -166,14 +162,14 @@ impl Tables {
             (Code::Mov_r64_rm64 | Code::Jmp_rm64, (8, 4))
                 if new.code() == Code::Movsxd_r64_rm32 && claim.anchor == claim.base_value =>
             {
-                let (carrier, add) = (new.op0_register(), decode(&pair.new, new.next_ip()));
+                let (carrier, add) = (new.op0_register(), pair.new.decode(new.next_ip()));
                 let adds_base = (add.code(), add.op0_register(), add.memory_base(), add.memory_index())
                     == (Code::Lea_r64_m, carrier, old.memory_base(), carrier);
                 (adds_base
                     && (add.memory_index_scale(), add.memory_displacement64()) == (1, 0)
                     && carrier != old.memory_base())
                 .then(|| replacement.push(add))?;
-                let jump = decode(&pair.new, add.next_ip());
+                let jump = pair.new.decode(add.next_ip());
                 match old.code() {
                     Code::Jmp_rm64
                         if (jump.code(), jump.op0_register(), old.memory_index())

@@ -54,6 +54,16 @@ impl<'a> File<'a> {
         self.load_at(address).filter(|load| load.1).map_or(&[], |load| load.0)
     }
 
+    /// The executable segments.
+    pub fn code(&self) -> impl Iterator<Item = (u64, &'a [u8])> {
+        self.loads.iter().filter(|load| load.2).map(|load| (load.0, load.1))
+    }
+
+    /// Whether it is always loaded at one address, so that a number can be one.
+    pub fn is_fixed(&self) -> bool {
+        self.header.e_type.get(LE) == elf::ET_EXEC
+    }
+
     pub fn signed_at(&self, address: u64) -> Option<i64> {
         self.bytes_at(address).first_chunk().map(|&bytes| i32::from_le_bytes(bytes).into())
     }

@@ -4,6 +4,7 @@
 //! each claim in it, that some new code stands for some old code, is proven by walking both.
 
 mod added;
+mod code;
 mod file;
 mod frames;
 mod handlers;
@@ -11,10 +12,13 @@ mod manifest;
 mod old_bytes;
 mod walk;
 
+use code::Code;
 use file::File;
 use frames::Frames;
 use manifest::Manifest;
 use rayon::prelude::*;
+
+const FUNCTIONS_PER_TASK: usize = 64;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
@@ -52,16 +56,14 @@ pub struct Checked {
     pub instructions: u64,
 }
 
-/// Both files, and what the output claims.
-struct Pair<'a> {
-    old: File<'a>,
-    new: File<'a>,
-    old_frames: Frames<'a>,
-    new_frames: Frames<'a>,
-    manifest: Manifest,
+/// One thread's view of both files, and of what the output claims.
+struct Pair<'p, 'a> {
+    old: Code<'p, 'a>,
+    new: Code<'p, 'a>,
+    manifest: &'p Manifest,
 }
 
-impl Pair<'_> {
+impl Pair<'_, '_> {
     fn is_new_code(&self, address: u64) -> bool {
         self.old.code_at(address).is_empty() && !self.new.code_at(address).is_empty()
     }
@@ -70,26 +72,23 @@ impl Pair<'_> {
 pub fn check(original: &[u8], output: &[u8]) -> Result<Checked, Fault> {
     let old = File::parse(original).ok_or(Fault::Unreadable("original"))?;
     let new = File::parse(output).ok_or(Fault::Unreadable("output"))?;
-    let (old_frames, (new_frames, mut manifest)) =
-        rayon::join(|| Frames::from_section(&old), || (Frames::from_index(&new), Manifest::read(&new)));
-    if let Some(manifest) = &mut manifest {
-        manifest.add_init_hook(&old, &new);
-    }
-    let pair = Pair {
-        manifest: manifest.ok_or(Fault::NoManifest)?,
-        old_frames: old_frames.ok_or(Fault::Unreadable("original's unwind table"))?,
-        new_frames: new_frames.ok_or(Fault::Structure("the output's unwind index is damaged or out of order"))?,
-        old,
-        new,
-    };
-    let (old_bytes, old_frames) =
-        rayon::join(|| old_bytes::check(&pair), || pair.old_frames.all_kept_in(&pair.new_frames));
+    let (old_frames, (new_frames, manifest)) =
+        rayon::join(|| Frames::from_section(&old), || (Frames::from_index(&new), Manifest::read(&old, &new)));
+    let manifest = manifest.ok_or(Fault::NoManifest)?;
+    let old_frames = old_frames.ok_or(Fault::Unreadable("original's unwind table"))?;
+    let new_frames = new_frames.ok_or(Fault::Structure("the output's unwind index is damaged or out of order"))?;
+    let pair = || Pair { old: Code::new(&old), new: Code::new(&new), manifest: &manifest };
+    let (old_bytes, frames_kept) = rayon::join(|| old_bytes::check(&pair()), || old_frames.all_kept_in(&new_frames));
     old_bytes?;
-    if !old_frames {
+    if !frames_kept {
         return Err(Fault::Structure("the old code's unwind data was changed"));
     }
-    let walked: Vec<_> =
-        pair.manifest.functions.par_iter().map_init(|| walk::Walker::new(&pair), walk::Walker::function).collect();
-    let functions = pair.manifest.functions.iter().filter(|function| !function.entrances.is_empty()).count();
+    let walk = |functions: &[manifest::Function]| {
+        let pair = pair();
+        let mut walker = walk::Walker::new(&pair, &old_frames, &new_frames);
+        functions.iter().map(|function| walker.function(function)).sum()
+    };
+    let walked: Vec<Result<u64, Fault>> = manifest.functions.par_chunks(FUNCTIONS_PER_TASK).map(walk).collect();
+    let functions = manifest.functions.iter().filter(|function| !function.entrances.is_empty()).count();
     Ok(Checked { functions, instructions: walked.into_iter().sum::<Result<u64, Fault>>()? })
 }

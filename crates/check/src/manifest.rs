@@ -50,7 +50,7 @@ pub struct Manifest {
 }
 
 impl Manifest {
-    pub fn read(output: &File) -> Option<Self> {
+    pub fn read(original: &File, output: &File) -> Option<Self> {
         let bytes = output.section(".hotcold.manifest")?.data(LE, output.data).ok()?;
         let mut records = bytes
             .as_chunks::<4>()
@@ -67,9 +67,9 @@ impl Manifest {
                 [2, old, new, ..] => manifest.functions.last_mut()?.entrances.push((old, new)),
                 [3, at, ..] => manifest.functions.last_mut()?.forwards.push(at),
                 [4, at, base_value, anchor, entries] => {
-                    drop(manifest.dispatches.insert(at, Dispatch { base_value, anchor, entries }))
+                    manifest.dispatches.extend([(at, Dispatch { base_value, anchor, entries })])
                 }
-                [5, old, new, ..] => drop(manifest.moved.insert(old, new)),
+                [5, old, new, ..] => manifest.moved.extend([(old, new)]),
                 [kind @ (6 | 7), at, ..] => manifest.fields.push((at, kind == 6)),
                 [8, address, arguments, keeps_flags, _] => {
                     manifest.routines.push(Routine { address, arguments, keeps_flags: keeps_flags == 1 })
@@ -86,11 +86,12 @@ impl Manifest {
         if let Some(counters) = output.section(".hotcold.counters") {
             manifest.counters = counters.sh_addr(LE)..counters.sh_addr(LE).checked_add(counters.sh_size(LE))?;
         }
+        manifest.add_init_hook(original, output);
         Some(manifest)
     }
 
     /// A changed `DT_INIT` is one more claim.
-    pub fn add_init_hook(&mut self, original: &File, output: &File) {
+    fn add_init_hook(&mut self, original: &File, output: &File) {
         if let Some((old, new)) =
             original.dynamic_value(object::elf::DT_INIT).zip(output.dynamic_value(object::elf::DT_INIT))
             && old != new

@@ -4,9 +4,8 @@
 //! have its twin, in the same unwind state. Where the copy reaches old code or another entrance,
 //! the two must be at the same place; that entrance is proven by its own walk.
 
-use crate::added::{self, STATUS_FLAGS, Tables, decode, same_operand};
-use crate::file::File;
-use crate::frames::Cursor;
+use crate::added::{self, STATUS_FLAGS, Tables, same_operand};
+use crate::frames::{Cursor, Frames};
 use crate::handlers::Handler;
 use crate::manifest::{Function, is_inside};
 use crate::{Fault, Mismatch, Pair};
@@ -40,10 +39,10 @@ fn idle(instruction: &Instruction) -> Option<u64> {
 }
 
 /// The idle instructions from `address` on and the first other one, or, in an endless loop, up to its lowest.
-fn run_from<'f>(file: &'f File, address: u64) -> impl Iterator<Item = Instruction> + 'f {
+fn run_from<'f>(file: &'f crate::Code, address: u64) -> impl Iterator<Item = Instruction> + 'f {
     let (mut landmark, mut steps, mut lowest) = (u64::MAX, 0u64, u64::MAX);
     let mut last = None;
-    std::iter::successors(Some(decode(file, address)), move |previous| {
+    std::iter::successors(Some(file.decode(address)), move |previous| {
         let next = idle(previous).filter(|_| last != Some(previous.ip()))?;
         steps += 1;
         lowest = lowest.min(next);
@@ -52,12 +51,12 @@ fn run_from<'f>(file: &'f File, address: u64) -> impl Iterator<Item = Instructio
         } else if steps.is_power_of_two() && last.is_none() {
             (landmark, lowest) = (next, next);
         }
-        Some(decode(file, next))
+        Some(file.decode(next))
     })
 }
 
-fn resting(file: &File, address: u64) -> Instruction {
-    let first = decode(file, address);
+fn resting(file: &crate::Code, address: u64) -> Instruction {
+    let first = file.decode(address);
     idle(&first).and_then(|_| run_from(file, address).last()).unwrap_or(first)
 }
 
@@ -72,7 +71,7 @@ pub fn same_place(pair: &Pair, old: u64, new: u64) -> bool {
 }
 
 pub struct Walker<'p, 'a> {
-    pair: &'p Pair<'a>,
+    pair: &'p Pair<'p, 'a>,
     old_states: Cursor<'p, 'a>,
     new_states: Cursor<'p, 'a>,
     forwards: &'p [u64],
@@ -87,9 +86,8 @@ pub struct Walker<'p, 'a> {
 type Step = Result<bool, Mismatch>;
 
 impl<'p, 'a> Walker<'p, 'a> {
-    pub fn new(pair: &'p Pair<'a>) -> Self {
-        let (old_states, new_states) =
-            (Cursor::new(&pair.old, &pair.old_frames), Cursor::new(&pair.new, &pair.new_frames));
+    pub fn new(pair: &'p Pair<'p, 'a>, old_frames: &'p Frames<'a>, new_frames: &'p Frames<'a>) -> Self {
+        let (old_states, new_states) = (Cursor::new(&pair.old, old_frames), Cursor::new(&pair.new, new_frames));
         let (pending, walked, tables, last_pads, instructions) = Default::default();
         Self { pair, old_states, new_states, forwards: &[], pending, walked, tables, last_pads, instructions }
     }
@@ -103,7 +101,7 @@ impl<'p, 'a> Walker<'p, 'a> {
         self.tables.clear();
         (self.forwards, self.instructions) = (&function.forwards, 0);
         for &at in &function.forwards {
-            let jump = decode(&self.pair.new, at);
+            let jump = self.pair.new.decode(at);
             if jump.code() != Code::Jmp_rel32_64 || jump.len() != 5 {
                 return Err(Fault::Changed(at));
             }
@@ -166,15 +164,44 @@ impl<'p, 'a> Walker<'p, 'a> {
     fn follow(&mut self, path: &mut Path, is_hook: bool) -> Result<(), Mismatch> {
         loop {
             let stride = path.new / MEMORY_STRIDE;
+            self.skip_equal_bytes(path)?;
             if !self.step(path, is_hook)? || path.new / MEMORY_STRIDE != stride && !self.first_visit(path) {
                 return Ok(());
             }
         }
     }
 
+    /// The common case, with half the decoding: plain instructions whose bytes are the same.
+    fn skip_equal_bytes(&mut self, path: &mut Path) -> Result<(), Mismatch> {
+        let pair = self.pair;
+        let (mut before, mut after) = (pair.old.code_at(path.old), pair.new.code_at(path.new));
+        let stride = path.new / MEMORY_STRIDE;
+        while path.inlined.is_none() && before.first() == after.first() && path.new / MEMORY_STRIDE == stride {
+            let old = pair.old.decode(path.old);
+            let plain = old.flow_control() == FlowControl::Next
+                && idle(&old).is_none()
+                && !old.is_ip_rel_memory_operand()
+                && !old.is_stack_instruction()
+                && old.op0_register() != Register::RSP;
+            let same = before
+                .split_off(..old.len())
+                .zip(after.split_off(..old.len()))
+                .is_some_and(|(a, b)| a.iter().zip(b).all(|(a, b)| a == b));
+            if !plain || !same || old.rflags_read() & path.spoiled != 0 || self.expected(&old) != old {
+                break;
+            }
+            self.same_state(path.old, path.new)?;
+            self.instructions += 1;
+            path.came_from = (!self.old_states.is_near(old.next_ip())).then_some(path.old);
+            (path.old, path.new, path.spoiled) =
+                (old.next_ip(), path.new + old.len() as u64, path.spoiled & !old.rflags_modified());
+        }
+        Ok(())
+    }
+
     fn step(&mut self, path: &mut Path, is_hook: bool) -> Step {
         let pair = self.pair;
-        let (old, new) = (resting(&pair.old, path.old), decode(&pair.new, path.new));
+        let (old, new) = (resting(&pair.old, path.old), pair.new.decode(path.new));
         let calls = |target: u64| {
             let next = if idle(&new).is_some() {
                 run_from(&pair.new, path.new).take(PEEK_LIMIT).last().unwrap_or(new)
@@ -232,28 +259,32 @@ impl<'p, 'a> Walker<'p, 'a> {
     }
 
     fn is_twin(&self, old: &Instruction, new: &Instruction) -> bool {
-        let manifest = &self.pair.manifest;
         match old.flow_control() {
             FlowControl::ConditionalBranch if old.is_jcc_short_or_near() => new.is_jcc_short_or_near(),
             FlowControl::ConditionalBranch => old.code() == new.code(),
             FlowControl::Call if old.is_call_near() => new.is_call_near(),
             FlowControl::IndirectBranch => old.code() == new.code() && same_operand((old, 0), (new, 0)),
-            _ if manifest.moved.is_empty() => old == new,
-            _ => {
-                let mut expected = *old;
-                if old.mnemonic() == Mnemonic::Lea && old.is_ip_rel_memory_operand() {
-                    expected.set_memory_displacement64(manifest.value(old.ip_rel_memory_address()));
-                }
-                let last = old.op_count().saturating_sub(1);
-                let fixed = self.pair.old.header.e_type.get(crate::file::LE) == object::elf::ET_EXEC;
-                if fixed
-                    && matches!(old.op_kind(last), OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64)
-                {
-                    expected.set_immediate_u64(last, manifest.value(old.immediate(last)));
-                }
-                expected == *new
-            }
+            _ => self.expected(old) == *new,
         }
+    }
+
+    /// An instruction as its copy must read, with the new address of any function that has moved.
+    #[inline]
+    fn expected(&self, old: &Instruction) -> Instruction {
+        let (manifest, mut expected) = (self.pair.manifest, *old);
+        if manifest.moved.is_empty() {
+            return expected;
+        }
+        if old.mnemonic() == Mnemonic::Lea && old.is_ip_rel_memory_operand() {
+            expected.set_memory_displacement64(manifest.value(old.ip_rel_memory_address()));
+        }
+        let last = old.op_count().saturating_sub(1);
+        if self.pair.old.is_fixed()
+            && matches!(old.op_kind(last), OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64)
+        {
+            expected.set_immediate_u64(last, manifest.value(old.immediate(last)));
+        }
+        expected
     }
 
     fn twins(&mut self, path: &mut Path, old: &Instruction, new: &Instruction) -> Step {

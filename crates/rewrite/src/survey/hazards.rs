@@ -141,7 +141,8 @@ fn fixup_table(survey: &Survey, start: Address) -> Vec<Address> {
             break;
         }
     }
-    labels
+    // With functions alone, it is a table of functions.
+    if labels.iter().any(is_label) { labels } else { Vec::new() }
 }
 
 /// The linker defines `__start_NAME` and `__stop_NAME` for a section named like a C identifier.

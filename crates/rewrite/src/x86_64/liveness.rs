@@ -123,7 +123,8 @@ pub fn analyse(survey: &Survey, listing: &Listing, effects: &[Effect], jumps: &J
         let mut changed = false;
         for (index, line) in listing.lines.iter().enumerate().rev() {
             let mut after = line.target.map_or(Live::default(), |target| live.before[target as usize]);
-            if line.runs_on() {
+            // A signal handler may step over a trap.
+            if line.runs_on() || line.flow == Flow::Next && line.joined {
                 after = after.or(if line.joined { live.before[index + 1] } else { Live::ALL });
             } else if line.flow == Flow::IndirectJump {
                 after = match jumps.at(index).map(|jump| (jump.resolution, jump.computed)) {

@@ -7,7 +7,7 @@ pub use shape::Shape;
 
 use super::listing::Listing;
 use super::values::{Effect, Values};
-use super::{Flow, Operand};
+use super::{Flow, Operand, decoder};
 use crate::Address;
 use crate::elf::relocations::Source;
 use crate::elf::to_address;
@@ -16,7 +16,7 @@ use crate::survey::Survey;
 use crate::unwind::Unwind;
 use iced_x86::Mnemonic;
 use rustc_hash::FxHashMap;
-use shape::Matcher;
+use shape::{Bound, Matcher};
 use std::collections::BTreeSet;
 
 const ENTRY_LIMIT: u64 = 1 << 20;
@@ -80,7 +80,7 @@ struct Resolver<'r, 'a> {
     unwind: &'r Unwind<'a>,
     labels: &'r Labels,
     jumps: Jumps,
-    table_index: FxHashMap<(Address, TableForm, Option<u64>), Option<usize>>,
+    table_index: FxHashMap<(Address, TableForm, Option<Bound>), Option<usize>>,
     /// For the lines that load or add, the jump that they prepare.
     prepares: FxHashMap<usize, usize>,
     at_leader: FxHashMap<usize, Option<Values>>,
@@ -187,7 +187,7 @@ impl Resolver<'_, '_> {
         let matcher = Matcher { listing: self.listing, effects: self.effects };
         for resolution in self.jumps.all.iter_mut().filter_map(|jump| jump.resolution.as_mut()) {
             let entries = self.jumps.tables[resolution.table].targets.len() as u64;
-            resolution.checked = matcher.bound(&resolution.shape).is_none_or(|bound| bound > entries);
+            resolution.checked = matcher.bound(&resolution.shape).is_none_or(|bound| bound.values > entries);
         }
         self.jumps
     }
@@ -287,20 +287,24 @@ impl Resolver<'_, '_> {
                     .value
             }
         };
-        let plausible = if self.listing.contains(target) {
-            self.listing.line_at(target).is_some()
-        } else {
-            (elf.code.start..=elf.code.end).contains(&target)
+        let plausible = match self.survey.regions.at(target) {
+            _ if self.listing.contains(target) => self.listing.line_at(target).is_some(),
+            Some(region) if self.survey.is_fragment(region) => {
+                let part = self.survey.regions.range(region);
+                decoder(elf.bytes(part.clone()), part.start).into_iter().any(|instruction| instruction.ip32() == target)
+            }
+            Some(region) => self.survey.regions.range(region).start == target,
+            None => (elf.code.start..=elf.code.end).contains(&target),
         };
         plausible.then_some(target)
     }
 
-    fn read_table(&mut self, address: Address, form: TableForm, bound: Option<u64>) -> Option<usize> {
+    fn read_table(&mut self, address: Address, form: TableForm, bound: Option<Bound>) -> Option<usize> {
         let entry_bytes = if matches!(form, TableForm::Distances { .. }) { 4 } else { 8 };
         let room = u64::from(self.survey.next_data_start(address) - address).div_ceil(entry_bytes);
-        // A zero extension bounds the index far above most tables' length.
-        let length =
-            bound.filter(|&bound| bound <= room || !matches!(bound, 0x100 | 0x1_0000)).unwrap_or(room).min(ENTRY_LIMIT);
+        let length = bound
+            .map_or(room, |bound| if bound.is_tight { bound.values } else { bound.values.min(room) })
+            .min(ENTRY_LIMIT);
         let targets: Vec<_> =
             (0..length).map_while(|n| self.entry(to_address(u64::from(address) + n * entry_bytes)?, form)).collect();
         let mut lines: Vec<_> = targets.iter().filter_map(|&target| self.listing.line_at(target)).collect();

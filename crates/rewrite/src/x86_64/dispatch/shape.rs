@@ -21,6 +21,14 @@ pub struct Shape {
     pub anchor: Option<(usize, Register)>,
 }
 
+/// How many values an index can have.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Bound {
+    pub values: u64,
+    /// It comes from a comparison, and so is the table's length. A mask may allow far more.
+    pub is_tight: bool,
+}
+
 pub struct Matcher<'l> {
     pub listing: &'l Listing,
     pub effects: &'l [Effect],
@@ -79,8 +87,8 @@ impl Matcher<'_> {
         })
     }
 
-    /// How many values the index can have, as far as the code before the load proves it.
-    pub fn bound(&self, shape: &Shape) -> Option<u64> {
+    /// What the code before the load proves of the index.
+    pub fn bound(&self, shape: &Shape) -> Option<Bound> {
         let (mut register, mut bytes) = (shape.index, 8);
         let mut bound = None;
         // Set while going back from a branch to its comparison: what to add to the compared number.
@@ -105,7 +113,10 @@ impl Matcher<'_> {
                 && let Some(limit) = immediate.filter(|_| covers && instruction.mnemonic() == Mnemonic::Cmp)
             {
                 let width_mask = u64::MAX >> (64 - 8 * instruction.op0_register().size());
-                return Some((limit & width_mask).saturating_add(extra).min(bound.unwrap_or(u64::MAX)));
+                return Some(Bound {
+                    values: (limit & width_mask).saturating_add(extra).min(bound.unwrap_or(u64::MAX)),
+                    is_tight: true,
+                });
             }
             if self.effects[line].written & register.bit() == 0 {
                 continue;
@@ -117,7 +128,10 @@ impl Matcher<'_> {
             };
             match instruction.mnemonic() {
                 _ if !covers => break,
-                Mnemonic::And => return immediate.map(|mask| mask.saturating_add(1)).into_iter().chain(bound).min(),
+                Mnemonic::And => {
+                    bound = immediate.map(|mask| mask.saturating_add(1)).into_iter().chain(bound).min();
+                    break;
+                }
                 Mnemonic::Movzx => {
                     bytes = bytes.min(source_bytes);
                     bound = Some(1 << (8 * bytes));
@@ -128,6 +142,6 @@ impl Matcher<'_> {
             let Some(source) = low_part(instruction.op1_register()) else { break };
             register = source;
         }
-        bound
+        bound.map(|values| Bound { values, is_tight: false })
     }
 }

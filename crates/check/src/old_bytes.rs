@@ -31,7 +31,8 @@ pub fn check(pair: &Pair) -> Result<(), Fault> {
             }
             displaced.push((start..start.saturating_add(before.sh_size(LE)), after.sh_addr(LE)));
         }
-        if before.sh_type(LE) != elf::SHT_DYNAMIC {
+        let is_build_id = old.sections.section_name(LE, before) == Ok(b".note.gnu.build-id");
+        if before.sh_type(LE) != elf::SHT_DYNAMIC && !is_build_id {
             let bytes = before.data(LE, old.data).map_err(|_| Fault::Unreadable("original"))?;
             compare(start, bytes, new.bytes_at(after.sh_addr(LE)), &excused)?;
         }

@@ -19,6 +19,7 @@ use object::{U32, U64, pod};
 use rayon::prelude::*;
 use std::borrow::Cow;
 use std::ops::Range;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
 const COPY_BYTES: usize = 4 << 20;
 const DISPLACEABLE_TAGS: [elf::DynamicTag; 7] =
@@ -225,6 +226,7 @@ impl<'o, 'a> Output<'o, 'a> {
             image.copy_within(from..from + displaced.len(), segments.offset_of(segments.displaced_to));
         }
         fill(&mut image);
+        self.renew_build_id(&mut image);
 
         let program_headers = segments.program_headers(elf);
         let mut header: FileHeader = *elf.header;
@@ -234,6 +236,24 @@ impl<'o, 'a> Output<'o, 'a> {
         put(&mut image, header.e_phoff.get(LE) as usize, [pod::bytes_of_slice(&program_headers)]);
         put(&mut image, 0, [pod::bytes_of(&header)]);
         Ok(image)
+    }
+
+    /// Tools pair a file with symbols by its build id, and the original's do not cover the new code.
+    fn renew_build_id(&self, image: &mut [u8]) {
+        const ID_OFFSET: usize = 16;
+        let Some(index) = self.elf.sections.iter().position(|section| section.name == b".note.gnu.build-id") else {
+            return;
+        };
+        let Some((&[_, _, _, _, a, b, c, d, ..], old)) =
+            self.elf.sections[index].bytes.split_first_chunk::<ID_OFFSET>()
+        else {
+            return;
+        };
+        let code = self.segments.offset_of(self.segments.code.start);
+        let hash = xxh3_128_with_seed(&image[code..][..self.segments.code.len()], xxh3_64(old)).to_le_bytes();
+        let id = &mut image[self.headers[index].sh_offset.get(LE) as usize + ID_OFFSET..]
+            [..old.len().min(u32::from_le_bytes([a, b, c, d]) as usize)];
+        id.iter_mut().zip(hash.iter().cycle()).for_each(|(byte, change)| *byte ^= change);
     }
 
     /// A dynamic symbol that now names a copy takes its section and size too.

@@ -66,7 +66,10 @@ pub fn duplicate_tails(body: &mut Body, fragment: &mut Fragment, count_per_byte:
         let ends_well = match copy.end {
             End::Stop => true,
             End::Branch { .. } => {
-                knob("TBR", 1) == 1 && following.is_some() && copy.end.edges().any(|edge| edge.piece() == following)
+                knob("TBR", 1) == 2
+                    || knob("TBR", 1) == 1
+                        && following.is_some()
+                        && copy.end.edges().any(|edge| edge.piece() == following)
             }
             End::Jump(_) => false,
         };

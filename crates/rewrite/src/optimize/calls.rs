@@ -14,6 +14,9 @@ use crate::x86_64::{Condition, Operand, encode};
 /// A function that an indirect call or jump reaches, and how often.
 type Candidate = (Address, u64);
 
+/// How many functions that end by calling one another are inlined in a row.
+const INLINE_DEPTH: u32 = 3;
+
 pub struct CallOptimizer<'c, 'a> {
     context: &'c Context<'c, 'a>,
     hot: &'c Hot<'a>,
@@ -42,11 +45,15 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
             .then_some((callee, part))
     }
 
-    fn call(&mut self, out: &mut Lowering, callee: Address, count: u64) {
-        match self.inlines(callee, count) {
+    /// Writes a call, within `depth` inlined callees.
+    fn call(&mut self, out: &mut Lowering, callee: Address, count: u64, depth: u32) {
+        if let Some(slot) = self.plt_slot(callee, count) {
+            return self.through_slot(out, slot, false, depth);
+        }
+        match self.inlines(callee, count).filter(|_| depth < INLINE_DEPTH) {
             Some((callee, part)) => {
-                self.calls.inlined += u128::from(count);
-                part.write(out, callee, count);
+                self.calls.inlined += if depth == 0 { u128::from(count) } else { 0 };
+                part.write(out, callee, count, |out, next, count| self.call(out, next, count, depth + 1));
             }
             None => encode::call(&mut out.body, Target::Code(callee)),
         }
@@ -58,6 +65,7 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
         out: &mut Lowering,
         indirect: Indirect,
         mut candidates: Vec<Candidate>,
+        depth: u32,
         otherwise: impl FnOnce(&mut Lowering),
     ) {
         let (context, state, count) = (self.context, out.body.state(), out.body.open_piece().count);
@@ -94,7 +102,7 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
             let next = if indirect.is_jump {
                 Target::Code(target)
             } else {
-                self.call(out, target, hits);
+                self.call(out, target, hits, depth);
                 Target::Piece(*after.get_or_insert_with(|| out.body.reserve()))
             };
             out.body.end(End::Jump(Edge { to: next, count: hits }));
@@ -108,12 +116,14 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
     }
 
     /// Does what the PLT entry would. The slot still decides, so interposition and lazy binding work.
-    fn through_slot(&mut self, out: &mut Lowering, slot: Address, is_jump: bool) {
+    fn through_slot(&mut self, out: &mut Lowering, slot: Address, is_jump: bool, depth: u32) {
         let (operand, count) = (Operand::Slot(slot), out.body.open_piece().count);
         self.calls.past_plt += u128::from(count);
         let own = self.context.survey.own_definition(slot).map(|function| (function, count));
         let indirect = Indirect { operand, is_jump, flags_live: false, scratch_free: true };
-        self.promote(out, indirect, own.into_iter().collect(), |out| encode::indirect(&mut out.body, operand, is_jump));
+        self.promote(out, indirect, own.into_iter().collect(), depth, |out| {
+            encode::indirect(&mut out.body, operand, is_jump)
+        });
     }
 }
 
@@ -126,18 +136,16 @@ impl Transformation for CallOptimizer<'_, '_> {
         let count = out.body.open_piece().count;
         self.calls.total += u128::from(count);
         match site.role {
-            Role::Call(target) => match self.plt_slot(target, count) {
-                Some(slot) => self.through_slot(out, slot, false),
-                None if self.inlines(target, count).is_some() => self.call(out, target, count),
-                None => return false,
-            },
+            Role::Call(target) if self.plt_slot(target, count).is_some() || self.inlines(target, count).is_some() => {
+                self.call(out, target, count, 0)
+            }
             Role::Indirect(indirect) if count > 0 => {
                 let recorded = self
                     .context
                     .profile
                     .map_or(&[][..], |profile| within(&profile.indirect, site.at..site.at + 1, |call| call.from));
                 let candidates = recorded.iter().map(|call| (call.to, call.count)).collect();
-                self.promote(out, indirect, candidates, |out| out.copy(site.at..site.end()));
+                self.promote(out, indirect, candidates, 0, |out| out.copy(site.at..site.end()));
             }
             _ => return false,
         }
@@ -160,7 +168,7 @@ impl Transformation for CallOptimizer<'_, '_> {
     fn after_block(&mut self, out: &mut Lowering) {
         for (piece, slot, count, state) in std::mem::take(&mut self.tail_calls) {
             out.body.begin(piece, count, state);
-            self.through_slot(out, slot, true);
+            self.through_slot(out, slot, true, 0);
             out.body.end(End::Stop);
         }
     }

@@ -5,6 +5,7 @@
 
 use super::Hot;
 use super::knob;
+use crate::Address;
 use crate::body::{Edge, End, PieceId};
 use crate::chunk::Target;
 use crate::function::{BlockId, Destination, Exit, Function, Role};
@@ -93,8 +94,14 @@ impl Inlinable {
         successors.filter_map(Destination::block).filter(|id| !self.blocks.contains(id))
     }
 
-    /// Writes it in place of a call that runs `count` times.
-    pub fn write(&self, out: &mut Lowering, callee: &Hot, count: u64) {
+    /// Writes it in place of a call that runs `count` times. `call` writes what were its tail calls.
+    pub fn write(
+        &self,
+        out: &mut Lowering,
+        callee: &Hot,
+        count: u64,
+        mut call: impl FnMut(&mut Lowering, Address, u64),
+    ) {
         let (function, counts) = (&callee.function, &callee.counts);
         let state = out.body.state();
         let share = |of: u64| {
@@ -135,7 +142,10 @@ impl Inlinable {
         }
         for (to, piece, count) in calls {
             out.body.begin(piece, count, state);
-            encode::call(&mut out.body, Target::Code(function.address_of(to)));
+            match to {
+                Destination::Block(_) => encode::call(&mut out.body, Target::Code(function.address_of(to))),
+                Destination::Outside(next) => call(out, next, count),
+            }
             out.body.end(End::Jump(Edge::to_piece(after, count)));
         }
         out.body.begin(after, count, state);

@@ -96,7 +96,7 @@ pub fn optimize(input: &[u8], profile: Option<&Profile>, options: &Options) -> R
     let entries = functions.iter().filter(|hot| hot.counts.ran()).map(|hot| hot.function.address());
     let addresses =
         if options.levers.redirect_pointers { Addresses::plan(&survey, entries) } else { Addresses::default() };
-    let count_per_byte = (summary.executed_in_copies / u128::from(knob("PERBYTE", 10_000_000))) as u64 + 1;
+    let count_per_byte = (summary.executed_in_copies / u128::from(knob("PERBYTE", 100_000_000))) as u64 + 1;
     let context =
         Context { survey: &survey, profile, options, functions: &functions, addresses: &addresses, count_per_byte };
     let mut copies: Vec<Copy> = functions.par_iter().map(|hot| context.copy(hot, printed.as_ref())).collect();
@@ -193,9 +193,26 @@ impl<'a> Context<'_, 'a> {
             branches::thread_jumps(&mut body);
         }
         let mut pieces = branches::reachable(function, &body);
-        let ran = split::order(hot, &body, &mut pieces);
         let main = placement::main_fragment(self, hot);
+        let peak = hot.counts.blocks.iter().copied().max().unwrap_or(0);
+        let least = if main.0 == Area::Hot && knob("W3", 0) > 0 {
+            (peak / knob("W3", 0)).clamp(1, knob("W3MAX", 1000))
+        } else {
+            1
+        };
+        let ran = split::order(hot, &body, &mut pieces, least);
         let mut fragments = split::split(hot, &body, pieces, ran, main, &self.options.split);
+        if least > 1 && fragments.len() == 2 && fragments[1].pieces.iter().any(|&p| body.piece(p).count > 0) {
+            let mut rest = fragments.pop().unwrap().pieces;
+            let first = rest.iter().position(|&p| body.piece(p).count > 0).unwrap();
+            rest[..=first].rotate_right(1);
+            let ran = split::order(hot, &body, &mut rest, 1);
+            let cold = rest.split_off(ran);
+            fragments.push(crate::assemble::Fragment { area: Area::Warm, alignment: 1, pieces: rest });
+            if !cold.is_empty() {
+                fragments.push(crate::assemble::Fragment { area: Area::Cold, alignment: 1, pieces: cold });
+            }
+        }
         if levers.duplicate_tails && main.0 == Area::Hot {
             branches::duplicate_tails(&mut body, &mut fragments[0], self.count_per_byte);
         }

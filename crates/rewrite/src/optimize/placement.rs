@@ -53,7 +53,8 @@ impl Usage {
             .map(|&id| (body.piece(id), plan.place_of(id).offset))
             .filter(|(piece, _)| piece.count > 0)
         {
-            weight = weight.saturating_add(piece.count.saturating_mul(piece.bytes.len() as u64 + 2) / 16);
+            weight = weight
+                .saturating_add(piece.count.saturating_mul((piece.bytes.len() as u64 + 2) * 16) / knob("WDIV", 256));
             let sites =
                 body.fixups_of(piece).iter().map(|fixup| (fixup.at - piece.bytes.start, fixup.target, piece.count));
             for (offset, target, count) in

@@ -13,9 +13,9 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 const JUMP_ESTIMATE: u32 = 3;
 
 /// Puts the pieces that ran in their best order, before the others. Returns how many they are.
-pub fn order(hot: &Hot, body: &Body, pieces: &mut Vec<PieceId>) -> usize {
+pub fn order(hot: &Hot, body: &Body, pieces: &mut Vec<PieceId>, least_count: u64) -> usize {
     let (ran, never): (Vec<_>, Vec<_>) =
-        pieces.iter().partition(|&&id| id == hot.function.entry || body.piece(id).count > 0);
+        pieces.iter().partition(|&&id| id == pieces[0] || body.piece(id).count >= least_count);
     let mut node_of = vec![None; body.pieces.len()];
     (0..).zip(&ran).for_each(|(node, &id)| node_of[id as usize] = Some(node));
     let items: Vec<Item> = (ran.iter().map(|&id| body.piece(id)))

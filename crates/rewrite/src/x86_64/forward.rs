@@ -48,8 +48,7 @@ fn room(listing: &Listing, line: usize, taken: &[bool], may_cover: impl Fn(usize
         Code::Endbr64 => listing.next(line).filter(|&next| !listing.lines[next].targeted && !taken[next])?,
         _ => line,
     };
-    if listing.lines[line].in_dispatch || listing.lines[first].probe || listing.is_filler(line) && line != listing.entry
-    {
+    if listing.lines[line].glued || listing.lines[first].probe || listing.is_filler(line) && line != listing.entry {
         return None;
     }
     let mut last = first;

@@ -50,6 +50,9 @@ fn lift_regions<'a>(survey: &Survey<'a>, id: RegionId, regions: &[RegionId]) -> 
     explain_labels(&listing, &jumps, &certain_labels)?;
     jumps.loose.iter().for_each(|&line| listing.mark_entrance(line));
     describe_indirect(&mut listing, &jumps, &live);
+    if let Some(line) = listing.lines.iter().find(|line| line.glued && line.leader) {
+        return Err(SkipReason::InsideInstruction(line.address + 1));
+    }
 
     // A jump keeps the stack, so it cannot land where the frame has another size.
     let blind: Vec<usize> =
@@ -119,7 +122,7 @@ fn settle_dispatches(listing: &mut Listing, effects: &[Effect], jumps: &mut Jump
         let Some(resolution @ Resolution { shape, table, base_value, checked }) = jump.resolution else { continue };
         let found = &jumps.tables[table];
         if is_invisible(listing, effects, &resolution, found.form, found.address, live) {
-            listing.lines[shape.load + 1..=shape.jump].iter_mut().for_each(|line| line.in_dispatch = true);
+            listing.lines[shape.load + 1..=shape.jump].iter_mut().for_each(|line| line.glued = true);
             let no_track = listing.instructions[shape.jump].segment_prefix() == iced_x86::Register::DS;
             let (base, index, into) = (shape.base, shape.index, shape.into);
             listing.site_mut(shape.load).role =

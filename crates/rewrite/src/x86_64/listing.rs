@@ -28,8 +28,8 @@ pub struct Line {
     pub targeted: bool,
     pub entrance: bool,
     pub landing_pad: bool,
-    /// It lies after a table's load and not after its jump.
-    pub in_dispatch: bool,
+    /// No block may start here: it must come right after the line before it.
+    pub glued: bool,
     pub probe: bool,
 }
 
@@ -153,7 +153,7 @@ impl Listing {
             targeted: false,
             entrance: false,
             landing_pad: false,
-            in_dispatch: false,
+            glued: false,
             probe: false,
         });
         Ok(())
@@ -174,7 +174,13 @@ impl Listing {
             if matches!(self.lines[line].flow, Flow::Jump | Flow::Branch) {
                 let target = to_address(self.instructions[line].near_branch_target())
                     .ok_or(SkipReason::Immovable(self.lines[line].address))?;
-                if self.contains(target) {
+                // glibc skips a `lock` prefix while there is one thread. The branch is copied as it is.
+                let locked = self.next(line).filter(|&next| {
+                    self.lines[next].address + 1 == target && self.instructions[next].has_lock_prefix()
+                });
+                if let Some(locked) = locked.filter(|_| self.instructions[line].is_jcc_short()) {
+                    (self.lines[line].flow, self.lines[locked].glued) = (Flow::Next, true);
+                } else if self.contains(target) {
                     let target = self.require(target)?;
                     self.lines[line].target = Some(target as u32);
                     self.mark_target(target);

@@ -1,0 +1,55 @@
+//! Each optimization takes effect, can be turned off, and keeps what the program does.
+
+use crate::support::Scratch;
+
+const LEVERS: [&str; 7] = ["redirect", "plt", "promote", "inline", "thread-jumps", "duplicate-tails", "align-loops"];
+
+#[test]
+fn each_lever_changes_the_code_and_not_the_behaviour() {
+    for flags in [
+        "-fPIE -pie -s",
+        "-fno-pie -no-pie -s",
+        "-fPIE -pie -Wl,--emit-relocs",
+        "-fno-pie -no-pie -Wl,--emit-relocs,-E",
+    ] {
+        let scratch = Scratch::trained(&format!("g++ -O2 {flags} -DALONE $PROGRAMS/calls.cpp"), "50000");
+        let expected = scratch.must("./prog 200000");
+        let rewrite = |options: &str| {
+            scratch.must(&format!("hotcold rewrite prog --profile p -o out {options}"));
+            assert_eq!(scratch.must("./out 200000"), expected, "{flags} {options}");
+            scratch.read("out")
+        };
+        let default = rewrite("");
+        for lever in LEVERS {
+            let has_work = lever != "redirect" || flags != "-fno-pie -no-pie -s";
+            assert_eq!(rewrite(&format!("--without {lever}")) != default, has_work, "{flags} {lever}");
+        }
+    }
+}
+
+#[test]
+fn calls_within_a_library_skip_the_plt_and_can_still_be_interposed() {
+    let scratch = Scratch::new();
+    scratch.must("g++ -O2 -fPIC -shared -s $PROGRAMS/calls.cpp -o libcalls.so && g++ -DDRIVER $PROGRAMS/calls.cpp -L. -lcalls -Wl,-rpath,. -o prog");
+    scratch.must("echo 'unsigned small(unsigned x) { return x + 99; }' | gcc -x c -shared - -o override.so");
+    let runs = || {
+        ["", "LD_BIND_NOW=1", "LD_PRELOAD=./override.so"]
+            .map(|setting| scratch.must(&format!("{setting} ./prog 200000")))
+    };
+    let expected = runs();
+    assert_ne!(expected[0], expected[2]);
+    let calls = &scratch.json("hotcold optimize libcalls.so -o out --json -- ./prog 50000")["calls"];
+    assert!(["past_plt", "promoted", "inlined"].iter().all(|key| calls[key].as_u64() >= Some(50000)), "{calls}");
+    scratch.must("mv out libcalls.so");
+    assert_eq!(runs(), expected);
+}
+
+#[test]
+fn with_relocations_no_call_bounces() {
+    let scratch = Scratch::trained("g++ -O2 -Wl,--emit-relocs -DALONE $PROGRAMS/calls.cpp", "50000");
+    let bouncing = |without: &str| {
+        scratch.json(&format!("hotcold rewrite prog --profile p -o out --json --without {without}"))["calls"]["bouncing"].as_u64()
+    };
+    assert_eq!(bouncing("promote"), Some(0));
+    assert!(bouncing("promote,redirect") >= Some(50000));
+}

@@ -1,0 +1,10 @@
+//! Builds programs, runs `hotcold` on them, and compares what they do with the originals.
+
+mod bad_input;
+mod cases;
+mod checker;
+mod levers;
+mod output;
+mod splitting;
+mod support;
+mod training;

@@ -108,10 +108,8 @@ enum Lever {
     ThreadJumps,
     /// Repeat a short block instead of jumping to it
     DuplicateTails,
-    /// Align hot loops
-    AlignLoops,
-    /// Start large hot code at a 2 MiB boundary
-    HugePages,
+    /// Align hot loops and jump targets
+    Align,
 }
 
 #[derive(Args)]
@@ -180,8 +178,7 @@ impl Tuning {
                 inline: with(Lever::Inline),
                 thread_jumps: with(Lever::ThreadJumps),
                 duplicate_tails: with(Lever::DuplicateTails),
-                align_loops: with(Lever::AlignLoops),
-                huge_pages: with(Lever::HugePages),
+                align: with(Lever::Align),
             },
             print: self.print_split.then_some(self.print_only),
         }

@@ -135,16 +135,16 @@ fn another_unwind_row() {
 #[test]
 fn another_landing_pad_action_or_type() {
     let files = Files::new(EXCEPTIONS, "out");
-    let mut sites = Vec::new();
+    let (mut sites, mut first_types) = (Vec::new(), Vec::new());
+    let number_at = |at: usize| {
+        gimli::leb128::read::unsigned(&mut gimli::EndianSlice::new(&files.output[at..], gimli::LittleEndian)).unwrap()
+            as usize
+    };
     for table in files.descriptions().into_iter().filter_map(|(_, table)| table) {
         let length_at = table + if files.output[table + 5] == 0xff { 7 } else { 11 };
         let length_bytes = 1 + usize::from(files.output[length_at] >= 0x80);
-        let length = gimli::leb128::read::unsigned(&mut gimli::EndianSlice::new(
-            &files.output[length_at..],
-            gimli::LittleEndian,
-        ))
-        .unwrap();
-        sites.extend((length_at + length_bytes..).step_by(13).take(length as usize / 13));
+        sites.extend((length_at + length_bytes..).step_by(13).take(number_at(length_at) / 13));
+        first_types.extend((length_at == table + 11).then(|| table + 10 + number_at(table + 6) - 4));
     }
     // A site that holds only a jump can throw nothing.
     sites.retain(|&site| files.output[site + 8..site + 12] != [0; 4] && files.output[site + 4] > 5);
@@ -153,14 +153,7 @@ fn another_landing_pad_action_or_type() {
         &files.faults(sites.iter().map(|site| site + 12).filter(|&action| files.output[action] == 1), 1),
         Mismatch::Handler,
     );
-    let (_, offset, bytes) = files.section(".hotcold.except_table");
-    assert_all(
-        &files.faults(
-            (offset..offset + bytes.len()).step_by(4).rfind(|&at| files.output[at + 2..at + 4] == [0xff; 2]),
-            8,
-        ),
-        Mismatch::Handler,
-    );
+    assert_all(&files.faults(first_types, 8), Mismatch::Handler);
 }
 
 #[test]

@@ -15,7 +15,10 @@ fn every_linker_and_kind_of_file_survives_both_strips() {
         {
             let expected = scratch.must(&format!("g++ -B. -fuse-ld={linker} {kind} main.o -o prog && ./prog 5"));
             scratch.must(&format!(": {linker} {kind}; hotcold optimize prog -o out -- ./prog 2"));
-            for command in ["cp out final", "strip out -o final", "llvm-strip-22 out -o final"] {
+            let commands = ["cp out final", "strip out -o final", "llvm-strip-22 out -o final"];
+            // LLVM's strip rejects some static originals too.
+            let count = if scratch.run("llvm-strip-22 prog -o final").status.success() { 3 } else { 2 };
+            for command in &commands[..count] {
                 assert_eq!(
                     scratch.must(&format!(": {linker} {kind}; {command} 2>&1 && ./final 5")),
                     expected,
@@ -63,7 +66,7 @@ fn a_debugger_names_the_frames_of_new_code() {
     scratch.must("hotcold rewrite prog --profile p -o out --split-strategy all");
     let frames =
         scratch.must("gdb -batch -ex 'break depth_now' -ex 'run 12' -ex 'continue 20' -ex bt out 2>&1 | grep '^#'");
-    assert!(frames.contains("descend.cold.") && frames.contains(" main") && !frames.contains("??"), "{frames}");
+    assert!(frames.contains("descend.cold") && frames.contains(" main") && !frames.contains("??"), "{frames}");
     let id = |file: &str| scratch.must(&format!("readelf -n {file} | grep 'Build ID'"));
     assert_ne!(id("prog"), id("out"));
 }
@@ -93,11 +96,12 @@ fn the_output_of_bolt_can_be_optimized() {
     let scratch = Scratch::new();
     scratch.must(&format!(
         "{EXCEPTIONS} -Wl,--emit-relocs -o plain && llvm-bolt-22 plain -instrument -instrumentation-file=$PWD/data -o counting && ./counting 2 &&
-         llvm-bolt-22 plain -data data -o prog -reorder-blocks=ext-tsp -split-functions -split-all-cold -split-eh"
+         llvm-bolt-22 plain -data data -o prog -reorder-blocks=ext-tsp -split-functions -split-all-cold -split-eh &&
+         llvm-bolt-22 plain -data data -o in_place -relocs=0 -reorder-blocks=ext-tsp -split-functions"
     ));
-    for options in ["", "--all-functions --split-strategy all"] {
+    for (file, options) in [("prog", ""), ("prog", "--all-functions --split-strategy all"), ("in_place", "")] {
         assert!(
-            scratch.json(&format!("hotcold optimize prog -o out --json {options} -- ./prog 3"))["executed_share"]
+            scratch.json(&format!("hotcold optimize {file} -o out --json {options} -- ./{file} 3"))["executed_share"]
                 .as_f64()
                 > Some(0.99)
         );

@@ -2,10 +2,11 @@
 //!
 //! They stay where they are, since GNU `strip` and programs that read their own headers expect
 //! them there. Room for more is made by moving what follows them into a new segment.
+//! Only where nothing can move, as in files that other rewriters made, do they move themselves.
 
+use super::write::kept_bytes;
 use super::{Elf, LE, ProgramHeader, Section};
 use crate::Address;
-use crate::error::{Error, Result};
 use object::elf::{self, ProgramFlags, ProgramType};
 use object::{U32, U64};
 use std::ops::Range;
@@ -20,6 +21,8 @@ pub struct Room {
     pub displaced: Range<Address>,
     /// Whether new constants get a segment that is not executable.
     pub separate_code: bool,
+    /// If the headers move, the bytes that they need at the start of the new constants.
+    pub new_table_bytes: usize,
     /// The headers of notes that give up their slots.
     dropped: Vec<usize>,
 }
@@ -39,23 +42,49 @@ fn can_move(section: &Section) -> bool {
     for_loader || section.name == b".interp"
 }
 
+fn image_base(elf: &Elf) -> Address {
+    elf.loads.first().map_or(0, |load| load.addresses.start.saturating_sub(load.offset as Address) & !(PAGE_BYTES - 1))
+}
+
 impl Room {
-    pub fn find(elf: &Elf, counting: bool, is_mentioned: impl Fn(Range<Address>) -> bool) -> Result<Self> {
-        const NO_ROOM: Error = Error::Refused("there is no room for more program headers");
+    pub fn find(elf: &Elf, counting: bool, is_mentioned: impl Fn(Range<Address>) -> bool) -> Self {
+        let essential = 1 + usize::from(counting) + usize::from(elf.segment(elf::PT_GNU_EH_FRAME).is_none());
+        let new_table_bytes = (elf.segments.len() + essential + 1) * HEADER_BYTES;
+        Self::in_place(elf, essential, is_mentioned).unwrap_or(Self {
+            separate_code: true,
+            new_table_bytes,
+            ..Self::default()
+        })
+    }
+
+    /// The lowest address for the new segments.
+    pub fn first_address(&self, elf: &Elf) -> u64 {
+        let after_file = (self.new_table_bytes > 0).then(|| u64::from(image_base(elf)) + kept_bytes(elf) as u64);
+        after_file.unwrap_or(0).max(elf.memory_end().into())
+    }
+
+    /// Where in the file the new segments begin. Older kernels, and programs, find moved headers by
+    /// adding their offset to the address of the file's start.
+    pub fn first_offset(&self, elf: &Elf, address: Address) -> usize {
+        if self.new_table_bytes > 0 {
+            (address - image_base(elf)) as usize
+        } else {
+            kept_bytes(elf).next_multiple_of(PAGE_BYTES as usize)
+        }
+    }
+
+    fn in_place(elf: &Elf, essential: usize, is_mentioned: impl Fn(Range<Address>) -> bool) -> Option<Self> {
         let table_offset = elf.header.e_phoff.get(LE) as usize;
         let table_end = table_offset + size_of_val(elf.segments);
-        let load = elf
-            .loads
-            .first()
-            .filter(|load| load.offset <= table_offset && table_end <= load.offset + load.bytes.len())
-            .ok_or(NO_ROOM)?;
+        let load =
+            elf.loads.iter().find(|load| load.offset <= table_offset && table_end <= load.offset + load.bytes.len())?;
         let address_of = |offset: usize| load.addresses.start + (offset - load.offset) as Address;
         let offset_of = |section: &Section| section.header.sh_offset.get(LE) as usize;
         let mut following: Vec<&Section> = elf.sections.iter().filter(|section| !section.bytes.is_empty()).collect();
         following.sort_by_key(|section| offset_of(section));
-        if following.first().is_some_and(|first| offset_of(first) < table_end) {
-            return Err(NO_ROOM);
-        }
+        following.retain(|section| offset_of(section) + section.bytes.len() > table_offset);
+        let is_clear = following.first().is_none_or(|first| offset_of(first) >= table_end);
+        (is_clear && elf.header.e_shoff.get(LE) as usize >= table_end).then_some(())?;
         let movable = following
             .iter()
             .take_while(|s| {
@@ -72,10 +101,9 @@ impl Room {
         let property = elf.segment(elf::PT_GNU_PROPERTY).map(|property| property.p_offset.get(LE));
         let duplicates = |index: &usize| Some(elf.segments[*index].p_offset.get(LE)) == property;
         notes.sort_by_key(|index| !duplicates(index));
-        let essential = 1 + usize::from(counting) + usize::from(elf.segment(elf::PT_GNU_EH_FRAME).is_none());
         let separate_code = spare + notes.iter().filter(|index| duplicates(index)).count() > essential;
         let needed = essential + usize::from(separate_code);
-        let dropped = notes.get(..needed.saturating_sub(spare)).ok_or(NO_ROOM)?.to_vec();
+        let dropped = notes.get(..needed.saturating_sub(spare))?.to_vec();
 
         let start = address_of(table_end);
         let mut end = start + ((needed - dropped.len()) * HEADER_BYTES) as Address;
@@ -92,7 +120,7 @@ impl Room {
                     .fold(end, |end, note| end.max(section.address.saturating_add(note.p_filesz.get(LE) as Address)));
             }
         }
-        Ok(Self { displaced, separate_code, dropped })
+        Some(Self { displaced, separate_code, new_table_bytes: 0, dropped })
     }
 }
 
@@ -105,31 +133,17 @@ pub struct Segments {
     pub code: Range<Address>,
     pub counters: Range<Address>,
     pub frame_index: Range<Address>,
-    pub code_alignment: u32,
-    /// Where the constants and the code are in the file.
-    pub offsets: [usize; 2],
+    /// Where the constants are in the file. The code follows as it does in memory.
+    pub offset: usize,
 }
 
 impl Segments {
-    pub fn placed_after(mut self, elf: &Elf) -> Self {
-        let (alignment, kept) = (self.code_alignment as usize, super::write::kept_bytes(elf));
-        self.offsets = if self.room.separate_code {
-            let constants = kept.next_multiple_of(PAGE_BYTES as usize);
-            [constants, (constants + self.constants.len()).next_multiple_of(alignment)]
-        } else {
-            let constants = kept.next_multiple_of(alignment);
-            [constants, constants + (self.code.start - self.constants.start) as usize]
-        };
-        self
+    pub fn offset_of(&self, address: Address) -> usize {
+        self.offset + (address - self.constants.start) as usize
     }
 
-    pub fn offset_of(&self, address: Address) -> usize {
-        let (start, offset) = if address < self.code.start {
-            (self.constants.start, self.offsets[0])
-        } else {
-            (self.code.start, self.offsets[1])
-        };
-        offset + (address - start) as usize
+    pub fn table_offset(&self, elf: &Elf) -> u64 {
+        if self.room.new_table_bytes > 0 { self.offset as u64 } else { elf.header.e_phoff.get(LE) }
     }
 
     /// Where an address of the input is in the output, if its section moved.
@@ -168,20 +182,23 @@ impl Segments {
         }
         let code_start = if self.room.separate_code { self.code.start } else { self.constants.start };
         let loads = [
-            (read, self.constants.start..self.constants.end.min(code_start), PAGE_BYTES),
-            (read | execute, code_start..self.code.end, self.code_alignment),
-            (read | write, self.counters.clone(), PAGE_BYTES),
+            (read, self.constants.start..self.constants.end.min(code_start)),
+            (read | execute, code_start..self.code.end),
+            (read | write, self.counters.clone()),
         ];
         let loads = loads
             .into_iter()
             .filter(|load| !load.1.is_empty())
-            .map(|(flags, range, alignment)| self.header(elf::PT_LOAD, flags, range, alignment));
+            .map(|(flags, range)| self.header(elf::PT_LOAD, flags, range, PAGE_BYTES));
         let after_loads =
             headers.iter().rposition(|header| header.p_type.get(LE) == elf::PT_LOAD).map_or(0, |last| last + 1);
         headers.splice(after_loads..after_loads, loads);
         headers.push(frame_index);
         let size = size_of_val(&headers[..]) as u64;
         for header in headers.iter_mut().filter(|header| header.p_type.get(LE) == elf::PT_PHDR) {
+            if self.room.new_table_bytes > 0 {
+                *header = self.header(elf::PT_PHDR, read, self.constants.clone(), 8);
+            }
             header.p_filesz.set(LE, size);
             header.p_memsz.set(LE, size);
         }

@@ -231,6 +231,7 @@ impl<'o, 'a> Output<'o, 'a> {
         let program_headers = segments.program_headers(elf);
         let mut header: FileHeader = *elf.header;
         header.e_phnum.set(LE, program_headers.len() as u16);
+        header.e_phoff.set(LE, segments.table_offset(elf));
         header.e_shnum.set(LE, self.headers.len() as u16);
         header.e_shoff.set(LE, self.headers_offset as u64);
         put(&mut image, header.e_phoff.get(LE) as usize, [pod::bytes_of_slice(&program_headers)]);

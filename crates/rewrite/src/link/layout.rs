@@ -75,7 +75,7 @@ impl Layout {
     pub fn new(survey: &Survey, program: &Program) -> Result<Self> {
         let elf = &survey.elf;
         let is_mentioned = |range: Range<Address>| survey.next_data_start(range.start - 1) < range.end;
-        let room = Room::find(elf, program.counting.is_some(), is_mentioned)?;
+        let room = Room::find(elf, program.counting.is_some(), is_mentioned);
         let mut first_chunk = Vec::with_capacity(program.functions.len());
         let mut chunks = 0;
         for function in &program.functions {
@@ -91,9 +91,8 @@ impl Layout {
             first_chunk,
             addresses: vec![0; chunks as usize],
         };
-        let mut placer = Placer { program, next: elf.memory_end().into(), layout };
-        let code_alignment = program.code_alignment.unwrap_or(PAGE_BYTES);
-        let start = placer.take(0, if room.separate_code { PAGE_BYTES } else { code_alignment })?.start;
+        let mut placer = Placer { program, next: room.first_address(elf), layout };
+        let start = placer.take(room.new_table_bytes, PAGE_BYTES)?.start;
         // They keep their place within a page, and so their alignment.
         placer.take((room.displaced.start % PAGE_BYTES) as usize * usize::from(!room.displaced.is_empty()), 1)?;
         let displaced_to = placer.take(room.displaced.len(), 1)?.start;
@@ -116,16 +115,15 @@ impl Layout {
         placer.place(Area::Tables)?;
 
         let constants = start..placer.next as Address;
-        let code_start = placer.take(0, code_alignment)?.start;
+        let code_start = placer.take(0, PAGE_BYTES)?.start;
         for area in [Area::Hot, Area::Warm, Area::Cold] {
             placer.place(area)?;
         }
         let code = code_start..placer.next as Address;
+        let offset = room.first_offset(elf, start);
         let counters =
             placer.take(program.counting.as_ref().map_or(0, |counting| counting.bytes as usize), PAGE_BYTES)?;
-        placer.layout.segments =
-            Segments { room, displaced_to, constants, code, counters, frame_index, code_alignment, offsets: [0; 2] }
-                .placed_after(elf);
+        placer.layout.segments = Segments { room, displaced_to, constants, code, counters, frame_index, offset };
         Ok(placer.layout)
     }
 

@@ -29,8 +29,6 @@ pub struct Program {
     pub moved: Vec<Address>,
     /// The places in the old file that receive the address of a function's copy.
     pub redirected: Vec<(Field, Address)>,
-    /// Hot code starts at a multiple of this, in memory and in the file.
-    pub code_alignment: Option<u32>,
 }
 
 pub struct Counting {

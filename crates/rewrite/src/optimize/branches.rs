@@ -1,13 +1,17 @@
 //! Small changes to a body's edges that save taken jumps.
 
-use super::knob;
 use crate::assemble::Fragment;
 use crate::body::{Body, Edge, End, Piece, PieceId};
-use crate::chunk::{Area, Target};
+use crate::chunk::Target;
 use crate::function::Function;
 
 /// How long a chain of empty pieces is followed; it may be an endless loop.
 const HOP_LIMIT: usize = 8;
+const LONGEST_TAIL: u64 = 96;
+/// For the head of a loop and for another jump target: the boundary, the most padding, and how
+/// many bytes of hot code the jumps to it must be worth.
+const LOOP_ALIGNMENT: (u8, u8, u64) = (64, 31, 256);
+const TARGET_ALIGNMENT: (u8, u8, u64) = (32, 31, 10_000);
 
 /// Leads edges past pieces that only jump. A branch to a tail call so becomes a conditional one.
 pub fn thread_jumps(body: &mut Body) {
@@ -65,16 +69,11 @@ pub fn duplicate_tails(body: &mut Body, fragment: &mut Fragment, count_per_byte:
         let mut copy = body.piece(tail).clone();
         let ends_well = match copy.end {
             End::Stop => true,
-            End::Branch { .. } => {
-                knob("TBR", 1) == 2
-                    || knob("TBR", 1) == 1
-                        && following.is_some()
-                        && copy.end.edges().any(|edge| edge.piece() == following)
-            }
+            End::Branch { .. } => following.is_some() && copy.end.edges().any(|edge| edge.piece() == following),
             End::Jump(_) => false,
         };
         let size = copy.bytes.len() as u64;
-        if ends_well && size <= knob("TBYTES", 32) && edge.count > size.saturating_sub(2) * count_per_byte {
+        if ends_well && size <= LONGEST_TAIL && edge.count > size.saturating_sub(2) * count_per_byte {
             copy.count = edge.count;
             body.pieces[id as usize].end = End::Jump(Edge::to_piece(body.pieces.len() as PieceId, edge.count));
             fragment.pieces.push(body.pieces.len() as PieceId);
@@ -83,9 +82,8 @@ pub fn duplicate_tails(body: &mut Body, fragment: &mut Fragment, count_per_byte:
     }
 }
 
-/// Aligns the hot pieces that are mostly reached by a jump back.
-pub fn align_loops(body: &mut Body, fragment: &mut Fragment, count_per_byte: u64) {
-    let boundary = knob("LALIGN", 16);
+/// Aligns the hot pieces that are mostly reached by a jump back, or only by jumps.
+pub fn align(body: &mut Body, fragment: &mut Fragment, count_per_byte: u64) {
     let mut seen = vec![false; body.pieces.len()];
     let mut from_behind = vec![0u64; body.pieces.len()];
     for &id in &fragment.pieces {
@@ -96,13 +94,17 @@ pub fn align_loops(body: &mut Body, fragment: &mut Fragment, count_per_byte: u64
             }
         }
     }
-    for pair in fragment.pieces.windows(2).filter(|_| fragment.area == Area::Hot) {
-        let falling_in: u64 =
-            body.piece(pair[0]).end.edges().filter(|edge| edge.piece() == Some(pair[1])).map(|edge| edge.count).sum();
-        let back = from_behind[pair[1] as usize];
-        if back > falling_in * 4 && back > count_per_byte * knob("LBYTES", 256) {
-            body.pieces[pair[1] as usize].alignment = Some((boundary as u8, knob("LMAX", 15) as u8));
-            fragment.alignment = fragment.alignment.max(boundary as u32);
+    for &[before, id] in fragment.pieces.array_windows() {
+        let falling_in = body.piece(before).end.edges().find(|edge| edge.piece() == Some(id));
+        let back = from_behind[id as usize];
+        let ((boundary, most, worth), jumps) = match falling_in {
+            _ if back / 4 > falling_in.map_or(0, |edge| edge.count) => (LOOP_ALIGNMENT, back),
+            None => (TARGET_ALIGNMENT, body.piece(id).count),
+            Some(_) => continue,
+        };
+        if jumps / worth >= count_per_byte {
+            body.pieces[id as usize].alignment = Some((boundary, most));
+            fragment.alignment = fragment.alignment.max(boundary.into());
         }
     }
 }

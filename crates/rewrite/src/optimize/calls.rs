@@ -1,6 +1,6 @@
 //! Makes hot calls cheaper: past the PLT, direct instead of indirect, or inlined.
 
-use super::{Context, Hot, knob};
+use super::{Context, Hot};
 use crate::Address;
 use crate::body::{Edge, End, PieceId};
 use crate::chunk::Target;
@@ -16,6 +16,9 @@ type Candidate = (Address, u64);
 
 /// How many functions that end by calling one another are inlined in a row.
 const INLINE_DEPTH: u32 = 3;
+const MOST_PROMOTED: u32 = 2;
+/// What a comparison and a direct call add to the hot path.
+const COMPARISON_BYTES: u64 = 8;
 
 pub struct CallOptimizer<'c, 'a> {
     context: &'c Context<'c, 'a>,
@@ -41,7 +44,7 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
         let part = callee.inlinable.as_ref().filter(|_| self.hot.function.unwind.described)?;
         // What is no larger than the call is always worth it; else the calls saved must pay for the bytes.
         let growth = u64::from(part.bytes.saturating_sub(encode::JUMP_BYTES));
-        (count > 0 && count * part.finished_per_mille / 1000 >= growth * self.context.count_per_byte)
+        (count > 0 && count * part.finished_per_mille / 1000 >= growth.saturating_mul(self.context.count_per_byte))
             .then_some((callee, part))
     }
 
@@ -81,15 +84,13 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
         for (rank, (target, hits)) in (0..).zip(candidates) {
             let hits = hits.min(left);
             let bounces = context.addresses.bounces(target, matches!(indirect.operand, Operand::Slot(_)));
-            let gains = bounces
-                || !context.addresses.has_two_values(target)
-                    && (knob("PALL", 0) == 1 || !indirect.is_jump && self.inlines(target, hits).is_some());
-            if !(allowed
-                && gains
-                && rank < knob("PMAX", 2)
-                && hits * 100 >= left * knob("PSHARE", 50)
-                && hits > context.count_per_byte * knob("PBYTES", 8))
-            {
+            // The processor predicts an indirect call well, so only a saved bounce or inlining pays.
+            let inlines = || {
+                !indirect.is_jump && !context.addresses.has_two_values(target) && self.inlines(target, hits).is_some()
+            };
+            let is_usual =
+                rank < MOST_PROMOTED && hits >= left / 2 && hits / COMPARISON_BYTES >= context.count_per_byte;
+            if !(allowed && is_usual && (bounces || inlines())) {
                 self.calls.bouncing += if bounces { u128::from(hits) } else { 0 };
                 self.indirect.push((out.body.open_id(), (target, hits)));
                 continue;

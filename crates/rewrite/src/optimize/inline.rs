@@ -4,7 +4,7 @@
 //! address, and wherever it would go on into the rest of the callee, the caller calls that block.
 
 use super::Hot;
-use super::knob;
+
 use crate::Address;
 use crate::body::{Edge, End, PieceId};
 use crate::chunk::Target;
@@ -17,6 +17,10 @@ use hotcold_flow::hot_path::hot_path;
 
 /// What a branch at a block's end is taken to cost.
 const BRANCH_BYTES: u32 = 4;
+const LARGEST_PART: u32 = 128;
+/// A block must run once in so many calls.
+const RAREST_BLOCK: u64 = 50;
+const LEAST_FINISHED_PER_MILLE: u64 = 200;
 
 /// The part of a function that callers may copy.
 pub struct Inlinable {
@@ -71,8 +75,8 @@ impl Inlinable {
             &graph,
             function.entry,
             &counts.blocks,
-            (entries / knob("ILEAST", 50)).max(1),
-            knob("IBYTES", 64) as u32,
+            (entries / RAREST_BLOCK).max(1),
+            LARGEST_PART,
             size,
             |id| finished(id) > 0,
         );
@@ -81,7 +85,7 @@ impl Inlinable {
         let left: u64 = edges.filter(|&(to, _)| !inside(to)).map(|(_, count)| count).sum();
         let finished_per_mille = entries.saturating_sub(left) * 1000 / entries;
         let bytes = blocks.iter().filter_map(|&id| size(id)).sum();
-        (!blocks.is_empty() && finished_per_mille >= knob("IFIN", 400)).then_some(Self {
+        (!blocks.is_empty() && finished_per_mille >= LEAST_FINISHED_PER_MILLE).then_some(Self {
             blocks,
             bytes,
             finished_per_mille,

@@ -34,14 +34,8 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
 
-pub(crate) fn knob(name: &'static str, default: u64) -> u64 {
-    static ALL: std::sync::LazyLock<Vec<(String, u64)>> = std::sync::LazyLock::new(|| {
-        std::env::vars().filter_map(|(k, v)| Some((k.strip_prefix("K_")?.to_owned(), v.parse().ok()?))).collect()
-    });
-    ALL.iter().find(|p| p.0 == name).map_or(default, |p| p.1)
-}
-
-const HUGE_PAGE_BYTES: u32 = 2 << 20;
+/// One more byte of hot code must save a jump once in so many executed instructions.
+const INSTRUCTIONS_PER_BYTE: u128 = 1_000_000_000;
 
 pub struct Optimized {
     pub image: Image,
@@ -96,7 +90,7 @@ pub fn optimize(input: &[u8], profile: Option<&Profile>, options: &Options) -> R
     let entries = functions.iter().filter(|hot| hot.counts.ran()).map(|hot| hot.function.address());
     let addresses =
         if options.levers.redirect_pointers { Addresses::plan(&survey, entries) } else { Addresses::default() };
-    let count_per_byte = (summary.executed_in_copies / u128::from(knob("PERBYTE", 100_000_000))) as u64 + 1;
+    let count_per_byte = (summary.executed_in_copies / INSTRUCTIONS_PER_BYTE) as u64 + 1;
     let context =
         Context { survey: &survey, profile, options, functions: &functions, addresses: &addresses, count_per_byte };
     let mut copies: Vec<Copy> = functions.par_iter().map(|hot| context.copy(hot, printed.as_ref())).collect();
@@ -106,10 +100,8 @@ pub fn optimize(input: &[u8], profile: Option<&Profile>, options: &Options) -> R
     let order = placement::order(&survey, &copies.iter().map(|copy| &copy.usage).collect::<Vec<_>>());
     let placed: Vec<_> = order.into_iter().map(|index| std::mem::take(&mut copies[index].assembled)).collect();
     summary.add_copies(&survey, &placed);
-    let code_alignment =
-        (options.levers.huge_pages && summary.hot_bytes >= knob("HUGE", 1 << 20)).then_some(HUGE_PAGE_BYTES);
     let Addresses { moved, redirected, .. } = addresses;
-    let image = link::link(&survey, &Program { functions: placed, counting: None, moved, redirected, code_alignment })?;
+    let image = link::link(&survey, &Program { functions: placed, counting: None, moved, redirected })?;
     Ok(Optimized { image, summary, listing })
 }
 
@@ -194,30 +186,13 @@ impl<'a> Context<'_, 'a> {
         }
         let mut pieces = branches::reachable(function, &body);
         let main = placement::main_fragment(self, hot);
-        let peak = hot.counts.blocks.iter().copied().max().unwrap_or(0);
-        let least = if main.0 == Area::Hot && knob("W3", 0) > 0 {
-            (peak / knob("W3", 0)).clamp(1, knob("W3MAX", 1000))
-        } else {
-            1
-        };
-        let ran = split::order(hot, &body, &mut pieces, least);
+        let ran = split::order(hot, &body, &mut pieces);
         let mut fragments = split::split(hot, &body, pieces, ran, main, &self.options.split);
-        if least > 1 && fragments.len() == 2 && fragments[1].pieces.iter().any(|&p| body.piece(p).count > 0) {
-            let mut rest = fragments.pop().unwrap().pieces;
-            let first = rest.iter().position(|&p| body.piece(p).count > 0).unwrap();
-            rest[..=first].rotate_right(1);
-            let ran = split::order(hot, &body, &mut rest, 1);
-            let cold = rest.split_off(ran);
-            fragments.push(crate::assemble::Fragment { area: Area::Warm, alignment: 1, pieces: rest });
-            if !cold.is_empty() {
-                fragments.push(crate::assemble::Fragment { area: Area::Cold, alignment: 1, pieces: cold });
-            }
-        }
         if levers.duplicate_tails && main.0 == Area::Hot {
             branches::duplicate_tails(&mut body, &mut fragments[0], self.count_per_byte);
         }
-        if levers.align_loops {
-            branches::align_loops(&mut body, &mut fragments[0], self.count_per_byte);
+        if levers.align && main.0 == Area::Hot {
+            branches::align(&mut body, &mut fragments[0], self.count_per_byte);
         }
         let plan = Plan::new(&body, &fragments);
         let wanted = printed.is_some_and(|printed| printed.is_empty() || printed.contains(&function.id));

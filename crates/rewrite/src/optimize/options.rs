@@ -60,8 +60,7 @@ pub struct Levers {
     pub inline: bool,
     pub thread_jumps: bool,
     pub duplicate_tails: bool,
-    pub align_loops: bool,
-    pub huge_pages: bool,
+    pub align: bool,
 }
 
 impl Default for Levers {
@@ -73,8 +72,7 @@ impl Default for Levers {
             inline: true,
             thread_jumps: true,
             duplicate_tails: true,
-            align_loops: true,
-            huge_pages: true,
+            align: true,
         }
     }
 }

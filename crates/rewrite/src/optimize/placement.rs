@@ -1,6 +1,6 @@
 //! Where each function goes: hot ones by their calls, start-up code in the order of first use.
 
-use super::{Context, Hot, knob};
+use super::{Context, Hot};
 use crate::Address;
 use crate::assemble::{Fragment, Plan};
 use crate::body::{Body, PieceId};
@@ -13,6 +13,10 @@ use hotcold_flow::order::{Item, Link, LinkKind, order_functions};
 const LEAST_ALIGNMENT: u32 = 2;
 /// What compilers give functions, and so the most that a program can count on by accident.
 const USUAL_ALIGNMENT: u32 = 16;
+/// A function with no block that ran more often is start-up code.
+const START_UP_RUNS: u64 = 2;
+/// In the order of functions, a call weighs as much as so many executed bytes.
+const BYTES_PER_CALL: u64 = 256;
 
 /// The area and the alignment of a function's main fragment.
 pub fn main_fragment(context: &Context, hot: &Hot) -> (Area, u32) {
@@ -20,7 +24,7 @@ pub fn main_fragment(context: &Context, hot: &Hot) -> (Area, u32) {
     let area = match hot.counts.blocks.iter().max() {
         _ if context.profile.is_none() => Area::Hot,
         None | Some(0) => Area::Cold,
-        Some(&most) if most <= knob("WARM", 2) => Area::Warm,
+        Some(&most) if most <= START_UP_RUNS => Area::Warm,
         _ => Area::Hot,
     };
     let observable = context.addresses.moved.binary_search(&address).is_ok();
@@ -29,7 +33,7 @@ pub fn main_fragment(context: &Context, hot: &Hot) -> (Area, u32) {
     } else {
         LEAST_ALIGNMENT
     };
-    (area, inherited.max(if area == Area::Hot { knob("FALIGN", 16) as u32 } else { 1 }))
+    (area, inherited.max(if area == Area::Hot { USUAL_ALIGNMENT } else { 1 }))
 }
 
 /// How a copied function is used, and what it calls.
@@ -53,8 +57,7 @@ impl Usage {
             .map(|&id| (body.piece(id), plan.place_of(id).offset))
             .filter(|(piece, _)| piece.count > 0)
         {
-            weight = weight
-                .saturating_add(piece.count.saturating_mul((piece.bytes.len() as u64 + 2) * 16) / knob("WDIV", 256));
+            weight = weight.saturating_add(piece.count.saturating_mul(piece.bytes.len() as u64 + 2));
             let sites =
                 body.fixups_of(piece).iter().map(|fixup| (fixup.at - piece.bytes.start, fixup.target, piece.count));
             for (offset, target, count) in
@@ -66,7 +69,13 @@ impl Usage {
             }
         }
         let first_run = hot.counts.first_run.filter(|&rank| rank > 0).unwrap_or(u64::MAX);
-        Self { id: hot.function.id, area: main.area, item: Item { size: plan.sizes[0], weight }, first_run, calls }
+        Self {
+            id: hot.function.id,
+            area: main.area,
+            item: Item { size: plan.sizes[0], weight: weight / BYTES_PER_CALL },
+            first_run,
+            calls,
+        }
     }
 }
 

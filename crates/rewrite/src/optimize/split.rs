@@ -1,7 +1,7 @@
 //! Orders a function's pieces and divides them into fragments. The entry stays first.
 
+use super::Hot;
 use super::options::{SplitOptions, SplitStrategy};
-use super::{Hot, knob};
 use crate::assemble::{Fragment, Plan};
 use crate::body::{Body, End, PieceId};
 use crate::chunk::Area;
@@ -11,11 +11,12 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// What a piece's jumps are taken to need before their order is known.
 const JUMP_ESTIMATE: u32 = 3;
+const CLEARLY_BETTER: f64 = 1.03;
 
 /// Puts the pieces that ran in their best order, before the others. Returns how many they are.
-pub fn order(hot: &Hot, body: &Body, pieces: &mut Vec<PieceId>, least_count: u64) -> usize {
+pub fn order(hot: &Hot, body: &Body, pieces: &mut Vec<PieceId>) -> usize {
     let (ran, never): (Vec<_>, Vec<_>) =
-        pieces.iter().partition(|&&id| id == pieces[0] || body.piece(id).count >= least_count);
+        pieces.iter().partition(|&&id| id == hot.function.entry || body.piece(id).count > 0);
     let mut node_of = vec![None; body.pieces.len()];
     (0..).zip(&ran).for_each(|(node, &id)| node_of[id as usize] = Some(node));
     let items: Vec<Item> = (ran.iter().map(|&id| body.piece(id)))
@@ -57,8 +58,7 @@ pub fn order(hot: &Hot, body: &Body, pieces: &mut Vec<PieceId>, least_count: u64
     }
     let (best, given) = (order_blocks(&items, &links), (0..items.len() as u32).collect::<Vec<_>>());
     // The compiler may have had a broader profile, so its order stays unless ours is clearly better.
-    let better = block_order_score(&items, &links, &best)
-        > block_order_score(&items, &links, &given) * (1.0 + knob("KEEP", 0) as f64 / 1000.0);
+    let better = block_order_score(&items, &links, &best) > block_order_score(&items, &links, &given) * CLEARLY_BETTER;
     *pieces = if better { best } else { given }.into_iter().map(|node| ran[node as usize]).chain(never).collect();
     ran.len()
 }

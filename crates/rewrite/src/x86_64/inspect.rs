@@ -10,6 +10,7 @@ use crate::elf::to_address;
 use crate::survey::Survey;
 use crate::survey::regions::RegionId;
 use iced_x86::{Code, Instruction, Mnemonic, OpKind};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 fn instructions<'a>(survey: &Survey<'a>, region: RegionId) -> impl Iterator<Item = Instruction> + use<'a> {
@@ -27,13 +28,25 @@ pub fn code_read_as_data(survey: &Survey, region: RegionId) -> Vec<Range<Address
     let mut held = [None::<Address>; 16];
     let mut effects = Effects::default();
     let mut read = Vec::new();
+    // What forward jumps bring along. Code that none leads to is taken for the body of a loop.
+    let mut ahead: BTreeMap<u64, [Option<Address>; 16]> = BTreeMap::new();
+    let mut runs_on = true;
     for instruction in instructions(survey, region) {
+        while let Some(brought) =
+            ahead.first_entry().filter(|entry| *entry.key() <= instruction.ip()).map(|entry| entry.remove())
+        {
+            held = std::array::from_fn(|number| brought[number].or(held[number].filter(|_| runs_on)));
+            runs_on = true;
+        }
+        runs_on = !matches!(flow(&instruction), Flow::Jump | Flow::IndirectJump | Flow::Return);
+
         let value = |register: Option<Register>| held[register?.index()];
         let operand = |number| value(operand_register(&instruction, number));
         let base = value(Register::of(instruction.memory_base()));
         let is_lea = instruction.mnemonic() == Mnemonic::Lea;
-        // A call through a pointer to a member function has a path that reads at the pointer less one.
-        if !is_lea && instruction.memory_displacement64() as i64 != -1 && has_memory_operand(&instruction) {
+        // A call through a pointer to a member function has a path that reads a word at the pointer less one.
+        let is_virtual_call = instruction.memory_displacement64() as i64 == -1 && instruction.memory_size().size() == 8;
+        if !is_lea && !is_virtual_call && has_memory_operand(&instruction) {
             let index =
                 value(Register::of(instruction.memory_index())).filter(|_| instruction.memory_index_scale() == 1);
             read.extend(base.or(index).map(|address| address..address + 1));
@@ -69,6 +82,12 @@ pub fn code_read_as_data(survey: &Survey, region: RegionId) -> Vec<Range<Address
                     read.push(start..end);
                 }
                 written = CALLER_SAVED;
+            }
+            Flow::Jump | Flow::Branch
+                if (instruction.next_ip()..own.end.into()).contains(&instruction.near_branch_target()) =>
+            {
+                let brought = ahead.entry(instruction.near_branch_target()).or_default();
+                *brought = std::array::from_fn(|number| brought[number].or(held[number]));
             }
             Flow::Next | Flow::Branch => {}
             _ => written = u16::MAX,

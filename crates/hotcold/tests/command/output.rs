@@ -14,7 +14,11 @@ fn every_linker_and_kind_of_file_survives_both_strips() {
             .filter(|&kind| (linker, kind) != ("gold", "-static-pie"))
         {
             let expected = scratch.must(&format!("g++ -B. -fuse-ld={linker} {kind} main.o -o prog && ./prog 5"));
-            scratch.must(&format!(": {linker} {kind}; hotcold optimize prog -o out -- ./prog 2"));
+            let summary = scratch.json(&format!(": {linker} {kind}; hotcold optimize prog -o out --json -- ./prog 2"));
+            assert!(
+                summary["executed_share"].as_f64() > Some(0.95) && !summary["skipped"].to_string().contains("nested"),
+                "{summary}"
+            );
             let commands = ["cp out final", "strip out -o final", "llvm-strip-22 out -o final"];
             // LLVM's strip rejects some static originals too.
             let count = if scratch.run("llvm-strip-22 prog -o final").status.success() { 3 } else { 2 };

@@ -34,11 +34,15 @@ impl Addresses {
                 Mention::Export => {
                     reference.field.is_some() && (survey.fully_relocated || survey.elf.position_independent)
                 }
-                Mention::Taken | Mention::Pointer => reference.field.is_some() && survey.fully_relocated,
+                Mention::Taken | Mention::Pointer => {
+                    reference.field.is_some()
+                        && survey.fully_relocated
+                        && survey.regions.at(reference.from).is_none_or(|region| survey.pinned(region).is_none())
+                }
                 _ => false,
             };
             let redirection = |reference: &Reference| Some((reference.field?, function));
-            if values.clone().next().is_some() && values.clone().all(is_known) {
+            if values.clone().next().is_some() && values.clone().all(is_known) && !survey.is_position(function) {
                 plan.moved.push(function);
                 plan.redirected.extend(values.filter_map(redirection));
             } else if !values.clone().any(|reference| matches!(reference.kind, Mention::Taken | Mention::Immediate)) {

@@ -145,8 +145,7 @@ fn lift_chosen<'a>(
     let known: FxHashSet<RegionId> = functions.iter().map(|hot| hot.function.id).chain(excluded).collect();
     let indirect = profile.iter().flat_map(|profile| &profile.indirect).map(|call| (call.to, call.count));
     for (callee, count) in functions.iter().flat_map(direct_calls).chain(indirect) {
-        let callee = survey.plt_slot(callee).and_then(|slot| survey.own_definition(slot)).unwrap_or(callee);
-        if let Some(id) = survey.function_at(callee).filter(|id| !known.contains(id)) {
+        if let Some(id) = survey.callee(callee).map(|region| survey.owner(region)).filter(|id| !known.contains(id)) {
             *failed.entry(id).or_default() += u128::from(count);
         }
     }

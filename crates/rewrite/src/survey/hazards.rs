@@ -7,6 +7,8 @@ use crate::Address;
 use crate::elf::{Section, to_address};
 use crate::error::SkipReason;
 use crate::x86_64::inspect;
+use crate::x86_64::pointer_use::{self, PointerUse};
+use object::elf::{STT_NOTYPE, STT_OBJECT};
 use rayon::prelude::*;
 use std::ops::Range;
 
@@ -23,10 +25,25 @@ fn pin_at(address: Address, reason: SkipReason) -> Pin {
     (address..address + 1, reason)
 }
 
-/// For each region, why it must stay as it is.
-pub fn pin(survey: &Survey) -> Vec<Option<SkipReason>> {
+#[derive(Default)]
+pub struct Hazards {
+    /// For each region, why it must stay as it is.
+    pub pinned: Vec<Option<SkipReason>>,
+    /// The code addresses that arithmetic uses, or that a label shares with a function. Sorted.
+    pub positions: Vec<Address>,
+}
+
+pub fn find(survey: &Survey) -> Hazards {
     let mut pins = by_mention(survey);
-    pins.extend(by_use_as_data(survey));
+    let labels = [survey.elf.symbols, survey.elf.exports].into_iter().flat_map(|table| table.defined());
+    let labels = labels.filter(|(_, symbol, _)| matches!(symbol.st_info.st_type(), STT_NOTYPE | STT_OBJECT));
+    let mut positions: Vec<Address> =
+        labels.map(|label| label.2).filter(|address| survey.elf.code.contains(address)).collect();
+    for used in pointer_uses(survey) {
+        pins.extend(used.read.into_iter().map(|range| (range.clone(), SkipReason::ReadAsData(range.start))));
+        positions.extend(used.computed_from);
+    }
+    positions.sort_unstable();
     pins.extend(by_signal_handlers(survey));
     pins.extend(
         survey
@@ -50,7 +67,7 @@ pub fn pin(survey: &Survey) -> Vec<Option<SkipReason>> {
         }
         done = done.max(regions.end);
     }
-    pinned
+    Hazards { pinned, positions }
 }
 
 fn by_mention(survey: &Survey) -> Vec<Pin> {
@@ -85,14 +102,13 @@ fn pointer_at(survey: &Survey, place: Address) -> Option<Address> {
     }
 }
 
-fn by_use_as_data(survey: &Survey) -> Vec<Pin> {
+fn pointer_uses(survey: &Survey) -> Vec<PointerUse> {
     let takes_address =
         survey.references.iter().filter(|reference| matches!(reference.kind, Mention::Taken | Mention::Immediate));
     let mut takers: Vec<RegionId> = takes_address.filter_map(|reference| survey.regions.at(reference.from)).collect();
     takers.sort_unstable();
     takers.dedup();
-    let read = takers.into_par_iter().flat_map_iter(|region| inspect::code_read_as_data(survey, region));
-    read.map(|range| (range.clone(), SkipReason::ReadAsData(range.start))).collect()
+    takers.into_par_iter().map(|region| pointer_use::find(survey, region)).collect()
 }
 
 /// Whatever code a handler that reads the interrupted program counter mentions, itself, through

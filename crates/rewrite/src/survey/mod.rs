@@ -12,7 +12,7 @@ use crate::elf::relocations::DynamicRelocations;
 use crate::elf::{Elf, symbol_address};
 use crate::error::{Result, SkipReason};
 use crate::unwind::frames::FrameSection;
-use crate::x86_64::scan;
+use crate::x86_64::{inspect, scan};
 use rayon::prelude::*;
 use regions::{RegionId, Regions};
 use std::ops::Range;
@@ -68,7 +68,7 @@ pub struct Facts {
     pub called: bool,
     /// It takes or returns something in the flags, against the ABI.
     pub passes_flags: bool,
-    /// It opens by fetching its return address.
+    /// It reads or changes its return address, so its callers must stay where they are.
     pub reads_return_address: bool,
     pub may_read_signal_context: bool,
 }
@@ -87,7 +87,7 @@ pub struct Survey<'a> {
     /// The data addresses that code mentions, sorted. A table ends before the next one.
     data_starts: Vec<Address>,
     parts: parts::Parts,
-    pinned: Vec<Option<SkipReason>>,
+    hazards: hazards::Hazards,
 }
 
 impl<'a> Survey<'a> {
@@ -116,10 +116,14 @@ impl<'a> Survey<'a> {
             references,
             data_starts,
             parts: parts::Parts::default(),
-            pinned: Vec::new(),
+            hazards: hazards::Hazards::default(),
         };
         survey.parts = parts::Parts::find(&survey);
-        survey.pinned = hazards::pin(&survey);
+        for region in 0..survey.facts.len() {
+            survey.facts[region].reads_return_address = survey.facts[region].reads_return_address
+                && inspect::touches_return_address(&survey, region as RegionId);
+        }
+        survey.hazards = hazards::find(&survey);
         Ok(survey)
     }
 
@@ -148,7 +152,12 @@ impl<'a> Survey<'a> {
     }
 
     pub fn pinned(&self, region: RegionId) -> Option<SkipReason> {
-        self.pinned[region as usize]
+        self.hazards.pinned[region as usize]
+    }
+
+    /// Whether the program may treat a function's address as more than its name.
+    pub fn is_position(&self, address: Address) -> bool {
+        self.hazards.positions.binary_search(&address).is_ok()
     }
 
     pub fn references_into(&self, range: Range<Address>) -> &[Reference] {
@@ -170,15 +179,31 @@ impl<'a> Survey<'a> {
         symbol_address(symbol).filter(|_| symbol.st_info.st_type() == object::elf::STT_FUNC)
     }
 
-    pub fn slot_never_returns(&self, slot: Address) -> bool {
+    fn slot_name(&self, slot: Address) -> &[u8] {
         let symbol = self.relocations.slots.get(&slot).and_then(|&index| self.elf.exports.entries.get(index as usize));
-        symbol.is_some_and(|symbol| never_returns(self.elf.exports.name(symbol)))
+        symbol.map_or(&[], |symbol| self.elf.exports.name(symbol))
+    }
+
+    /// The symbol that a call of `target` reaches through the procedure linkage table, if any.
+    pub fn import_name(&self, target: Address) -> &[u8] {
+        self.plt_slot(target).map_or(&[], |slot| self.slot_name(slot))
+    }
+
+    pub fn slot_never_returns(&self, slot: Address) -> bool {
+        never_returns(self.slot_name(slot))
+    }
+
+    /// The function of this file that a call of `target` is likely to run.
+    pub fn callee(&self, target: Address) -> Option<RegionId> {
+        self.regions
+            .starting_at(target)
+            .or_else(|| self.regions.starting_at(self.own_definition(self.plt_slot(target)?)?))
     }
 
     pub fn never_returns(&self, target: Address) -> bool {
         match self.regions.starting_at(target) {
             Some(region) => !self.facts[region as usize].returns,
-            None => self.plt_slot(target).is_some_and(|slot| self.slot_never_returns(slot)),
+            None => never_returns(self.import_name(target)),
         }
     }
 }

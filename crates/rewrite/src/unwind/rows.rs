@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 /// The integer registers, the return address, and the vector registers that `ms_abi` saves.
 const COLUMNS: usize = 33;
+pub const FRAME_POINTER: u8 = 6;
 pub const STACK_POINTER: u8 = 7;
 pub const RETURN_ADDRESS: u8 = 16;
 pub const SLOT_BYTES: i64 = -8;
@@ -90,7 +91,7 @@ impl<'a> Rows<'a> {
     /// which a call may change.
     pub fn allows_call(&self, row: Row) -> bool {
         let plain = |rule: &Rule| !matches!(rule, Rule::Expression(_) | Rule::ValueExpression(_) | Rule::Register(_));
-        matches!(row.cfa, Cfa::Offset { register: 3 | 6 | STACK_POINTER | 12..=15, .. })
+        matches!(row.cfa, Cfa::Offset { register: 3 | FRAME_POINTER | STACK_POINTER | 12..=15, .. })
             && self.rules[row.rules as usize].iter().all(plain)
     }
 

@@ -181,7 +181,7 @@ fn explain_labels(listing: &Listing, jumps: &Jumps, certain: &[usize]) -> Result
 }
 
 fn describe_indirect(listing: &mut Listing, jumps: &Jumps, live: &Liveness) {
-    let mut scratch_free = None;
+    let mut free_at = None;
     for line in 0..listing.lines.len() {
         let instruction = &listing.instructions[line];
         let is_jump = match instruction.code() {
@@ -190,9 +190,11 @@ fn describe_indirect(listing: &mut Listing, jumps: &Jumps, live: &Liveness) {
             _ => continue,
         };
         let Some(operand) = Operand::of(instruction, 0) else { continue };
-        let free = !operand.uses(Register::SCRATCH)
-            && scratch_free.get_or_insert_with(|| liveness::scratch_is_free(listing))[line];
-        let scratch_free = free && (!is_jump || jumps.loose.is_empty());
+        // A tail call may hand on a register that it never mentions, under conventions such as `preserve_none`.
+        let scratch_free = !is_jump
+            && !operand.uses(Register::SCRATCH)
+            && free_at.get_or_insert_with(|| liveness::scratch_is_free(listing))[line];
+
         listing.site_mut(line).role =
             Role::Indirect(Indirect { operand, is_jump, flags_live: live.before[line].flags(), scratch_free });
     }

@@ -94,7 +94,7 @@ impl Listing {
             Flow::Trap => return Err(SkipReason::Undecodable(at)),
             Flow::Call => {
                 let target = to_address(instruction.near_branch_target()).ok_or(immovable)?;
-                let callee = survey.regions.starting_at(target);
+                let callee = survey.callee(target);
                 if (target != entry && self.contains(target))
                     || callee.is_some_and(|callee| survey.facts[callee as usize].reads_return_address)
                 {

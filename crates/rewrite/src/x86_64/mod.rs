@@ -7,6 +7,7 @@ pub mod inspect;
 pub mod lift;
 mod listing;
 mod liveness;
+pub mod pointer_use;
 pub mod runtime;
 pub mod scan;
 mod values;

@@ -6,7 +6,7 @@ use crate::Address;
 use crate::elf::{Elf, to_address};
 use crate::survey::regions::{RegionId, Regions};
 use crate::survey::{Facts, Field, Mention, Reference};
-use iced_x86::{Code, Decoder, Instruction, Mnemonic, Register};
+use iced_x86::{Code, Decoder, FlowControl, Instruction, Mnemonic, Register};
 use rayon::prelude::*;
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
@@ -64,11 +64,10 @@ impl Scanner<'_, '_> {
         // The flags that still come from the caller, or from the last callee.
         let (mut foreign_flags, mut flags_source) = (STATUS_FLAGS, id);
         let mut runs_on = true;
+        let mut stack = Stack::default();
         while decoder.can_decode() {
             decoder.decode_out(&mut instruction);
-            if facts.instructions == 0 {
-                facts.reads_return_address = reads_return_address(self.elf, &instruction);
-            }
+            facts.reads_return_address |= stack.step(&instruction);
             facts.instructions += 1;
             if foreign_flags != 0 {
                 if instruction.rflags_read() & foreign_flags != 0 && instruction.mnemonic() != Mnemonic::Pushfq {
@@ -158,18 +157,43 @@ impl Scanner<'_, '_> {
     }
 }
 
-/// Whether a function opens as those do that tell a caller where it is, or read data after the call.
-fn reads_return_address(elf: &Elf, first: &Instruction) -> bool {
-    let second = || decoder(elf.bytes_at(first.next_ip32()), first.next_ip32()).decode().code();
-    let top_of_stack = |instruction: &Instruction| {
-        instruction.memory_base() == Register::RSP && instruction.memory_displacement64() == 0
-    };
-    match first.code() {
-        // `vfork` keeps its return address in a register during the system call.
-        Code::Pop_r64 => second() != Code::Mov_r32_imm32,
-        Code::Mov_r64_rm64 => top_of_stack(first) && second() == Code::Retnq,
-        Code::Add_rm64_imm8 | Code::Xchg_rm64_r64 => top_of_stack(first),
-        _ => false,
+/// A guess at where the return address is, from instructions in the order of their addresses.
+#[derive(Default)]
+struct Stack {
+    depth: i64,
+    /// The depth at which the function's body runs.
+    settled: i64,
+    has_frame_pointer: bool,
+}
+
+impl Stack {
+    /// Returns whether the instruction seems to read or change the return address.
+    fn step(&mut self, instruction: &Instruction) -> bool {
+        let displacement = instruction.memory_displacement64() as i64;
+        let at_slot = match instruction.memory_base() {
+            Register::RSP => displacement == self.depth,
+            Register::RBP => self.has_frame_pointer && displacement == 8,
+            _ => false,
+        };
+        let sets_stack = instruction.op0_register() == Register::RSP;
+        match instruction.code() {
+            Code::Push_r64 | Code::Push_rm64 | Code::Pushq_imm8 | Code::Pushq_imm32 => self.depth += 8,
+            Code::Pop_r64 => self.depth -= 8,
+            Code::Sub_rm64_imm8 | Code::Sub_rm64_imm32 if sets_stack => self.depth += instruction.immediate(1) as i64,
+            Code::Add_rm64_imm8 | Code::Add_rm64_imm32 if sets_stack => self.depth -= instruction.immediate(1) as i64,
+            Code::Mov_rm64_r64 | Code::Mov_r64_rm64 if instruction.op1_register() == Register::RSP => {
+                self.has_frame_pointer |= instruction.op0_register() == Register::RBP
+            }
+            Code::Call_rel32_64 | Code::Jmp_rel8_64 | Code::Jmp_rel32_64 | Code::Jmp_rm64 | Code::Retnq
+                if self.depth <= 0 =>
+            {
+                self.depth = self.settled
+            }
+            _ if self.settled == 0 && instruction.flow_control() != FlowControl::Next => self.settled = self.depth,
+            _ => {}
+        }
+        let pops_it = instruction.code() == Code::Pop_r64 && self.depth == -8 && self.settled == 0;
+        pops_it || at_slot && instruction.memory_size().size() == 8 && instruction.mnemonic() != Mnemonic::Lea
     }
 }
 

@@ -1,5 +1,8 @@
 //! Questions about control-flow and call graphs, answered without knowing ELF or LLVM.
 
+pub mod dominators;
+pub mod frequency;
 pub mod graph;
+pub mod loops;
 
 pub use graph::{Graph, Node};

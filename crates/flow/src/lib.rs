@@ -4,5 +4,6 @@ pub mod dominators;
 pub mod frequency;
 pub mod graph;
 pub mod loops;
+pub mod predict;
 
 pub use graph::{Graph, Node};

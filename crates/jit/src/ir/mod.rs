@@ -1,0 +1,43 @@
+//! Reading and changing IR.
+
+pub mod calls;
+pub mod constant;
+pub mod extract;
+pub mod resume;
+pub mod source;
+
+use hotcold_flow::{Graph, Node};
+use rustc_hash::FxHashMap;
+
+use crate::llvm::{Block, Value};
+
+/// A function's control-flow graph, with blocks numbered in their order.
+pub struct Cfg {
+    pub blocks: Vec<Block>,
+    pub numbers: FxHashMap<Block, Node>,
+    pub graph: Graph,
+}
+
+impl Cfg {
+    pub fn new(function: Value) -> Self {
+        let blocks: Vec<Block> = function.blocks().collect();
+        let numbers: FxHashMap<Block, Node> = blocks.iter().copied().zip(0..).collect();
+        let edges: Vec<(Node, Node)> = ((0..).zip(&blocks))
+            .flat_map(|(from, block)| block.successors().map(move |to| (from, to)))
+            .map(|(from, to)| (from, numbers[&to]))
+            .collect();
+        Self {
+            graph: Graph::new(blocks.len(), &edges),
+            blocks,
+            numbers,
+        }
+    }
+}
+
+/// Moves all blocks of one function to the end of another.
+fn move_blocks(from: Value, to: Value) {
+    while let Some(block) = from.first_block() {
+        block.detach();
+        to.append_block(block);
+    }
+}

@@ -1,0 +1,380 @@
+//! Lets a long-running loop leave quick code.
+//!
+//! Quick code counts rounds at every loop header, and now and then asks the engine for a
+//! continuation: an optimized copy of the function that starts at this header. The quick frame
+//! stays on the stack with its variables, and returns what the continuation returns.
+//!
+//! Each value that some continuation needs is stored in a hand-over area when it is computed. So
+//! the extra code grows with the number of values, and not with that times the number of loops.
+
+use std::ffi::CStr;
+
+use hotcold_flow::Node;
+use hotcold_flow::dominators::reverse_postorder;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::extract::Unit;
+use super::{Cfg, move_blocks};
+use crate::llvm::{
+    Block, Builder, FUNCTION, Kind, Layout, Opcode, Predicate, TailCall, TypeKind, Value,
+};
+use crate::runtime::stubs::Hooks;
+
+/// A prime, so that the polls do not fall in step with nested loops.
+pub const ROUNDS_PER_POLL: u64 = 1009;
+
+/// The alignment of values in the hand-over area.
+const WORD: u32 = 8;
+
+/// Intrinsics that would see the wrong frame in a continuation.
+const FRAME_BOUND: [&str; 9] = [
+    "llvm.va_start",
+    "llvm.returnaddress",
+    "llvm.addressofreturnaddress",
+    "llvm.frameaddress",
+    "llvm.stackrestore",
+    "llvm.localescape",
+    "llvm.eh.sjlj",
+    "llvm.eh.dwarf",
+    "llvm.eh.return",
+];
+
+/// The passes that finish a continuation.
+pub const CLEANUP: &CStr = c"function(unreachableblockelim,mem2reg)";
+
+/// A loop header, and the values from elsewhere that are needed from there on.
+struct Point {
+    header: Node,
+    live: Vec<Value>,
+}
+
+pub struct Loops {
+    cfg: Cfg,
+    points: Vec<Point>,
+}
+
+impl Loops {
+    /// `None` if the function has a loop that cannot be left.
+    pub fn find(function: Value) -> Option<Self> {
+        let cfg = Cfg::new(function);
+        let mut position = vec![u32::MAX; cfg.blocks.len()];
+        for (place, block) in (0..).zip(reverse_postorder(&cfg.graph)) {
+            position[block as usize] = place;
+        }
+        // Every cycle has an edge against the order, also one with several entries.
+        let is_header = |&block: &Node| {
+            let later = position[block as usize]..u32::MAX;
+            cfg.graph
+                .predecessors(block)
+                .iter()
+                .any(|&from| later.contains(&position[from as usize]))
+        };
+        let headers = cfg.graph.nodes().filter(is_header);
+        let points = headers
+            .map(|header| Point {
+                header,
+                live: Vec::new(),
+            })
+            .collect();
+        let mut loops = Self { cfg, points };
+        if loops.points.is_empty() {
+            return Some(loops);
+        }
+        let is_landing = |point: &Point| loops.cfg.blocks[point.header as usize].is_landing_pad();
+        if loops.points.iter().any(is_landing) || function.instructions().any(is_frame_bound) {
+            return None;
+        }
+        let mut phis = loops
+            .points
+            .iter()
+            .flat_map(|point| loops.cfg.blocks[point.header as usize].phis());
+        let has_plain_phis = phis.all(|phi| loops.can_hand_over(phi));
+        (has_plain_phis && loops.find_live_values(function)).then_some(loops)
+    }
+
+    /// Walks back from each use to its definition. Fails if a live value cannot be handed over.
+    fn find_live_values(&mut self, function: Value) -> bool {
+        let Cfg {
+            blocks,
+            numbers,
+            graph,
+        } = &self.cfg;
+        let mut point_at = vec![None; blocks.len()];
+        for (index, point) in self.points.iter().enumerate() {
+            point_at[point.header as usize] = Some(index);
+        }
+        let defined = (0..)
+            .zip(blocks)
+            .flat_map(|(at, block)| block.instructions().map(move |v| (at, v)));
+        let mut visited_for = vec![None; blocks.len()];
+        let mut pending = Vec::new();
+        for (home, value) in function.parameters().map(|value| (0, value)).chain(defined) {
+            for (user, index) in value.uses().filter(|(user, _)| !is_lifetime_marker(*user)) {
+                let block = if user.is_phi() {
+                    user.incoming_block(index)
+                } else {
+                    user.block()
+                };
+                if block != blocks[home as usize] {
+                    pending.push(numbers[&block]);
+                }
+            }
+            while let Some(block) = pending.pop() {
+                if block == home || visited_for[block as usize].replace(value) == Some(value) {
+                    continue;
+                }
+                pending.extend(graph.predecessors(block));
+                if let Some(index) = point_at[block as usize] {
+                    if !self.can_hand_over(value) {
+                        return false;
+                    }
+                    self.points[index].live.push(value);
+                }
+            }
+        }
+        true
+    }
+
+    fn can_hand_over(&self, value: Value) -> bool {
+        let has_place_to_store = || match value.opcode() {
+            Opcode::LLVMInvoke => {
+                self.cfg
+                    .graph
+                    .predecessors(self.cfg.numbers[&value.successor(0)])
+                    .len()
+                    == 1
+            }
+            opcode => opcode != Opcode::LLVMCallBr,
+        };
+        value.ty().is_sized()
+            && value.ty().kind() != TypeKind::LLVMX86_AMXTypeKind
+            && (is_argument(value) || has_place_to_store())
+    }
+
+    /// Gives each value that some continuation needs its offset in the hand-over area. Also returns
+    /// the size of that.
+    fn offsets(&self, layout: Layout) -> (Vec<(Value, u64)>, u64) {
+        let (mut seen, mut size) = (FxHashSet::default(), 0);
+        let needed = self.points.iter().flat_map(|point| {
+            let phis = self.cfg.blocks[point.header as usize].phis();
+            phis.chain(point.live.iter().copied())
+        });
+        let offsets = needed.filter(|&value| seen.insert(value)).map(|value| {
+            let next = size + layout.size(value.ty()).next_multiple_of(WORD.into());
+            (value, std::mem::replace(&mut size, next))
+        });
+        (offsets.collect(), size)
+    }
+
+    /// Makes each loop count its rounds and poll for a continuation.
+    pub fn instrument(&self, unit: &Unit, id: Node, hooks: Hooks) {
+        if self.points.is_empty() {
+            return;
+        }
+        let (context, builder) = (unit.module.context(), unit.module.builder());
+        let (int, result) = (context.integer(32), unit.function.value_type().result());
+        let (offsets, size) = self.offsets(unit.module.layout());
+        let first = self.cfg.blocks[0].start();
+        builder.before(first);
+        let area = builder.alloca(context.integer(64).array(size / u64::from(WORD)));
+        let counter = builder.alloca(int);
+        builder.store(int.number(ROUNDS_PER_POLL), counter);
+        for (value, offset) in offsets {
+            builder.before(if is_argument(value) {
+                first
+            } else {
+                after_definition(value)
+            });
+            builder
+                .store(value, field(unit, &builder, area, offset))
+                .set_alignment(WORD);
+        }
+
+        let leave = context.append_block(unit.function);
+        builder.at_end(leave);
+        let continuation = builder.phi(context.pointer());
+        let returned = builder.call(result, continuation, &[area]);
+        builder.return_value((result.kind() != TypeKind::LLVMVoidTypeKind).then_some(returned));
+
+        let (poll, engine) = (
+            context.address(hooks.poll as usize as u64),
+            context.address(hooks.engine),
+        );
+        for point in &self.points {
+            let body = self.cfg.blocks[point.header as usize];
+            let [head, ask] = [(); 2].map(|()| context.append_block(unit.function));
+            let phis = body.phis().count();
+            // Each phi is followed by an address and a store.
+            split_off_start(body, 3 * phis, head, &builder);
+            let left = builder.binary(Opcode::LLVMSub, builder.load(int, counter), int.number(1));
+            builder.store(left, counter);
+            builder.branch(
+                builder.compare(Predicate::LLVMIntEQ, left, int.null()),
+                ask,
+                body,
+            );
+
+            builder.at_end(ask);
+            builder.store(int.number(ROUNDS_PER_POLL), counter);
+            let question = [
+                engine,
+                int.number(id.into()),
+                int.number(point.header.into()),
+            ];
+            let target = builder.call(context.pointer(), poll, &question);
+            builder.branch(
+                builder.compare(Predicate::LLVMIntEQ, target, target.ty().null()),
+                body,
+                leave,
+            );
+            continuation.add_incoming(target, ask);
+        }
+    }
+
+    /// Replaces the unit's function by its continuation at `header`, which still needs [`CLEANUP`].
+    pub fn continue_at(&self, unit: &mut Unit, header: Node, name: &CStr) -> Option<()> {
+        let point = self.points.iter().find(|point| point.header == header)?;
+        let (context, builder, whole) =
+            (unit.module.context(), unit.module.builder(), unit.function);
+        let offsets: FxHashMap<Value, u64> =
+            self.offsets(unit.module.layout()).0.into_iter().collect();
+        let function = unit.module.add_function(
+            name,
+            whole.value_type().result().function(&[context.pointer()]),
+        );
+        function.copy_attributes(whole, [FUNCTION]);
+        if whole.has_personality() {
+            function.set_personality(whole.personality());
+        }
+        let (entry, header) = (
+            context.append_block(function),
+            self.cfg.blocks[header as usize],
+        );
+        move_blocks(whole, function);
+        builder.at_end(entry);
+        let jump = builder.jump(header);
+        let fetch = |value: Value| {
+            builder.before(jump);
+            let given = builder.load(
+                value.ty(),
+                field(unit, &builder, function.parameter(0), offsets[&value]),
+            );
+            given.set_alignment(WORD);
+            given
+        };
+
+        for &value in &point.live {
+            let markers: Vec<Value> = value
+                .users()
+                .filter(|&user| is_lifetime_marker(user))
+                .collect();
+            markers.iter().for_each(Value::erase);
+            let given = fetch(value);
+            if is_argument(value) {
+                value.replace_uses(given);
+            } else {
+                let variable = builder.alloca(value.ty());
+                builder.store(given, variable);
+                pass_through_variable(value, variable, &builder);
+            }
+        }
+        header
+            .phis()
+            .for_each(|phi| phi.add_incoming(fetch(phi), entry));
+        // Only code that can no longer be reached still uses these.
+        whole
+            .parameters()
+            .for_each(|dead| dead.replace_uses(dead.ty().poison()));
+        whole.delete_function();
+        unit.function = function;
+        Some(())
+    }
+}
+
+fn field(unit: &Unit, builder: &Builder, area: Value, offset: u64) -> Value {
+    let context = unit.module.context();
+    builder.index(context.integer(8), area, context.integer(64).number(offset))
+}
+
+fn is_argument(value: Value) -> bool {
+    value.kind() == Kind::LLVMArgumentValueKind
+}
+
+/// The first instruction before which an instruction's result can be stored.
+fn after_definition(value: Value) -> Value {
+    match value.opcode() {
+        Opcode::LLVMInvoke => value.successor(0).start(),
+        Opcode::LLVMPHI => value.block().start(),
+        _ => value.next().expect("only a terminator ends a block"),
+    }
+}
+
+fn calls_intrinsic(instruction: Value, prefix: &str) -> bool {
+    instruction
+        .callee()
+        .is_some_and(|callee| callee.name().starts_with(prefix.as_bytes()))
+}
+
+fn is_lifetime_marker(instruction: Value) -> bool {
+    calls_intrinsic(instruction, "llvm.lifetime.")
+}
+
+fn is_frame_bound(instruction: Value) -> bool {
+    let Some(callee) = instruction.callee() else {
+        return false;
+    };
+    if callee.is_intrinsic() {
+        return FRAME_BOUND
+            .iter()
+            .any(|prefix| calls_intrinsic(instruction, prefix));
+    }
+    instruction.call_has_attribute("returns_twice")
+        || instruction.opcode() == Opcode::LLVMCall
+            && instruction.tail_call() == TailCall::LLVMTailCallKindMustTail
+}
+
+/// Moves a block's first instructions and the edges into it to the empty block `head`, and leaves
+/// the builder at the end of that.
+fn split_off_start(block: Block, count: usize, head: Block, builder: &Builder) {
+    // Without its terminator, the block keeps its place in the phis of its successors.
+    let end = block.terminator();
+    end.detach();
+    block.value().replace_uses(head.value());
+    builder.at_end(block);
+    builder.insert(end);
+
+    head.move_before(block);
+    builder.at_end(head);
+    for instruction in block.instructions().take(count).collect::<Vec<_>>() {
+        instruction.detach();
+        builder.insert(instruction);
+    }
+}
+
+/// Makes other blocks read a value from `variable`, so that it may have a second source.
+fn pass_through_variable(value: Value, variable: Value, builder: &Builder) {
+    // A phi must get the same value on parallel edges.
+    let mut at_block_end = FxHashMap::default();
+    let load_before = |instruction| {
+        builder.before(instruction);
+        builder.load(value.ty(), variable)
+    };
+    for (user, index) in value.uses().collect::<Vec<_>>() {
+        let block = if user.is_phi() {
+            user.incoming_block(index)
+        } else {
+            user.block()
+        };
+        if block != value.block() {
+            let loaded = match user.is_phi() {
+                true => *at_block_end
+                    .entry(block)
+                    .or_insert_with(|| load_before(block.terminator())),
+                false => load_before(user),
+            };
+            user.set_operand(index, loaded);
+        }
+    }
+    builder.before(after_definition(value));
+    builder.store(value, variable);
+}

@@ -1,0 +1,80 @@
+//! One thread's own view of the program, in which bodies are read on demand.
+
+use rustc_hash::FxHashMap;
+
+use crate::error::Result;
+use crate::input::{Bitcode, check_target, invalid};
+use crate::llvm::{Context, Machine, Module, Value};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Body {
+    Unread,
+    Verified,
+    Taken,
+}
+
+pub struct Source {
+    pub module: Module,
+    /// Every thread finds them in the same order, so an index names a symbol.
+    pub globals: Vec<Value>,
+    pub indices: FxHashMap<Value, usize>,
+    bodies: Vec<Body>,
+    /// Set when labels have left with a body: those not yet read may refer to them.
+    is_spent: bool,
+    bitcode: Bitcode,
+}
+
+impl Source {
+    pub fn new(bitcode: &Bitcode) -> Result<Self> {
+        let context = Context::new();
+        context.discard_local_names();
+        let module = Module::lazy(&context, bitcode.bytes).map_err(invalid(&bitcode.name))?;
+        check_target(&module, &bitcode.name)?;
+        Machine::new(0).adopt(&module);
+        module.strip_debug_info();
+        let globals: Vec<Value> = module
+            .globals()
+            .filter(|global| !global.is_intrinsic())
+            .collect();
+        Ok(Self {
+            indices: globals.iter().copied().zip(0..).collect(),
+            bodies: vec![Body::Unread; globals.len()],
+            is_spent: false,
+            bitcode: bitcode.clone(),
+            globals,
+            module,
+        })
+    }
+
+    pub fn verify(&self) -> Result<()> {
+        self.module.verify().map_err(invalid(&self.bitcode.name))
+    }
+
+    /// The function with its body, which is read and verified if need be.
+    pub fn read(&mut self, symbol: usize) -> Result<Value> {
+        if self.is_spent || self.bodies[symbol] == Body::Taken {
+            *self = Self::new(&self.bitcode)?;
+        }
+        let function = self.globals[symbol];
+        if self.bodies[symbol] == Body::Unread {
+            self.module.materialize(function);
+            if function.is_invalid() {
+                // Only the check of a whole module gives the reason.
+                self.is_spent = true;
+                self.verify()?;
+            }
+            self.bodies[symbol] = Body::Verified;
+        }
+        Ok(function)
+    }
+
+    /// Like [`Source::read`], for a caller that will move the body away.
+    pub fn take(&mut self, symbol: usize) -> Result<Value> {
+        let function = self.read(symbol)?;
+        self.bodies[symbol] = Body::Taken;
+        let mut users = function.blocks().flat_map(|block| block.value().users());
+        self.is_spent =
+            users.any(|user| user.kind() == crate::llvm::Kind::LLVMBlockAddressValueKind);
+        Ok(function)
+    }
+}

@@ -12,7 +12,11 @@ use crate::ir::extract::Unit;
 use crate::ir::resume::{CLEANUP, Loops};
 use crate::ir::source::Source;
 use crate::llvm::Machine;
+use crate::options::Options;
 use crate::program::{OPTIMIZED_SECTION, Program};
+
+/// A prime, so that the polls do not fall in step with nested loops.
+const ROUNDS_PER_POLL: u32 = 1009;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Code {
@@ -23,18 +27,18 @@ pub struct Code {
 
 pub struct Compiler {
     pub source: Source,
-    level: u8,
+    options: &'static Options,
     quick: Machine,
     optimizing: Machine,
 }
 
 impl Compiler {
-    pub fn new(source: Source, level: u8) -> Self {
+    pub fn new(source: Source, options: &'static Options) -> Self {
         Self {
             source,
-            level,
+            options,
             quick: Machine::new(0),
-            optimizing: Machine::new(level),
+            optimizing: Machine::new(options.level),
         }
     }
 
@@ -46,13 +50,18 @@ impl Compiler {
     /// Compiles fast, unless a loop would then be stuck in slow code.
     pub fn quick(&mut self, program: &Program, id: Node) -> Result<Code> {
         let job = self.begin(program, id)?;
-        let is_final = self.level == 0 || job.unit.function.has_attribute("optnone");
+        let is_final = self.options.level == 0 || job.unit.function.has_attribute("optnone");
         if !is_final {
-            match Loops::find(job.unit.function) {
-                Some(loops) => loops.instrument(&job.unit, id, program.hooks),
+            let rounds = self
+                .options
+                .leave_loops_after
+                .map_or(ROUNDS_PER_POLL, u32::from);
+            match Loops::find(&job.unit) {
+                Some(loops) => loops.instrument(&job.unit, id, program.hooks, rounds),
                 None => return self.finish_optimized(job),
             }
         }
+        self.check(&job)?;
         match job.link(&self.quick, None) {
             Ok(address) => Ok(Code { address, is_final }),
             // Some inline assembly needs the better register allocator.
@@ -70,13 +79,14 @@ impl Compiler {
     pub fn continuation(&mut self, program: &Program, id: Node, header: Node) -> Result<Code> {
         let mut job = self.begin(program, id)?;
         job.name = fresh_name();
-        Loops::find(job.unit.function)
+        Loops::find(&job.unit)
             .and_then(|loops| loops.continue_at(&mut job.unit, header, &job.name))
             .ok_or_else(|| job.failure("it has no such loop".into()))?;
         self.optimizing
             .run_passes(&job.unit.module, CLEANUP)
             .map_err(|cause| job.failure(cause))?;
         job.unit.call_through_slots(None);
+        self.check(&job)?;
         let address = job.link(&self.optimizing, Some(OPTIMIZED_SECTION))?;
         Ok(Code {
             address,
@@ -91,6 +101,13 @@ impl Compiler {
             address,
             is_final: true,
         })
+    }
+
+    fn check(&self, job: &Job) -> Result<()> {
+        if self.options.leave_loops_after.is_none() {
+            return Ok(());
+        }
+        job.unit.module.verify().map_err(|cause| job.failure(cause))
     }
 
     fn begin<'a>(&mut self, program: &'a Program, id: Node) -> Result<Job<'a>> {

@@ -4,7 +4,7 @@
 //! signal handler. One compile thread is kept free for what the program is waiting for.
 
 use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use hotcold_flow::Node;
 
@@ -110,7 +110,10 @@ impl Engine {
                 .unwrap_or_else(|error| (engine.options.on_failure)(&error))
         }
         extern "C" fn poll(address: u64, function: Node, header: Node) -> u64 {
-            engine(address).poll(function, header)
+            let engine = engine(address);
+            engine
+                .poll(function, header)
+                .unwrap_or_else(|error| (engine.options.on_failure)(&error))
         }
         Hooks {
             engine: std::ptr::from_ref(self) as u64,
@@ -203,15 +206,30 @@ impl Engine {
         Ok(code.address)
     }
 
-    fn poll(&'static self, id: Node, header: Node) -> u64 {
+    fn poll(&'static self, id: Node, header: Node) -> Result<u64> {
         let _undisturbed = Undisturbed::new();
-        let mut state = self.lock();
-        let (continuation, is_news) = state.schedule.poll(id, header);
-        // Without threads, the loop just goes on in quick code.
-        if self.start_threads(&mut state).is_ok() && is_news {
-            self.work.notify_all();
+        let (is_test, mut state) = (self.options.leave_loops_after.is_some(), self.lock());
+        loop {
+            match state.schedule.continuation(id, header) {
+                Some(Ok(code)) => return Ok(code.address),
+                Some(Err(error)) if is_test => return Err(error.clone()),
+                Some(Err(_)) => return Ok(0),
+                None => {}
+            }
+            let is_news = state.schedule.poll(id, header);
+            // Without threads, the loop just goes on in quick code.
+            let has_threads = self.start_threads(&mut state).is_ok() && !state.is_retired;
+            if is_news {
+                self.work.notify_all();
+            }
+            if !is_test || !has_threads {
+                return Ok(0);
+            }
+            // A test keeps voting for this loop until it has its continuation.
+            state = (self.progress.wait_timeout(state, Duration::from_micros(50)))
+                .unwrap_or_else(PoisonError::into_inner)
+                .0;
         }
-        continuation
     }
 
     pub fn retire(&'static self) {

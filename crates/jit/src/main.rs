@@ -30,6 +30,9 @@ struct Command {
     /// Compile at LEVEL from the start, and not only what turns out hot
     #[arg(long)]
     no_quick_tier: bool,
+    /// For testing: leave quick code after so many rounds of loops, and verify the rewritten IR
+    #[arg(long, value_name = "ROUNDS")]
+    leave_loops_after: Option<std::num::NonZeroU32>,
     /// Link a further module into the program
     #[arg(long, value_name = "FILE")]
     extra_module: Vec<PathBuf>,
@@ -171,6 +174,7 @@ fn run(command: Command) -> Result<c_int> {
         threads: command.threads.map_or(defaults.threads, usize::from),
         level: command.level,
         quick_tier: !command.no_quick_tier,
+        leave_loops_after: command.leave_loops_after,
         libraries: command.dlopen,
         replay: replay.transpose()?.unwrap_or_default(),
         ..defaults

@@ -1,3 +1,4 @@
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use crate::error::Error;
@@ -27,6 +28,9 @@ pub struct Options {
     pub level: u8,
     /// Start with unoptimized code, and compile at `level` only what turns out hot.
     pub quick_tier: bool,
+    /// For testing: leave quick code after this many rounds of loops, wait for the continuation,
+    /// and verify all rewritten IR.
+    pub leave_loops_after: Option<NonZeroU32>,
     /// Shared libraries in which symbols are looked up, besides those of this process.
     pub libraries: Vec<PathBuf>,
     /// Functions to compile first, in this order: an earlier run's [`crate::Report::first_calls`].
@@ -47,6 +51,7 @@ impl Default for Options {
             threads: (cores - 1).min(MOST_THREADS),
             level: 2,
             quick_tier: true,
+            leave_loops_after: None,
             libraries: Vec::new(),
             replay: Vec::new(),
             on_failure: crate::exit_with,

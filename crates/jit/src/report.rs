@@ -15,6 +15,7 @@ pub(crate) enum Activity {
     Guess,
     Optimize,
     Continue,
+    Failure,
 }
 
 #[derive(Clone, Copy, Debug)]

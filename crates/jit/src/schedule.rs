@@ -57,8 +57,8 @@ pub struct Function {
     first_frame: Option<(u64, u64)>,
     heat: u32,
     hot_loop: HotLoop,
-    /// By loop header. The address is zero while it is being compiled, and if that fails.
-    continuations: Vec<(Node, u64)>,
+    /// By loop header.
+    continuations: Vec<(Node, Result<Code>)>,
 }
 
 impl Function {
@@ -167,17 +167,14 @@ impl Schedule {
         !matches!(job, Job::Continue(..)) && self.functions[job.function() as usize].is_awaited
     }
 
-    /// Notes that a loop has run for a while. Gives its continuation or zero, and whether there is
-    /// new work.
-    pub fn poll(&mut self, id: Node, header: Node) -> (u64, bool) {
+    pub fn continuation(&self, id: Node, header: Node) -> Option<&Result<Code>> {
+        let mut known = self.functions[id as usize].continuations.iter();
+        known.find(|known| known.0 == header).map(|known| &known.1)
+    }
+
+    /// Notes that a loop without a continuation has run for a while, and says if there is new work.
+    pub fn poll(&mut self, id: Node, header: Node) -> bool {
         let function = &mut self.functions[id as usize];
-        if let Some(&(_, address)) = function
-            .continuations
-            .iter()
-            .find(|known| known.0 == header)
-        {
-            return (address, false);
-        }
         let hot = &mut function.hot_loop;
         if hot.lead == 0 {
             hot.header = header;
@@ -193,7 +190,7 @@ impl Schedule {
         if is_news {
             self.mark_hot(id);
         }
-        (0, is_news)
+        is_news
     }
 
     fn mark_hot(&mut self, id: Node) {
@@ -299,9 +296,8 @@ impl Schedule {
             .flat_map(wanted)
             .max_by_key(|&(heat, _)| heat)?;
         let function = &mut self.functions[job.function() as usize];
-        if let Job::Continue(_, header) = job {
+        if let Job::Continue(..) = job {
             function.hot_loop.is_busy = true;
-            function.continuations.push((header, 0));
         } else {
             function.is_busy = true;
         }
@@ -322,13 +318,17 @@ impl Schedule {
             Job::Optimize(_) => Activity::Optimize,
             Job::Continue(..) => Activity::Continue,
         };
+        let activity = if result.is_ok() {
+            activity
+        } else {
+            Activity::Failure
+        };
         self.work
             .push(Span::since(start, activity, job.function(), thread));
         let function = &mut self.functions[job.function() as usize];
         if let Job::Continue(_, header) = job {
             function.hot_loop = HotLoop::default();
-            let mut known = function.continuations.iter_mut();
-            known.find(|known| known.0 == header)?.1 = result.map_or(0, |code| code.address);
+            function.continuations.push((header, result));
             return None;
         }
         (function.is_busy, function.is_awaited) = (false, false);

@@ -92,10 +92,7 @@ impl Worker {
             .bitcode
             .get()
             .expect("the first thread starts the others");
-        Ok(Compiler::new(
-            Source::new(bitcode)?,
-            self.engine.options.level,
-        ))
+        Ok(Compiler::new(Source::new(bitcode)?, &self.engine.options))
     }
 
     fn load_program(self, (inputs, outcome): Loading) -> Option<Compiler> {

@@ -10,7 +10,8 @@
 use std::ffi::CStr;
 
 use hotcold_flow::Node;
-use hotcold_flow::dominators::reverse_postorder;
+use hotcold_flow::dominators::{Dominators, reverse_postorder};
+use hotcold_flow::loops::Loops as Nest;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::extract::Unit;
@@ -19,9 +20,6 @@ use crate::llvm::{
     Block, Builder, FUNCTION, Kind, Layout, Opcode, Predicate, TailCall, TypeKind, Value,
 };
 use crate::runtime::stubs::Hooks;
-
-/// A prime, so that the polls do not fall in step with nested loops.
-pub const ROUNDS_PER_POLL: u64 = 1009;
 
 /// The alignment of values in the hand-over area.
 const WORD: u32 = 8;
@@ -55,7 +53,8 @@ pub struct Loops {
 
 impl Loops {
     /// `None` if the function has a loop that cannot be left.
-    pub fn find(function: Value) -> Option<Self> {
+    pub fn find(unit: &Unit) -> Option<Self> {
+        let function = unit.function;
         let cfg = Cfg::new(function);
         let mut position = vec![u32::MAX; cfg.blocks.len()];
         for (place, block) in (0..).zip(reverse_postorder(&cfg.graph)) {
@@ -84,6 +83,7 @@ impl Loops {
         if loops.points.iter().any(is_landing) || function.instructions().any(is_frame_bound) {
             return None;
         }
+        sink_field_addresses(unit);
         let mut phis = loops
             .points
             .iter()
@@ -110,11 +110,7 @@ impl Loops {
         let mut pending = Vec::new();
         for (home, value) in function.parameters().map(|value| (0, value)).chain(defined) {
             for (user, index) in value.uses().filter(|(user, _)| !is_lifetime_marker(*user)) {
-                let block = if user.is_phi() {
-                    user.incoming_block(index)
-                } else {
-                    user.block()
-                };
+                let block = reading_block(user, index);
                 if block != blocks[home as usize] {
                     pending.push(numbers[&block]);
                 }
@@ -167,7 +163,7 @@ impl Loops {
     }
 
     /// Makes each loop count its rounds and poll for a continuation.
-    pub fn instrument(&self, unit: &Unit, id: Node, hooks: Hooks) {
+    pub fn instrument(&self, unit: &Unit, id: Node, hooks: Hooks, rounds: u32) {
         if self.points.is_empty() {
             return;
         }
@@ -178,7 +174,7 @@ impl Loops {
         builder.before(first);
         let area = builder.alloca(context.integer(64).array(size / u64::from(WORD)));
         let counter = builder.alloca(int);
-        builder.store(int.number(ROUNDS_PER_POLL), counter);
+        builder.store(int.number(rounds.into()), counter);
         for (value, offset) in offsets {
             builder.before(if is_argument(value) {
                 first
@@ -215,7 +211,7 @@ impl Loops {
             );
 
             builder.at_end(ask);
-            builder.store(int.number(ROUNDS_PER_POLL), counter);
+            builder.store(int.number(rounds.into()), counter);
             let question = [
                 engine,
                 int.number(id.into()),
@@ -232,29 +228,50 @@ impl Loops {
     }
 
     /// Replaces the unit's function by its continuation at `header`, which still needs [`CLEANUP`].
+    ///
+    /// A jump straight into an inner loop would turn the nest inside out, and the code generator
+    /// would misjudge what is hot. So the way in leads through the headers of the outer loops, with
+    /// a landing in each that fetches the values computed at that depth.
     pub fn continue_at(&self, unit: &mut Unit, header: Node, name: &CStr) -> Option<()> {
         let point = self.points.iter().find(|point| point.header == header)?;
         let (context, builder, whole) =
             (unit.module.context(), unit.module.builder(), unit.function);
         let offsets: FxHashMap<Value, u64> =
             self.offsets(unit.module.layout()).0.into_iter().collect();
-        let function = unit.module.add_function(
-            name,
-            whole.value_type().result().function(&[context.pointer()]),
-        );
+        let nest = Nest::new(&self.cfg.graph, &Dominators::new(&self.cfg.graph));
+        let mut outer: Vec<Node> =
+            std::iter::successors(nest.innermost(header), |&inner| nest.outer(inner))
+                .filter(|&outer| outer != header)
+                .collect();
+        outer.reverse();
+        let depth_of = |&value: &Value| {
+            let home = if is_argument(value) {
+                0
+            } else {
+                self.cfg.numbers[&value.block()]
+            };
+            outer.partition_point(|&outer| nest.contains(outer, home))
+        };
+        let depths: Vec<usize> = point.live.iter().map(depth_of).collect();
+
+        let ty = whole.value_type().result().function(&[context.pointer()]);
+        let function = unit.module.add_function(name, ty);
         function.copy_attributes(whole, [FUNCTION]);
         if whole.has_personality() {
             function.set_personality(whole.personality());
         }
-        let (entry, header) = (
-            context.append_block(function),
-            self.cfg.blocks[header as usize],
-        );
+        let mut landings = vec![context.append_block(function)];
         move_blocks(whole, function);
-        builder.at_end(entry);
-        let jump = builder.jump(header);
-        let fetch = |value: Value| {
-            builder.before(jump);
+        unit.function = function;
+        for &outer in &outer {
+            landings.push(self.add_landing(unit, outer, landings[landings.len() - 1]));
+        }
+        let (last, header) = (landings[outer.len()], self.cfg.blocks[header as usize]);
+        builder.at_end(last);
+        builder.jump(header);
+
+        let fetch = |value: Value, landing: Block| {
+            builder.before(landing.terminator());
             let given = builder.load(
                 value.ty(),
                 field(unit, &builder, function.parameter(0), offsets[&value]),
@@ -262,33 +279,91 @@ impl Loops {
             given.set_alignment(WORD);
             given
         };
-
-        for &value in &point.live {
+        for (&value, depth) in point.live.iter().zip(depths) {
             let markers: Vec<Value> = value
                 .users()
                 .filter(|&user| is_lifetime_marker(user))
                 .collect();
             markers.iter().for_each(Value::erase);
-            let given = fetch(value);
             if is_argument(value) {
-                value.replace_uses(given);
+                value.replace_uses(fetch(value, landings[0]));
             } else {
+                builder.before(landings[0].terminator());
                 let variable = builder.alloca(value.ty());
-                builder.store(given, variable);
+                builder.store(fetch(value, landings[depth]), variable);
                 pass_through_variable(value, variable, &builder);
             }
         }
         header
             .phis()
-            .for_each(|phi| phi.add_incoming(fetch(phi), entry));
+            .for_each(|phi| phi.add_incoming(fetch(phi, last), last));
         // Only code that can no longer be reached still uses these.
         whole
             .parameters()
             .for_each(|dead| dead.replace_uses(dead.ty().poison()));
         whole.delete_function();
-        unit.function = function;
         Some(())
     }
+
+    /// Leads from the open block `from` through a loop's header to a new open block in that loop.
+    fn add_landing(&self, unit: &Unit, header: Node, from: Block) -> Block {
+        let (context, builder) = (unit.module.context(), unit.module.builder());
+        let (body, flag) = (self.cfg.blocks[header as usize], context.integer(1));
+        let [head, landing] = [(); 2].map(|()| context.append_block(unit.function));
+        split_off_start(body, body.phis().count(), head, &builder);
+        head.phis()
+            .for_each(|phi| phi.add_incoming(phi.ty().poison(), from));
+        let is_resuming = builder.phi(flag);
+        for edge in head.value().users().filter(|user| user.is_instruction()) {
+            is_resuming.add_incoming(flag.null(), edge.block());
+        }
+        is_resuming.add_incoming(flag.number(1), from);
+        builder
+            .branch(is_resuming, landing, body)
+            .set_branch_weights([1, 1 << 20]);
+        builder.at_end(from);
+        builder.jump(head);
+        landing
+    }
+}
+
+/// Computes each address at a fixed offset in the blocks that use it. Handed over, it would take a
+/// register or a stack slot, where the whole function folds it into its loads and stores.
+fn sink_field_addresses(unit: &Unit) {
+    let is_field = |value: &Value| {
+        value.opcode() == Opcode::LLVMGetElementPtr
+            && value.operands().skip(1).all(|index| index.is_constant())
+    };
+    let fields: Vec<Value> = unit.function.instructions().filter(is_field).collect();
+    let (builder, mut copies) = (unit.module.builder(), FxHashMap::default());
+    for &address in fields.iter().rev() {
+        for (user, index, block) in uses_elsewhere(address) {
+            let copy = copies.entry((address, block)).or_insert_with(|| {
+                let copy = address.duplicate();
+                builder.before(block.start());
+                builder.insert(copy);
+                copy
+            });
+            user.set_operand(index, *copy);
+        }
+    }
+}
+
+/// The block in which an operand is read. A phi reads it on the way in.
+fn reading_block(user: Value, index: u32) -> Block {
+    if user.is_phi() {
+        user.incoming_block(index)
+    } else {
+        user.block()
+    }
+}
+
+/// The users of an instruction that read it in another block, with the operand and that block.
+fn uses_elsewhere(value: Value) -> Vec<(Value, u32, Block)> {
+    let uses = value
+        .uses()
+        .map(|(user, index)| (user, index, reading_block(user, index)));
+    uses.filter(|&(.., block)| block != value.block()).collect()
 }
 
 fn field(unit: &Unit, builder: &Builder, area: Value, offset: u64) -> Value {
@@ -359,21 +434,14 @@ fn pass_through_variable(value: Value, variable: Value, builder: &Builder) {
         builder.before(instruction);
         builder.load(value.ty(), variable)
     };
-    for (user, index) in value.uses().collect::<Vec<_>>() {
-        let block = if user.is_phi() {
-            user.incoming_block(index)
-        } else {
-            user.block()
+    for (user, index, block) in uses_elsewhere(value) {
+        let loaded = match user.is_phi() {
+            true => *at_block_end
+                .entry(block)
+                .or_insert_with(|| load_before(block.terminator())),
+            false => load_before(user),
         };
-        if block != value.block() {
-            let loaded = match user.is_phi() {
-                true => *at_block_end
-                    .entry(block)
-                    .or_insert_with(|| load_before(block.terminator())),
-                false => load_before(user),
-            };
-            user.set_operand(index, loaded);
-        }
+        user.set_operand(index, loaded);
     }
     builder.before(after_definition(value));
     builder.store(value, variable);

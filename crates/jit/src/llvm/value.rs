@@ -19,6 +19,9 @@ handle!(Use, LLVMUseRef);
 /// The attribute index of a function as a whole. 0 is its result, and parameters count from 1.
 pub const FUNCTION: u32 = llvm_sys::LLVMAttributeFunctionIndex;
 
+/// The kind of `!prof` metadata, as FixedMetadataKinds.def has it.
+const PROF: u32 = 2;
+
 fn attribute_kind(name: &str) -> u32 {
     // SAFETY: the pointer and the length are those of one string.
     unsafe { LLVMGetEnumAttributeKindForName(name.as_ptr().cast(), name.len()) }
@@ -247,6 +250,7 @@ impl Value {
         block() -> Block = LLVMGetInstructionParent;
         next() -> Option<Value> = LLVMGetNextInstruction;
         detach() = LLVMInstructionRemoveFromParent;
+        duplicate() -> Value = LLVMInstructionClone;
         erase() = LLVMInstructionEraseFromParent;
         signed_operand_count() -> i32 = LLVMGetNumOperands;
         operand(index: u32) -> Value = LLVMGetOperand;
@@ -295,10 +299,26 @@ impl Value {
         unsafe { LLVMAddIncoming(self.0, &mut value.0, &mut from.0, 1) }
     }
 
+    pub fn set_branch_weights(self, weights: [u32; 2]) {
+        let tag = "branch_weights";
+        // SAFETY: each pointer is passed with its length.
+        unsafe {
+            let context = LLVMGetValueContext(self.0);
+            let int = Type(LLVMInt32TypeInContext(context));
+            let [then, otherwise] =
+                weights.map(|weight| LLVMValueAsMetadata(int.number(weight.into()).0));
+            let mut fields = [
+                LLVMMDStringInContext2(context, tag.as_ptr().cast(), tag.len()),
+                then,
+                otherwise,
+            ];
+            let node = LLVMMDNodeInContext2(context, fields.as_mut_ptr(), fields.len());
+            LLVMSetMetadata(self.0, PROF, LLVMMetadataAsValue(context, node));
+        }
+    }
+
     /// The numbers in a terminator's `!prof` node.
     pub fn branch_weights(self) -> Vec<u64> {
-        // LLVM fixes the numbers of its built-in metadata kinds (FixedMetadataKinds.def).
-        const PROF: u32 = 2;
         let Some(node) = self.metadata(PROF) else {
             return Vec::new();
         };

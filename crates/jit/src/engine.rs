@@ -10,7 +10,7 @@ use hotcold_flow::Node;
 
 use crate::error::Result;
 use crate::guesses::Guesses;
-use crate::input::Bitcode;
+use crate::input::{Bitcode, Input};
 use crate::options::{Options, Speculation};
 use crate::program::Program;
 use crate::report::{Activity, Span};
@@ -21,6 +21,7 @@ use crate::worker::Worker;
 
 pub struct Engine {
     pub options: Options,
+    pub modules: Vec<Input>,
     pub created: Instant,
     pub bitcode: OnceLock<Bitcode>,
     pub program: OnceLock<Program>,
@@ -32,6 +33,8 @@ pub struct Engine {
 }
 
 pub struct State {
+    /// How loading went, once that is known.
+    pub loaded: Option<Result<()>>,
     pub schedule: Schedule,
     /// Which compile threads exist.
     pub is_alive: Vec<bool>,
@@ -66,10 +69,11 @@ pub fn wait(until: &Condvar, state: Locked) -> Locked {
 
 impl Engine {
     /// An engine without a program. It is never freed, since compiled code holds its address.
-    pub fn new(options: Options) -> &'static Self {
+    pub fn new(modules: Vec<Input>, options: Options) -> &'static Self {
         // Hot code is optimized on a spare thread even if none may guess.
         let threads = 1 + options.threads.max(1);
         let state = State {
+            loaded: None,
             schedule: Schedule::new(0, Guesses::new(Speculation::None, 0, [].into())),
             is_alive: vec![false; threads],
             jobs: vec![None; threads],
@@ -79,6 +83,7 @@ impl Engine {
         };
         Box::leak(Box::new(Self {
             options,
+            modules,
             created: Instant::now(),
             bitcode: OnceLock::new(),
             program: OnceLock::new(),
@@ -96,6 +101,28 @@ impl Engine {
         self.program
             .get()
             .expect("nothing runs or is compiled before the program is loaded")
+    }
+
+    /// What messages call the program.
+    pub fn module_name(&self) -> &str {
+        self.modules.first().map_or("", |module| &module.name)
+    }
+
+    /// Starts the first thread, and waits until it has loaded the program.
+    pub fn load(&'static self) -> Result<()> {
+        let mut state = {
+            let _undisturbed = Undisturbed::new();
+            let mut state = self.lock();
+            Worker::spawn(self, 0)?;
+            state.is_alive[0] = true;
+            state
+        };
+        loop {
+            match &state.loaded {
+                Some(outcome) => return outcome.clone(),
+                None => state = wait(&self.progress, state),
+            }
+        }
     }
 
     pub fn hooks(&'static self) -> Hooks {
@@ -140,7 +167,8 @@ impl Engine {
         };
         let schedule = Schedule::new(count, Guesses::new(mode, count, recorded.collect()));
         self.program.get_or_init(|| program);
-        self.lock().schedule = schedule;
+        // The empty one belongs to a program's thread.
+        std::mem::forget(std::mem::replace(&mut self.lock().schedule, schedule));
         self.work.notify_all();
     }
 
@@ -148,10 +176,7 @@ impl Engine {
     pub fn expect(&'static self, addresses: &[u64]) {
         let _undisturbed = Undisturbed::new();
         let functions = self.program().functions_at(addresses);
-        let mut state = self.lock();
-        functions
-            .into_iter()
-            .for_each(|id| state.schedule.guesses.expect(id));
+        self.lock().schedule.expected.extend(functions);
         self.work.notify_all();
     }
 
@@ -165,7 +190,7 @@ impl Engine {
         };
         for (index, is_alive) in state.is_alive[..wanted].iter_mut().enumerate() {
             if !*is_alive {
-                Worker::spawn(self, index, None)?;
+                Worker::spawn(self, index)?;
                 *is_alive = true;
             }
         }

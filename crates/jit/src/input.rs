@@ -36,14 +36,13 @@ pub(crate) struct Bitcode {
 
 impl Bitcode {
     /// A single bitcode file is used as it is, unread.
-    pub fn new(mut inputs: Vec<Input>) -> Result<Self> {
-        if let [only] = &inputs[..]
-            && only.bytes.starts_with(b"BC\xc0\xde")
+    pub fn new(inputs: &'static [Input]) -> Result<Self> {
+        if let [Input { name, bytes }] = inputs
+            && bytes.starts_with(b"BC\xc0\xde")
         {
-            let Input { name, bytes } = inputs.remove(0);
             return Ok(Self {
-                name,
-                bytes: bytes.leak(),
+                name: name.clone(),
+                bytes,
             });
         }
         let (context, machine) = (Context::new(), Machine::new(0));

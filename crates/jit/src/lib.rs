@@ -70,17 +70,10 @@ impl Jit {
             // SAFETY: the caller's promise.
             unsafe { host::load_library(library)? };
         }
-        let (engine, (loaded, outcome)) = (Engine::new(options), std::sync::mpsc::channel());
-        {
-            let _undisturbed = Undisturbed::new();
-            process::register(engine);
-            engine.lock().is_alive[0] = true;
-            worker::Worker::spawn(engine, 0, Some((modules, loaded)))?;
-        }
-        let outcome = outcome
-            .recv()
-            .unwrap_or_else(|error| Err(Error::System(error.to_string())));
-        outcome.inspect_err(|_| engine.retire())?;
+        llvm::initialize();
+        let engine = Engine::new(modules, options);
+        process::register(engine);
+        engine.load().inspect_err(|_| engine.retire())?;
         Ok(Self {
             engine,
             initialized: Once::new(),
@@ -117,13 +110,8 @@ impl Jit {
     }
 
     fn not_defined(&self, name: &str) -> Error {
-        let module = self
-            .engine
-            .bitcode
-            .get()
-            .map(|bitcode| bitcode.name.clone());
         Error::NotDefined {
-            module: module.unwrap_or_default(),
+            module: self.engine.module_name().to_owned(),
             name: name.to_owned(),
         }
     }

@@ -116,14 +116,21 @@ fn write_atomically(path: &Path, text: &str) -> Result<()> {
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
-extern "C" fn write_outputs(_: c_int, _: *mut c_void) {
+extern "C" fn at_exit(_: c_int, _: *mut c_void) {
     // A forked child inherits this handler.
-    let Some(outputs) = OUTPUTS
+    if let Some(outputs) = OUTPUTS
         .get()
         .filter(|outputs| outputs.process == std::process::id())
-    else {
-        return;
-    };
+    {
+        // The exiting thread may have a tiny stack, and its thread-locals may be gone.
+        match std::thread::Builder::new().spawn(|| write_outputs(outputs)) {
+            Ok(writer) => drop(writer.join()),
+            Err(error) => complain(&error.into()),
+        }
+    }
+}
+
+fn write_outputs(outputs: &Outputs) {
     let report = outputs.jit.report();
     if outputs.stats {
         writeln!(std::io::stderr(), "{}", report.stats).ok();
@@ -202,7 +209,7 @@ fn run(command: Command) -> Result<c_int> {
             trace,
         });
         // SAFETY: the handler ignores its argument. It runs after those that the program adds.
-        unsafe { on_exit(write_outputs, std::ptr::null_mut()) };
+        unsafe { on_exit(at_exit, std::ptr::null_mut()) };
     }
     Ok(jit.run_main(arguments.collect::<Result<_, _>>()?)?)
 }

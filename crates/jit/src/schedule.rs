@@ -89,7 +89,9 @@ struct HotLoop {
 pub struct Schedule {
     pub functions: Vec<Function>,
     pub first_calls: Vec<Node>,
-    pub guesses: Guesses,
+    /// Functions about to be called from outside, of which the predictor has yet to hear.
+    pub expected: Vec<Node>,
+    guesses: Guesses,
     /// How many first calls the predictor has been told of.
     reported_calls: usize,
     last_first_call: Instant,
@@ -110,6 +112,7 @@ impl Schedule {
                 .take(count)
                 .collect(),
             first_calls: Vec::with_capacity(count),
+            expected: Vec::new(),
             guesses,
             reported_calls: 0,
             last_first_call: Instant::now(),
@@ -249,6 +252,9 @@ impl Schedule {
 
     /// Tells the predictor of the first calls since it was last told.
     fn update_guesses(&mut self) {
+        self.expected
+            .drain(..)
+            .for_each(|id| self.guesses.expect(id));
         for &id in &self.first_calls[self.reported_calls..] {
             self.guesses.enter(id);
         }

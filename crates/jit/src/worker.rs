@@ -1,26 +1,27 @@
 //! A compile thread.
+//!
+//! It never frees what a program's thread has allocated. With such a block in its cache, it would
+//! come to need the lock of that thread's arena, which a signal handler may be holding up while it
+//! waits for code.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::PoisonError;
-use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use crate::compiler::{Code, Compiler};
 use crate::engine::{Engine, Locked, wait};
 use crate::error::{Error, Result};
-use crate::input::{Bitcode, Input};
+use crate::input::{Bitcode, invalid};
 use crate::ir::source::Source;
 use crate::llvm::on_fatal_error;
 use crate::program::Program;
+use crate::runtime::host;
 use crate::schedule::Job;
 
 /// LLVM recurses on some inputs. Only the pages that it touches cost memory.
 const STACK_SIZE: usize = 256 << 20;
 /// How long a retired engine keeps an idle thread, in case more first calls follow.
 const LINGER: Duration = Duration::from_millis(50);
-
-/// What the first thread is to load, and where it says how that went.
-pub type Loading = (Vec<Input>, Sender<Result<()>>);
 
 #[derive(Clone, Copy)]
 pub struct Worker {
@@ -29,31 +30,24 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn spawn(engine: &'static Engine, index: usize, loading: Option<Loading>) -> Result<()> {
-        let thread = std::thread::Builder::new().name(format!("hotcold-jit {index}"));
-        match thread
-            .stack_size(STACK_SIZE)
-            .spawn(move || Self { engine, index }.run(loading))
-        {
-            Ok(_) => Ok(()),
-            Err(error) => Err(Error::System(format!(
-                "cannot start a compile thread: {error}"
-            ))),
-        }
+    /// The first thread of a new engine loads the program.
+    pub fn spawn(engine: &'static Engine, index: usize) -> Result<()> {
+        let worker = Self { engine, index };
+        host::spawn(c"hotcold-jit", STACK_SIZE, move || worker.run())
     }
 
-    fn run(self, loading: Option<Loading>) {
-        let mut compiler = None;
-        let mut state = self.in_llvm(self.engine.lock(), || {
-            compiler = match loading {
-                Some(loading) => self.load_program(loading),
+    fn run(self) {
+        let (mut compiler, state) = (None, self.engine.lock());
+        let loads = self.index == 0 && state.loaded.is_none();
+        let mut state = self.in_llvm(state, || {
+            compiler = if loads {
+                self.load_program()
+            } else {
                 // This overlaps with the loading. A failure will recur, and be reported, in a job.
-                None => {
-                    on_fatal_error(move |_| {
-                        self.leave_llvm(self.engine.lock()).is_alive[self.index] = false
-                    });
-                    self.new_compiler().ok()
-                }
+                on_fatal_error(move |_| {
+                    self.leave_llvm(self.engine.lock()).is_alive[self.index] = false
+                });
+                self.new_compiler().ok()
             }
         });
         loop {
@@ -95,20 +89,13 @@ impl Worker {
         Ok(Compiler::new(Source::new(bitcode)?, &self.engine.options))
     }
 
-    fn load_program(self, (inputs, outcome): Loading) -> Option<Compiler> {
-        let module = inputs
-            .first()
-            .map(|input| input.name.clone())
-            .unwrap_or_default();
-        let last_words = outcome.clone();
+    fn load_program(self) -> Option<Compiler> {
         on_fatal_error(move |cause| {
-            drop(self.leave_llvm(self.engine.lock()));
-            last_words
-                .send(Err(Error::InvalidIr { module, cause }))
-                .ok();
+            let error = invalid(self.engine.module_name())(cause);
+            self.leave_llvm(self.engine.lock()).loaded = Some(Err(error));
         });
         let load = || {
-            let bitcode = Bitcode::new(inputs)?;
+            let bitcode = Bitcode::new(&self.engine.modules)?;
             self.engine.bitcode.get_or_init(|| bitcode);
             self.engine.start_threads(&mut self.engine.lock())?;
             let compiler = self.new_compiler()?;
@@ -118,9 +105,7 @@ impl Worker {
             Ok(compiler)
         };
         let loaded = without_panic(load, Error::System);
-        outcome
-            .send(loaded.as_ref().map(|_| ()).map_err(Clone::clone))
-            .ok();
+        self.engine.lock().loaded = Some(loaded.as_ref().map(|_| ()).map_err(Clone::clone));
         loaded.ok()
     }
 

@@ -37,6 +37,9 @@ const FRAME_BOUND: [&str; 9] = [
     "llvm.eh.return",
 ];
 
+/// Gives the number of a caught type, which each body chooses for itself.
+const TYPE_ID: &str = "llvm.eh.typeid.for";
+
 /// The passes that finish a continuation.
 pub const CLEANUP: &CStr = c"function(unreachableblockelim,mem2reg)";
 
@@ -68,8 +71,13 @@ impl Loops {
                 .iter()
                 .any(|&from| later.contains(&position[from as usize]))
         };
-        let headers = cfg.graph.nodes().filter(is_header);
+        let mut headers: Vec<Node> = cfg.graph.nodes().filter(is_header).collect();
+        if function.has_personality() && !headers.is_empty() {
+            let is_unwinding = unwinding_blocks(&cfg);
+            headers.retain(|&header| !is_unwinding[header as usize]);
+        }
         let points = headers
+            .into_iter()
             .map(|header| Point {
                 header,
                 live: Vec::new(),
@@ -79,8 +87,7 @@ impl Loops {
         if loops.points.is_empty() {
             return Some(loops);
         }
-        let is_landing = |point: &Point| loops.cfg.blocks[point.header as usize].is_landing_pad();
-        if loops.points.iter().any(is_landing) || function.instructions().any(is_frame_bound) {
+        if function.instructions().any(is_frame_bound) {
             return None;
         }
         sink_field_addresses(unit);
@@ -132,7 +139,7 @@ impl Loops {
     }
 
     fn can_hand_over(&self, value: Value) -> bool {
-        let has_place_to_store = || match value.opcode() {
+        let is_plain_result = || match value.opcode() {
             Opcode::LLVMInvoke => {
                 self.cfg
                     .graph
@@ -140,11 +147,11 @@ impl Loops {
                     .len()
                     == 1
             }
-            opcode => opcode != Opcode::LLVMCallBr,
+            opcode => opcode != Opcode::LLVMCallBr && !calls_intrinsic(value, TYPE_ID),
         };
         value.ty().is_sized()
             && value.ty().kind() != TypeKind::LLVMX86_AMXTypeKind
-            && (is_argument(value) || has_place_to_store())
+            && (is_argument(value) || is_plain_result())
     }
 
     /// Gives each value that some continuation needs its offset in the hand-over area. Also returns
@@ -241,7 +248,9 @@ impl Loops {
         let nest = Nest::new(&self.cfg.graph, &Dominators::new(&self.cfg.graph));
         let mut outer: Vec<Node> =
             std::iter::successors(nest.innermost(header), |&inner| nest.outer(inner))
-                .filter(|&outer| outer != header)
+                .filter(|&outer| {
+                    outer != header && !self.cfg.blocks[outer as usize].is_landing_pad()
+                })
                 .collect();
         outer.reverse();
         let depth_of = |&value: &Value| {
@@ -325,6 +334,26 @@ impl Loops {
         builder.jump(head);
         landing
     }
+}
+
+/// The landing pads, and the blocks between one and the choice of a handler or a `resume`. An
+/// exception must be seen through by the body that it landed in, so loops here are not left.
+fn unwinding_blocks(cfg: &Cfg) -> Vec<bool> {
+    let mut is_unwinding: Vec<bool> = cfg
+        .blocks
+        .iter()
+        .map(|block| block.is_landing_pad())
+        .collect();
+    let needs_landing =
+        |value: Value| value.opcode() == Opcode::LLVMResume || calls_intrinsic(value, TYPE_ID);
+    let mut pending: Vec<Node> = cfg.graph.nodes().collect();
+    pending.retain(|&block| cfg.blocks[block as usize].instructions().any(needs_landing));
+    while let Some(block) = pending.pop() {
+        if !std::mem::replace(&mut is_unwinding[block as usize], true) {
+            pending.extend(cfg.graph.predecessors(block));
+        }
+    }
+    is_unwinding
 }
 
 /// Computes each address at a fixed offset in the blocks that use it. Handed over, it would take a

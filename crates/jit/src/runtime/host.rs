@@ -101,6 +101,34 @@ impl Drop for Undisturbed {
     }
 }
 
+/// Starts a detached thread. Unlike one of `std`'s, it frees nothing that its creator allocated.
+pub fn spawn<F: Fn() + Sync + 'static>(name: &CStr, stack_size: usize, work: F) -> Result<()> {
+    extern "C" fn start<F: Fn()>(work: *mut c_void) -> *mut c_void {
+        // SAFETY: `spawn` passed a leaked `F`.
+        unsafe { (*work.cast::<F>())() };
+        std::ptr::null_mut()
+    }
+    let work = Box::into_raw(Box::new(work)).cast();
+    // SAFETY: the attributes are initialized before use, and the thread stays joinable until named.
+    let status = unsafe {
+        let (mut attributes, mut thread) = (std::mem::zeroed(), 0);
+        libc::pthread_attr_init(&mut attributes);
+        libc::pthread_attr_setstacksize(&mut attributes, stack_size);
+        let status = libc::pthread_create(&mut thread, &attributes, start::<F>, work);
+        libc::pthread_attr_destroy(&mut attributes);
+        if status == 0 {
+            libc::pthread_setname_np(thread, name.as_ptr());
+            libc::pthread_detach(thread);
+            return Ok(());
+        }
+        status
+    };
+    let cause = std::io::Error::from_raw_os_error(status);
+    Err(Error::System(format!(
+        "cannot start a compile thread: {cause}"
+    )))
+}
+
 /// Identifies the calling thread among those alive.
 pub fn thread_id() -> u64 {
     // SAFETY: the call has no precondition.

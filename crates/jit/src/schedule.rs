@@ -23,8 +23,9 @@ const VISITS_PER_POLL: u32 = 4;
 /// Quick code has large frames and fewer tail calls. A function that has sunk this far since its
 /// first call waits for optimized code, so that the stack lasts as it would natively.
 const DEEP_RECURSION: u64 = 192 << 10;
-/// Optimizing goes before guessing once there has been no first call for this long.
-const SETTLED: Duration = Duration::from_millis(2);
+/// Optimizing goes before guessing once the program has run this long without a new function. That
+/// is about what optimizing one takes, so a short burst of work does not hold up the guesses.
+const SETTLED: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Job {
@@ -94,7 +95,8 @@ pub struct Schedule {
     guesses: Guesses,
     /// How many first calls the predictor has been told of.
     reported_calls: usize,
-    last_first_call: Instant,
+    /// The time of the last first call, or the end of the last stall.
+    last_disturbed: Instant,
     urgent: VecDeque<Node>,
     /// The functions whose calls or loops have ever been hot.
     hot: Vec<Node>,
@@ -115,7 +117,7 @@ impl Schedule {
             expected: Vec::new(),
             guesses,
             reported_calls: 0,
-            last_first_call: Instant::now(),
+            last_disturbed: Instant::now(),
             urgent: VecDeque::with_capacity(count),
             hot: Vec::with_capacity(count),
             is_hot: vec![false; count],
@@ -132,7 +134,7 @@ impl Schedule {
         let Some((first_thread, first_stack)) = function.first_frame else {
             function.first_frame = Some((thread, stack));
             self.first_calls.push(id);
-            self.last_first_call = Instant::now();
+            self.last_disturbed = Instant::now();
             return Visit {
                 is_news: true,
                 needs_final: false,
@@ -203,6 +205,7 @@ impl Schedule {
     }
 
     pub fn note_stall(&mut self, stall: Span) {
+        self.last_disturbed = Instant::now();
         self.stall_count += 1;
         self.stall_time += stall.duration;
         if self.stalls.len() < self.stalls.capacity() {
@@ -228,7 +231,7 @@ impl Schedule {
     }
 
     pub fn next_spare(&mut self, may_guess: bool) -> Option<Job> {
-        let is_settled = self.last_first_call.elapsed() > SETTLED && self.is_program_running();
+        let is_settled = self.last_disturbed.elapsed() > SETTLED && self.is_program_running();
         (is_settled.then(|| self.next_hot()).flatten())
             .or_else(|| may_guess.then(|| self.next_guess()).flatten())
             .or_else(|| self.next_hot())

@@ -37,6 +37,8 @@ const COLD: f32 = 0.02;
 const NOTICEABLE: f32 = 0.05;
 /// How many calls deep one change spreads at once.
 const DEPTH: u32 = 4;
+/// A function's later sites are ignored, as each first call from it costs time for all of them.
+const MOST_SITES: usize = 2048;
 /// How many of the innermost running functions are searched for a caller.
 const CALLERS_SEARCHED: usize = 64;
 
@@ -99,11 +101,12 @@ impl Ranking {
     }
 
     /// Adds what has been found out about a function, whether it has run or not.
-    pub fn learn(&mut self, function: Node, body: Body) {
+    pub fn learn(&mut self, function: Node, mut body: Body) {
         let known = &mut self.functions[function as usize];
         if known.body.is_some() {
             return;
         }
+        body.sites.truncate(MOST_SITES);
         let chances = body.chances_from(0);
         known.votes = (body.sites.iter().zip(chances))
             .map(|(site, chance)| Vote {

@@ -175,7 +175,9 @@ impl Engine {
     /// Tells the predictor that the functions at these addresses are about to be called.
     pub fn expect(&'static self, addresses: &[u64]) {
         let _undisturbed = Undisturbed::new();
-        let functions = self.program().functions_at(addresses);
+        let functions = addresses
+            .iter()
+            .filter_map(|&address| self.program().function_at(address));
         self.lock().schedule.expected.extend(functions);
         self.work.notify_all();
     }

@@ -96,7 +96,7 @@ impl Jit {
             .chain([std::ptr::null_mut()]);
         let arguments = &*pointers.collect::<Vec<_>>().leak();
         let main = self.prepare("main", arguments)?;
-        if self.engine.program().functions_at(&[main]).is_empty() {
+        if self.engine.program().function_at(main).is_none() {
             return Err(self.not_defined("main"));
         }
         process::retire_if_main_thread_ends(self.engine);
@@ -122,11 +122,12 @@ impl Jit {
             .ok()
             .and_then(|name| program.space.address(&name));
         let address = address.ok_or_else(|| self.not_defined(name))?;
-        self.engine
-            .expect(&[&program.startup.constructors[..], &[address]].concat());
-        // SAFETY: the promise made for `new`; the list ends with a null pointer.
-        self.initialized
-            .call_once(|| unsafe { startup::initialize(program, arguments) });
+        self.engine.expect(&[address]);
+        self.initialized.call_once(|| {
+            self.engine.expect(&program.startup.constructors);
+            // SAFETY: the promise made for `new`; the list ends with a null pointer.
+            unsafe { startup::initialize(program, arguments) }
+        });
         Ok(address)
     }
 }

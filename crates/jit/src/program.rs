@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, CString};
 
 use hotcold_flow::Node;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use crate::error::{Error, Result};
 use crate::ir::constant::Constants;
@@ -100,6 +100,7 @@ pub struct Program {
     pub symbols: Vec<Symbol>,
     /// The symbol of each function that is compiled here.
     pub functions: Vec<usize>,
+    functions_by_address: FxHashMap<u64, Node>,
     pub space: &'static Space,
     pub linker: Linker,
     pub stubs: Stubs,
@@ -150,7 +151,12 @@ impl Program {
         write_variables(source, &symbols, &mut thread_locals)?;
         let startup = Startup::new(source, &symbols, functions.len(), exit_owner)?;
         let thread_locals = thread_locals.finish()?;
+        let stubs_of_functions = symbols.iter().filter_map(|symbol| match symbol.place {
+            Place::Function(id, address) => Some((address, id)),
+            _ => None,
+        });
         Ok(Self {
+            functions_by_address: stubs_of_functions.collect(),
             symbols,
             functions,
             space,
@@ -162,14 +168,8 @@ impl Program {
         })
     }
 
-    /// The functions among these addresses.
-    pub fn functions_at(&self, addresses: &[u64]) -> Vec<Node> {
-        let wanted: FxHashSet<u64> = addresses.iter().copied().collect();
-        let found = self.symbols.iter().filter_map(|symbol| match symbol.place {
-            Place::Function(id, address) if wanted.contains(&address) => Some(id),
-            _ => None,
-        });
-        found.collect()
+    pub fn function_at(&self, address: u64) -> Option<Node> {
+        self.functions_by_address.get(&address).copied()
     }
 
     pub fn name(&self, function: Node) -> &str {

@@ -31,6 +31,9 @@ impl Unit {
         if original.has_prefix_data() || original.has_prologue_data() {
             return Err(constants.unsupported("prefix or prologue data"));
         }
+        if original.has_collector() {
+            return Err(constants.unsupported("a garbage collection strategy"));
+        }
         let module = source.module.sibling();
         let function = declare_like(&module, original, name);
         function.set_alignment(original.alignment());

@@ -204,6 +204,11 @@ impl Value {
         self.blocks().flat_map(Block::instructions)
     }
 
+    pub fn has_collector(self) -> bool {
+        // SAFETY: the name is only compared with null.
+        !unsafe { LLVMGetGC(self.0) }.is_null()
+    }
+
     pub fn parameters(self) -> impl Iterator<Item = Value> {
         (0..self.parameter_count()).map(move |index| self.parameter(index))
     }

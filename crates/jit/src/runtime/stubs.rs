@@ -100,10 +100,8 @@ impl Assembler<'_> {
     fn new(region: &Region, size: u64, alignment: u64) -> Result<Self> {
         let at = region.allocate(size, alignment)?;
         // SAFETY: the range has just been allocated.
-        Ok(Self {
-            at,
-            rest: unsafe { bytes_at(at, size) },
-        })
+        let rest = unsafe { bytes_at(at, size) };
+        Ok(Self { at, rest })
     }
 
     fn put(&mut self, bytes: &[u8]) -> &mut Self {

@@ -1,0 +1,149 @@
+#!/usr/bin/env python3
+"""Times hotcold-jit beside lli-22. Run it in the folder where prepare.sh ran."""
+
+import argparse
+import os
+import statistics
+import subprocess
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+INPUTS = ROOT / "bench" / "compiler"
+JIT = os.environ.get("HOTCOLD_JIT", str(ROOT / "target" / "release" / "hotcold-jit"))
+
+SHORT = {
+    "lua_switch": [str(INPUTS / "short.lua")],
+    "lua": [str(INPUTS / "short.lua")],
+    "sqlite": [str(INPUTS / "short.sql")],
+    "json": [],
+    "gtest": ["--gtest_print_time=0"],
+    "regex": [],
+}
+LONG = {"lua_switch": "work.lua", "lua": "work.lua", "sqlite": "work.sql"}
+EAGER = ["lli-22", "--jit-kind=orc"]
+LAZY = ["lli-22", "--jit-kind=orc-lazy"]
+PEERS = {
+    "lli eager": EAGER,
+    "lli mcjit": ["lli-22", "--jit-kind=mcjit"],
+    "lli lazy": LAZY,
+    "lli lazy, 2 threads": [*LAZY, "--compile-threads=2"],
+    "lli per-module lazy": [*LAZY, "--per-module-lazy"],
+}
+MODES = ["none", "all", "block-frequency", "sequence", "ranked"]
+
+
+def run(
+    command: list[str], rounds: int = 1
+) -> tuple[float, subprocess.CompletedProcess[str]]:
+    environment = {
+        **os.environ,
+        "ROUNDS": str(rounds),
+        "LLVM_DISABLE_SYMBOLIZATION": "1",
+    }
+    start = time.perf_counter()
+    result = subprocess.run(
+        command, env=environment, capture_output=True, text=True, check=False
+    )
+    return time.perf_counter() - start, result
+
+
+def spread(seconds: list[float]) -> str:
+    middle, low, high = (1000 * f(seconds) for f in (statistics.median, min, max))
+    return f"{middle:8.1f} ms ({low:.1f} to {high:.1f}, n={len(seconds)})"
+
+
+def start_up(name: str, runs: int, peer_runs: int) -> None:
+    """Start to exit, with the commands taking turns. Each must print what the native build does."""
+    program = [f"out/{name}.bc", *SHORT[name]]
+    expected = run([f"out/{name}.native", *SHORT[name]])[1].stdout
+    record = f"out/{name}.record"
+    run([JIT, "--record", record, *program])
+    plan = {label: (command, peer_runs) for label, command in PEERS.items()}
+    plan |= {mode: ([JIT, "--speculate", mode], runs) for mode in MODES}
+    plan["replay"] = [JIT, "--replay", record], runs
+    for mode in "none", "ranked":
+        plan[f"{mode}, no quick tier"] = (
+            [JIT, "--speculate", mode, "--no-quick-tier"],
+            peer_runs,
+        )
+
+    times: dict[str, list[float]] = {label: [] for label in plan}
+    for turn in range(max(runs, peer_runs)):
+        for label, (command, wanted) in plan.items():
+            if turn >= wanted or label not in times:
+                continue
+            seconds, result = run([*command, *program])
+            if result.returncode == 0 and result.stdout == expected:
+                times[label].append(seconds)
+            elif label in PEERS:
+                del times[label]
+            else:
+                raise SystemExit(f"{name}, {label}: wrong result\n{result.stderr}")
+
+    ranked = statistics.median(times["ranked"])
+    print(name)
+    for label in plan:
+        if label not in times:
+            print(f"  {label:22} fails")
+        elif times[label]:
+            ratio = statistics.median(times[label]) / ranked
+            print(f"  {label:22} {ratio:6.2f}x {spread(times[label])}")
+    figures = run([JIT, "--stats", *program])[1].stderr
+    print("  " + "; ".join(" ".join(line.split()) for line in figures.splitlines()))
+
+
+def long_run(name: str, rounds: int) -> None:
+    """The script many times in one process: called again and again, and for Lua in one call."""
+    script = INPUTS / LONG[name]
+    expected = run([f"out/{name}.native", str(script)])[1].stdout * rounds
+    compare_rounds(name, [f"out/{name}.repeat.bc", str(script)], rounds, expected)
+    if script.suffix == ".lua":
+        looped = Path("out/looped.lua")
+        looped.write_text(
+            f"for _ = 1, {rounds} do local start = os.clock()\n{script.read_text()}\n"
+            "io.stderr:write(os.clock() - start, '\\n') end"
+        )
+        compare_rounds(
+            f"{name}, in one call", [f"out/{name}.bc", str(looped)], rounds, expected
+        )
+
+
+def compare_rounds(name: str, program: list[str], rounds: int, expected: str) -> None:
+    """The program prints each round's seconds on standard error."""
+    print(name)
+    for label, command in {
+        "lli eager": EAGER,
+        "ranked": [JIT],
+        "no quick tier": [JIT, "--no-quick-tier"],
+    }.items():
+        total, result = run([*command, *program], rounds)
+        if result.stdout != expected:
+            raise SystemExit(f"{name}, {label}: wrong result\n{result.stderr}")
+        each = [float(line) for line in result.stderr.splitlines()]
+        late = each[len(each) * 3 // 4 :]
+        print(f"  {label:14} start to exit {total:5.2f} s, late rounds {spread(late)}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kind", choices=["short", "long"])
+    parser.add_argument("programs", nargs="*", help="default: all")
+    parser.add_argument("--runs", type=int, default=15)
+    parser.add_argument(
+        "--peer-runs", type=int, default=3, help="for the slow commands"
+    )
+    parser.add_argument("--rounds", type=int, default=200, help="of a long run")
+    options = parser.parse_args()
+    known = SHORT if options.kind == "short" else LONG
+    for name in options.programs or known:
+        if name not in known:
+            parser.error(f"{name} is not one of {', '.join(known)}")
+        if options.kind == "short":
+            start_up(name, options.runs, options.peer_runs)
+        else:
+            long_run(name, options.rounds)
+
+
+if __name__ == "__main__":
+    main()

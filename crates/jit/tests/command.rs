@@ -306,3 +306,29 @@ fn hot_functions_and_loops_are_optimized() {
             && figure(&outcome, "loops optimized") >= 1.0
     );
 }
+
+#[test]
+fn threads_link_functions_that_share_new_symbols() {
+    let mut text = String::new();
+    for group in 0..100 {
+        let names = (0..40).map(|variable| format!("@v{group}.{variable}"));
+        let stores: String = names
+            .clone()
+            .map(|name| format!("store i8 1, ptr {name}\n"))
+            .collect();
+        text.extend(names.map(|name| format!("{name} = global i8 0\n")));
+        text.extend((0..8).map(|member| {
+            format!(
+                "define void @f{}() {{ {stores} ret void }}\n",
+                8 * group + member
+            )
+        }));
+    }
+    let calls: String = (0..800)
+        .map(|function| format!("call void @f{function}()\n"))
+        .collect();
+    text += &format!("define i32 @main() {{ {calls} ret i32 0 }}");
+    // At this level, a link that failed is not tried again.
+    let line = "for run in $(seq 10); do $JIT --threads 8 --speculate all -O0 p.ll || exit; done";
+    Scratch::with(&[("p.ll", &text)]).must(line);
+}

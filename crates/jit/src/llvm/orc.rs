@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_uint, c_void};
 use std::ptr::null_mut;
 use std::sync::mpsc::{Sender, channel};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use llvm_sys::error::LLVMErrorRef;
 use llvm_sys::orc2::ee::LLVMOrcCreateRTDyldObjectLinkingLayerWithMCJITMemoryManagerLikeCallbacks as create_layer;
@@ -33,6 +34,22 @@ unsafe impl Sync for Linker {}
 thread_local! {
     /// ORC links on the thread that looks a symbol up, and reports the cause of a failure apart.
     static CAUSE: RefCell<Option<String>> = const { RefCell::new(None) };
+    /// Kept here, and not on the stack, so that a fatal error can give it up.
+    static TURN: RefCell<Option<MutexGuard<'static, ()>>> = const { RefCell::new(None) };
+}
+
+/// One thread links at a time. Two lookups at once may both ask the generator for the same symbol,
+/// and the second would fail.
+fn in_turn<T>(work: impl FnOnce() -> T) -> T {
+    static LINKING: Mutex<()> = Mutex::new(());
+    TURN.set(Some(LINKING.lock().unwrap_or_else(PoisonError::into_inner)));
+    let result = work();
+    end_turn();
+    result
+}
+
+pub(super) fn end_turn() {
+    TURN.set(None);
 }
 
 extern "C" fn remember_cause(_: *mut c_void, error: LLVMErrorRef) {
@@ -178,19 +195,19 @@ impl Linker {
     /// Adds an object. It is linked when one of its symbols is first looked up.
     pub fn add(&self, object: Buffer) -> Result<(), String> {
         // SAFETY: ORC takes over the buffer.
-        unsafe {
+        in_turn(|| unsafe {
             check(LLVMOrcLLJITAddObjectFile(
                 self.jit,
                 self.library,
                 object.release(),
             ))
-        }
+        })
     }
 
     pub fn lookup(&self, name: &CStr) -> Result<u64, String> {
         let (to, result): (Answer, _) = channel();
         // SAFETY: ORC copies both one-element lists, and calls `answer` exactly once.
-        unsafe {
+        in_turn(|| unsafe {
             let session = LLVMOrcLLJITGetExecutionSession(self.jit);
             let mut order = LLVMOrcCJITDylibSearchOrderElement {
                 JD: self.library,
@@ -215,7 +232,7 @@ impl Linker {
                 answer,
                 to.cast(),
             );
-        }
+        });
         let result = result.recv().map_err(|error| error.to_string())?;
         result.map_err(|error| CAUSE.take().unwrap_or(error))
     }

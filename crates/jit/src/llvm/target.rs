@@ -33,6 +33,7 @@ extern "C" fn fatal_error(reason: *const c_char) {
     let Some(report) = LAST_WORDS.take() else {
         return eprintln!("LLVM error: {reason}");
     };
+    super::orc::end_turn();
     report(reason);
     loop {
         std::thread::park();

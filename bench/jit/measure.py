@@ -21,6 +21,7 @@ SHORT = {
     "regex": [],
 }
 LONG = {"lua_switch": "work.lua", "lua": "work.lua", "sqlite": "work.sql"}
+LONG_RUNS = 3
 EAGER = ["lli-22", "--jit-kind=orc"]
 LAZY = ["lli-22", "--jit-kind=orc-lazy"]
 PEERS = {
@@ -46,6 +47,13 @@ def run(
         command, env=environment, capture_output=True, text=True, check=False
     )
     return time.perf_counter() - start, result
+
+
+def foreign_seconds() -> float:
+    """The processor time that has gone to other processes, or to other guests of the host."""
+    ticks = [int(field) for field in Path("/proc/stat").read_text().split()[1:9]]
+    busy = (sum(ticks) - ticks[3] - ticks[4]) / os.sysconf("SC_CLK_TCK")
+    return busy - sum(os.times()[:4])
 
 
 def spread(seconds: list[float]) -> str:
@@ -111,18 +119,19 @@ def long_run(name: str, rounds: int) -> None:
 
 def compare_rounds(name: str, program: list[str], rounds: int, expected: str) -> None:
     """The program prints each round's seconds on standard error."""
-    print(name)
-    for label, command in {
-        "lli eager": EAGER,
-        "ranked": [JIT],
-        "no quick tier": [JIT, "--no-quick-tier"],
-    }.items():
+    commands = {"lli eager": EAGER, "ranked": [JIT]}
+    totals: dict[str, list[float]] = {label: [] for label in commands}
+    late: dict[str, list[float]] = {label: [] for label in commands}
+    for label, command in [*commands.items()] * LONG_RUNS:
         total, result = run([*command, *program], rounds)
         if result.stdout != expected:
             raise SystemExit(f"{name}, {label}: wrong result\n{result.stderr}")
-        each = [float(line) for line in result.stderr.splitlines()]
-        late = each[len(each) * 3 // 4 :]
-        print(f"  {label:14} start to exit {total:5.2f} s, late rounds {spread(late)}")
+        totals[label].append(total)
+        late[label] += map(float, result.stderr.splitlines()[rounds * 3 // 4 :])
+    print(name)
+    for label in commands:
+        print(f"  {label:9} start to exit {spread(totals[label])}")
+        print(f"  {'':9} last quarter  {spread(late[label])}")
 
 
 def main() -> None:
@@ -133,16 +142,22 @@ def main() -> None:
     parser.add_argument(
         "--peer-runs", type=int, default=3, help="for the slow commands"
     )
-    parser.add_argument("--rounds", type=int, default=200, help="of a long run")
+    parser.add_argument("--rounds", type=int, default=100, help="of a long run")
     options = parser.parse_args()
     known = SHORT if options.kind == "short" else LONG
     for name in options.programs or known:
         if name not in known:
             parser.error(f"{name} is not one of {', '.join(known)}")
+        began, foreign = time.perf_counter(), foreign_seconds()
         if options.kind == "short":
             start_up(name, options.runs, options.peer_runs)
         else:
             long_run(name, options.rounds)
+        load = (foreign_seconds() - foreign) / (time.perf_counter() - began)
+        print(
+            f"  other load: {load:.2f} cores"
+            + (", too much to trust" if load > 0.05 else "")
+        )
 
 
 if __name__ == "__main__":

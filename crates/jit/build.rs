@@ -14,21 +14,11 @@ fn ask(tool: &str, arguments: &[&str]) -> Option<String> {
 fn link() -> Option<()> {
     let chosen = std::env::var("LLVM_SYS_221_PREFIX").map(|at| format!("{at}/bin/llvm-config"));
     let mut tools = (chosen.as_deref().into_iter()).chain(["llvm-config-22", "llvm-config"]);
-    let tool =
-        tools.find(|tool| ask(tool, &["--version"]).is_some_and(|v| v.starts_with("22.")))?;
+    let tool = tools.find(|tool| ask(tool, &["--version"]).is_some_and(|v| v.starts_with("22.")))?;
 
-    println!(
-        "cargo::rustc-link-search=native={}",
-        ask(tool, &["--libdir"])?
-    );
-    let libraries = ask(
-        tool,
-        &[&["--link-static", "--libs"], &COMPONENTS[..]].concat(),
-    )?;
-    for name in libraries
-        .split(' ')
-        .filter_map(|flag| flag.strip_prefix("-l"))
-    {
+    println!("cargo::rustc-link-search=native={}", ask(tool, &["--libdir"])?);
+    let libraries = ask(tool, &[&["--link-static", "--libs"], &COMPONENTS[..]].concat())?;
+    for name in libraries.split(' ').filter_map(|flag| flag.strip_prefix("-l")) {
         println!("cargo::rustc-link-lib=static:-bundle={name}");
     }
     // Named by version, so that their development packages are not needed.

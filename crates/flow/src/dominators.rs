@@ -21,27 +21,14 @@ impl Dominators {
     /// Dominance from node 0.
     pub fn new(graph: &Graph) -> Self {
         let roots: Vec<Node> = graph.nodes().take(1).collect();
-        Self::from_roots(
-            graph.node_count(),
-            &roots,
-            |node| graph.successors(node),
-            |node| graph.predecessors(node),
-        )
+        Self::from_roots(graph.node_count(), &roots, |node| graph.successors(node), |node| graph.predecessors(node))
     }
 
     /// Dominance from the nodes without successors, against the edges. Endless loops, which reach
     /// no such node, are outside the tree.
     pub fn post(graph: &Graph) -> Self {
-        let exits: Vec<Node> = graph
-            .nodes()
-            .filter(|&node| graph.successors(node).is_empty())
-            .collect();
-        Self::from_roots(
-            graph.node_count(),
-            &exits,
-            |node| graph.predecessors(node),
-            |node| graph.successors(node),
-        )
+        let exits: Vec<Node> = graph.nodes().filter(|&node| graph.successors(node).is_empty()).collect();
+        Self::from_roots(graph.node_count(), &exits, |node| graph.predecessors(node), |node| graph.successors(node))
     }
 
     fn from_roots<'a>(
@@ -110,8 +97,7 @@ impl Dominators {
 
     /// The nearest node that dominates both.
     pub fn common(&self, first: Node, second: Node) -> Option<Node> {
-        std::iter::successors(Some(first), |&node| self.immediate(node))
-            .find(|&node| self.dominates(node, second))
+        std::iter::successors(Some(first), |&node| self.immediate(node)).find(|&node| self.dominates(node, second))
     }
 }
 
@@ -124,11 +110,7 @@ struct Search {
 
 impl Search {
     fn new<'a>(nodes: usize, roots: &[Node], forward: impl Fn(Node) -> &'a [Node]) -> Self {
-        let mut search = Self {
-            node: vec![NONE],
-            parent: vec![0],
-            number: vec![NONE; nodes],
-        };
+        let mut search = Self { node: vec![NONE], parent: vec![0], number: vec![NONE; nodes] };
         let mut stack: Vec<(Node, u32)> = roots.iter().rev().map(|&root| (root, 0)).collect();
         while let Some((node, parent)) = stack.pop() {
             if search.number[node as usize] != NONE {

@@ -67,10 +67,7 @@ impl Frequencies {
             graph,
             rank: &rank,
             rounds: vec![ENTRY; graph.node_count()],
-            result: Self {
-                blocks: vec![0; graph.node_count()],
-                probabilities: probabilities(graph, weights),
-            },
+            result: Self { blocks: vec![0; graph.node_count()], probabilities: probabilities(graph, weights) },
         };
         for &header in order.iter().rev() {
             if loops.is_header(header) && loops.depth(header) <= DEEPEST_LOOP {

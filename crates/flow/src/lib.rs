@@ -4,8 +4,8 @@ pub mod dominators;
 pub mod frequency;
 pub mod graph;
 pub mod hot_path;
-pub mod order;
 pub mod loops;
+pub mod order;
 pub mod predict;
 
 pub use graph::{Graph, Node};

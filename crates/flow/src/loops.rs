@@ -62,11 +62,7 @@ impl Loops {
         for &node in dominators.preorder() {
             let (index, is_header) = (node as usize, self.is_header(node));
             let size = self.size[index].max(1);
-            let around = if is_header {
-                self.outer[index]
-            } else {
-                self.innermost[index]
-            };
+            let around = if is_header { self.outer[index] } else { self.innermost[index] };
             let position = match around {
                 Some(header) => {
                     self.depth[index] = self.depth[header as usize];
@@ -116,8 +112,7 @@ impl Loops {
     }
 
     pub fn contains(&self, header: Node, node: Node) -> bool {
-        self.position[node as usize].wrapping_sub(self.position[header as usize])
-            < self.size[header as usize]
+        self.position[node as usize].wrapping_sub(self.position[header as usize]) < self.size[header as usize]
     }
 
     /// Whether the edge starts another round of a loop.
@@ -127,8 +122,7 @@ impl Loops {
 
     /// Whether the edge leaves the innermost loop of `from`.
     pub fn is_exit_edge(&self, from: Node, to: Node) -> bool {
-        self.innermost(from)
-            .is_some_and(|header| !self.contains(header, to))
+        self.innermost(from).is_some_and(|header| !self.contains(header, to))
     }
 }
 

@@ -9,8 +9,7 @@ use proptest::test_runner::RngSeed;
 
 fn graphs() -> impl Strategy<Value = Graph> {
     (1..12u32).prop_flat_map(|nodes| {
-        prop::collection::vec((0..nodes, 0..nodes), 0..24)
-            .prop_map(move |edges| Graph::new(nodes as usize, &edges))
+        prop::collection::vec((0..nodes, 0..nodes), 0..24).prop_map(move |edges| Graph::new(nodes as usize, &edges))
     })
 }
 
@@ -86,10 +85,7 @@ proptest! {
 fn nested_loops_multiply() {
     let graph = Graph::new(5, &[(0, 1), (1, 2), (2, 2), (2, 3), (3, 1), (3, 4)]);
     let frequencies = estimate(&graph);
-    let runs: Vec<u64> = graph
-        .nodes()
-        .map(|n| frequencies.block(n) / ENTRY)
-        .collect();
+    let runs: Vec<u64> = graph.nodes().map(|n| frequencies.block(n) / ENTRY).collect();
     assert_eq!(runs, [1, 8, 64, 8, 1]);
 }
 

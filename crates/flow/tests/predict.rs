@@ -6,41 +6,20 @@ use proptest::test_runner::RngSeed;
 
 /// Edges are (from, to, weight) in order of their source, and calls are (block, callee).
 fn body(blocks: usize, edges: &[(Node, Node, u64)], calls: &[(Node, Node)]) -> Body {
-    let graph = Graph::new(
-        blocks,
-        &edges
-            .iter()
-            .map(|edge| (edge.0, edge.1))
-            .collect::<Vec<_>>(),
-    );
-    let sites = calls
-        .iter()
-        .map(|&(block, callee)| Site::direct(block, callee))
-        .collect();
-    Body::new(
-        graph,
-        |_, _| edges.iter().map(|edge| edge.2).collect(),
-        sites,
-        300,
-    )
+    let graph = Graph::new(blocks, &edges.iter().map(|edge| (edge.0, edge.1)).collect::<Vec<_>>());
+    let sites = calls.iter().map(|&(block, callee)| Site::direct(block, callee)).collect();
+    Body::new(graph, |_, _| edges.iter().map(|edge| edge.2).collect(), sites, 300)
 }
 
 fn straight(callees: &[Node], cost: u32) -> Body {
-    let sites = callees
-        .iter()
-        .map(|&callee| Site::direct(0, callee))
-        .collect();
+    let sites = callees.iter().map(|&callee| Site::direct(0, callee)).collect();
     Body::new(Graph::new(1, &[]), |_, _| Vec::new(), sites, cost)
 }
 
 /// A switch whose case `n` has weight `n` and calls function `n`.
 fn switch(cases: Node) -> Body {
     let edges: Vec<_> = (1..=cases).map(|case| (0, case, case.into())).collect();
-    body(
-        cases as usize + 1,
-        &edges,
-        &(1..=cases).map(|case| (case, case)).collect::<Vec<_>>(),
-    )
+    body(cases as usize + 1, &edges, &(1..=cases).map(|case| (case, case)).collect::<Vec<_>>())
 }
 
 fn started(functions: usize, main: Body) -> Ranking {
@@ -65,24 +44,14 @@ fn block_frequency_takes_a_share_that_depends_on_the_number_of_blocks() {
 #[test]
 fn sequence_gives_all_callees_of_a_function_without_branches() {
     assert_eq!(straight(&[5, 3, 5, 4], 1).by_sequence(), [5, 3, 4]);
-    let chain = body(
-        4,
-        &[(0, 3, 1), (2, 1, 1), (3, 2, 1)],
-        &[(0, 9), (1, 6), (2, 7), (3, 8)],
-    );
+    let chain = body(4, &[(0, 3, 1), (2, 1, 1), (3, 2, 1)], &[(0, 9), (1, 6), (2, 7), (3, 8)]);
     assert_eq!(chain.by_sequence(), [9, 8, 7, 6]);
 }
 
 #[test]
 fn sequence_follows_only_edges_over_80_percent() {
     let calls = [(0, 10), (1, 11), (2, 12), (3, 13)];
-    let diamond = |hot| {
-        body(
-            4,
-            &[(0, 1, hot), (0, 2, 100 - hot), (1, 3, 1), (2, 3, 1)],
-            &calls,
-        )
-    };
+    let diamond = |hot| body(4, &[(0, 1, hot), (0, 2, 100 - hot), (1, 3, 1), (2, 3, 1)], &calls);
     // The join is among the hotter half, and both arms lead to it with certainty.
     assert_eq!(diamond(81).by_sequence(), [10, 11, 12, 13]);
     let fork = |hot| body(3, &[(0, 1, hot), (0, 2, 100 - hot)], &calls[..2]);
@@ -114,16 +83,9 @@ fn ranking_looks_several_calls_deep_and_prefers_the_near() {
 
 #[test]
 fn ranking_trusts_small_tables_more() {
-    let pointer = |callee, size| Site {
-        block: 0,
-        callee,
-        table_size: Some(size),
-    };
+    let pointer = |callee, size| Site { block: 0, callee, table_size: Some(size) };
     let sites = vec![pointer(1, 50), pointer(2, 2), Site::direct(0, 3)];
-    let mut ranking = started(
-        4,
-        Body::new(Graph::new(1, &[]), |_, _| Vec::new(), sites, 1),
-    );
+    let mut ranking = started(4, Body::new(Graph::new(1, &[]), |_, _| Vec::new(), sites, 1));
     assert_eq!(drain(&mut ranking), [3, 2, 1]);
 }
 

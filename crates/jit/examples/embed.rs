@@ -31,14 +31,8 @@ end:
 }";
 
 fn main() -> Result<(), hotcold_jit::Error> {
-    let module = Input {
-        name: "collatz.ll".into(),
-        bytes: COLLATZ.into(),
-    };
-    let options = Options {
-        speculation: Speculation::Ranked,
-        ..Options::default()
-    };
+    let module = Input { name: "collatz.ll".into(), bytes: COLLATZ.into() };
+    let options = Options { speculation: Speculation::Ranked, ..Options::default() };
     // SAFETY: the module only does arithmetic.
     let jit = unsafe { Jit::new(vec![module], options) }?;
     // SAFETY: this is the signature of `steps`.

@@ -34,12 +34,7 @@ pub struct Compiler {
 
 impl Compiler {
     pub fn new(source: Source, options: &'static Options) -> Self {
-        Self {
-            source,
-            options,
-            quick: Machine::new(0),
-            optimizing: Machine::new(options.level),
-        }
+        Self { source, options, quick: Machine::new(0), optimizing: Machine::new(options.level) }
     }
 
     pub fn describe(&mut self, program: &Program, id: Node) -> Result<Body> {
@@ -52,10 +47,7 @@ impl Compiler {
         let job = self.begin(program, id)?;
         let is_final = self.options.level == 0 || job.unit.function.has_attribute("optnone");
         if !is_final {
-            let rounds = self
-                .options
-                .leave_loops_after
-                .map_or(ROUNDS_PER_POLL, u32::from);
+            let rounds = self.options.leave_loops_after.map_or(ROUNDS_PER_POLL, u32::from);
             match Loops::find(&job.unit) {
                 Some(loops) => loops.instrument(&job.unit, id, program.hooks, rounds),
                 None => return self.finish_optimized(job),
@@ -82,25 +74,17 @@ impl Compiler {
         Loops::find(&job.unit)
             .and_then(|loops| loops.continue_at(&mut job.unit, header, &job.name))
             .ok_or_else(|| job.failure("it has no such loop".into()))?;
-        self.optimizing
-            .run_passes(&job.unit.module, CLEANUP)
-            .map_err(|cause| job.failure(cause))?;
+        self.optimizing.run_passes(&job.unit.module, CLEANUP).map_err(|cause| job.failure(cause))?;
         job.unit.call_through_slots(None);
         self.check(&job)?;
         let address = job.link(&self.optimizing, Some(OPTIMIZED_SECTION))?;
-        Ok(Code {
-            address,
-            is_final: true,
-        })
+        Ok(Code { address, is_final: true })
     }
 
     fn finish_optimized(&self, job: Job) -> Result<Code> {
         job.unit.call_through_slots(Some(job.id));
         let address = job.link(&self.optimizing, Some(OPTIMIZED_SECTION))?;
-        Ok(Code {
-            address,
-            is_final: true,
-        })
+        Ok(Code { address, is_final: true })
     }
 
     fn check(&self, job: &Job) -> Result<()> {
@@ -115,23 +99,13 @@ impl Compiler {
         let unit = Unit::extract(&mut self.source, program, id, &name)?;
         let section = self.source.globals[program.functions[id as usize]].section();
         let section = section.filter(|section| program.space.has_section(section));
-        Ok(Job {
-            program,
-            id,
-            unit,
-            name,
-            section,
-        })
+        Ok(Job { program, id, unit, name, section })
     }
 }
 
 fn fresh_name() -> CString {
     static BODIES: AtomicU64 = AtomicU64::new(0);
-    CString::new(format!(
-        "hotcold.body.{}",
-        BODIES.fetch_add(1, Ordering::Relaxed)
-    ))
-    .unwrap_or_default()
+    CString::new(format!("hotcold.body.{}", BODIES.fetch_add(1, Ordering::Relaxed))).unwrap_or_default()
 }
 
 struct Job<'a> {
@@ -145,10 +119,7 @@ struct Job<'a> {
 
 impl Job<'_> {
     fn failure(&self, cause: String) -> Error {
-        Error::Compile {
-            name: self.program.name(self.id).to_owned(),
-            cause,
-        }
+        Error::Compile { name: self.program.name(self.id).to_owned(), cause }
     }
 
     fn link(self, machine: &Machine, usual_section: Option<&CStr>) -> Result<u64> {

@@ -52,11 +52,7 @@ impl State {
     /// Whether a thread may start what nobody is waiting for. One must be left for the next call
     /// that has to wait; a thread that such a call is already waiting for will be free by then.
     pub fn has_spare_thread(&self) -> bool {
-        let unawaited = self
-            .jobs
-            .iter()
-            .flatten()
-            .filter(|&&job| !self.schedule.is_awaited(job));
+        let unawaited = self.jobs.iter().flatten().filter(|&&job| !self.schedule.is_awaited(job));
         !self.is_retired && unawaited.count() + 1 < self.jobs.len()
     }
 }
@@ -98,9 +94,7 @@ impl Engine {
     }
 
     pub fn program(&self) -> &Program {
-        self.program
-            .get()
-            .expect("nothing runs or is compiled before the program is loaded")
+        self.program.get().expect("nothing runs or is compiled before the program is loaded")
     }
 
     /// What messages call the program.
@@ -132,21 +126,13 @@ impl Engine {
         }
         extern "C" fn enter(address: u64, function: Node, stack: u64) -> u64 {
             let engine = engine(address);
-            engine
-                .enter(function, stack)
-                .unwrap_or_else(|error| (engine.options.on_failure)(&error))
+            engine.enter(function, stack).unwrap_or_else(|error| (engine.options.on_failure)(&error))
         }
         extern "C" fn poll(address: u64, function: Node, header: Node) -> u64 {
             let engine = engine(address);
-            engine
-                .poll(function, header)
-                .unwrap_or_else(|error| (engine.options.on_failure)(&error))
+            engine.poll(function, header).unwrap_or_else(|error| (engine.options.on_failure)(&error))
         }
-        Hooks {
-            engine: std::ptr::from_ref(self) as u64,
-            enter,
-            poll,
-        }
+        Hooks { engine: std::ptr::from_ref(self) as u64, enter, poll }
     }
 
     pub fn install(&'static self, program: Program) {
@@ -155,16 +141,8 @@ impl Engine {
         if !self.options.replay.is_empty() {
             ids.extend((0..count as Node).map(|id| (program.name(id), id)));
         }
-        let recorded = self
-            .options
-            .replay
-            .iter()
-            .filter_map(|name| ids.get(name.as_str()).copied());
-        let mode = if self.options.threads == 0 {
-            Speculation::None
-        } else {
-            self.options.speculation
-        };
+        let recorded = self.options.replay.iter().filter_map(|name| ids.get(name.as_str()).copied());
+        let mode = if self.options.threads == 0 { Speculation::None } else { self.options.speculation };
         let schedule = Schedule::new(count, Guesses::new(mode, count, recorded.collect()));
         self.program.get_or_init(|| program);
         // The empty one belongs to a program's thread.
@@ -175,9 +153,7 @@ impl Engine {
     /// Tells the predictor that the functions at these addresses are about to be called.
     pub fn expect(&'static self, addresses: &[u64]) {
         let _undisturbed = Undisturbed::new();
-        let functions = addresses
-            .iter()
-            .filter_map(|&address| self.program().function_at(address));
+        let functions = addresses.iter().filter_map(|&address| self.program().function_at(address));
         self.lock().schedule.expected.extend(functions);
         self.work.notify_all();
     }
@@ -185,11 +161,7 @@ impl Engine {
     /// Starts the threads that are missing: at first, after a fork, or after a fatal error in LLVM.
     /// The caller must have blocked signals.
     pub fn start_threads(&'static self, state: &mut State) -> Result<()> {
-        let wanted = if state.is_retired {
-            1
-        } else {
-            state.is_alive.len()
-        };
+        let wanted = if state.is_retired { 1 } else { state.is_alive.len() };
         for (index, is_alive) in state.is_alive[..wanted].iter_mut().enumerate() {
             if !*is_alive {
                 Worker::spawn(self, index)?;
@@ -205,10 +177,7 @@ impl Engine {
         let visit = state.schedule.visit(id, thread, stack);
         let mut stalled_since = None;
         let code = loop {
-            let code = state
-                .schedule
-                .code_for(id, visit.needs_final)
-                .map(|code| code.map_err(Clone::clone));
+            let code = state.schedule.code_for(id, visit.needs_final).map(|code| code.map_err(Clone::clone));
             self.start_threads(&mut state)?;
             if let Some(code) = code {
                 break code?;
@@ -219,9 +188,7 @@ impl Engine {
             state = wait(&self.progress, state);
         };
         if let Some(start) = stalled_since {
-            state
-                .schedule
-                .note_stall(Span::since(start, Activity::Stall, id, thread));
+            state.schedule.note_stall(Span::since(start, Activity::Stall, id, thread));
         } else if visit.is_news {
             self.wake_spare_threads(&state);
         }

@@ -29,8 +29,7 @@ struct Callees {
 impl Callees {
     fn release(&mut self, function: Node) {
         if self.entered[function as usize] {
-            self.queue
-                .extend(std::mem::take(&mut self.predicted[function as usize]));
+            self.queue.extend(std::mem::take(&mut self.predicted[function as usize]));
         }
     }
 }
@@ -39,12 +38,7 @@ impl Guesses {
     pub fn new(mode: Speculation, functions: usize, recorded: VecDeque<Node>) -> Self {
         let callees = |predict| {
             let (predicted, entered) = (vec![Vec::new(); functions], vec![false; functions]);
-            Predictor::Callees(Callees {
-                predict,
-                predicted,
-                entered,
-                queue: VecDeque::new(),
-            })
+            Predictor::Callees(Callees { predict, predicted, entered, queue: VecDeque::new() })
         };
         let predictor = match mode {
             Speculation::None => Predictor::Fixed(0..0),
@@ -53,10 +47,7 @@ impl Guesses {
             Speculation::Sequence => callees(Body::by_sequence),
             Speculation::Ranked => Predictor::Ranked(Ranking::new(functions)),
         };
-        Self {
-            recorded,
-            predictor,
-        }
+        Self { recorded, predictor }
     }
 
     pub fn needs_bodies(&self) -> bool {
@@ -93,13 +84,11 @@ impl Guesses {
 
     /// The next guess. It may have been compiled already.
     pub fn take(&mut self) -> Option<Node> {
-        self.recorded
-            .pop_front()
-            .or_else(|| match &mut self.predictor {
-                Predictor::Fixed(rest) => rest.next(),
-                Predictor::Callees(callees) => callees.queue.pop_front(),
-                Predictor::Ranked(ranking) => ranking.take(),
-            })
+        self.recorded.pop_front().or_else(|| match &mut self.predictor {
+            Predictor::Fixed(rest) => rest.next(),
+            Predictor::Callees(callees) => callees.queue.pop_front(),
+            Predictor::Ranked(ranking) => ranking.take(),
+        })
     }
 
     /// Whether a guess that has just been read should wait for better ones.

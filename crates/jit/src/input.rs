@@ -16,14 +16,9 @@ pub struct Input {
 impl Input {
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let bytes = std::fs::read(path).map_err(|error| Error::Unreadable {
-            path: path.to_owned(),
-            cause: error.to_string(),
-        })?;
-        Ok(Self {
-            name: path.display().to_string(),
-            bytes,
-        })
+        let bytes = std::fs::read(path)
+            .map_err(|error| Error::Unreadable { path: path.to_owned(), cause: error.to_string() })?;
+        Ok(Self { name: path.display().to_string(), bytes })
     }
 }
 
@@ -40,19 +35,12 @@ impl Bitcode {
         if let [Input { name, bytes }] = inputs
             && bytes.starts_with(b"BC\xc0\xde")
         {
-            return Ok(Self {
-                name: name.clone(),
-                bytes,
-            });
+            return Ok(Self { name: name.clone(), bytes });
         }
         let (context, machine) = (Context::new(), Machine::new(0));
         let mut modules = inputs.iter().map(|input| {
-            let text = input
-                .bytes
-                .strip_prefix("\u{feff}".as_bytes())
-                .unwrap_or(&input.bytes);
-            let module =
-                Module::parse(&context, text, &input.name).map_err(invalid(&input.name))?;
+            let text = input.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&input.bytes);
+            let module = Module::parse(&context, text, &input.name).map_err(invalid(&input.name))?;
             check_target(&module, &input.name)?;
             machine.adopt(&module);
             module.strip_debug_info();
@@ -63,33 +51,21 @@ impl Bitcode {
         let (program, name) = modules.next().unwrap_or_else(none)?;
         for further in modules {
             let (further, module) = further?;
-            program
-                .absorb(further)
-                .map_err(|cause| Error::Link { module, cause })?;
+            program.absorb(further).map_err(|cause| Error::Link { module, cause })?;
         }
-        Ok(Self {
-            name,
-            bytes: program.bitcode().bytes().to_vec().leak(),
-        })
+        Ok(Self { name, bytes: program.bitcode().bytes().to_vec().leak() })
     }
 }
 
 pub(crate) fn invalid(module: &str) -> impl Fn(String) -> Error {
-    move |cause| Error::InvalidIr {
-        module: module.to_owned(),
-        cause,
-    }
+    move |cause| Error::InvalidIr { module: module.to_owned(), cause }
 }
 
 pub(crate) fn check_target(module: &Module, name: &str) -> Result<()> {
     let triple = module.triple();
-    let is_ours =
-        triple.starts_with("x86_64-") && triple.contains("-linux") && !triple.ends_with("x32");
+    let is_ours = triple.starts_with("x86_64-") && triple.contains("-linux") && !triple.ends_with("x32");
     if is_ours || triple.is_empty() {
         return Ok(());
     }
-    Err(Error::WrongTarget {
-        module: name.to_owned(),
-        triple,
-    })
+    Err(Error::WrongTarget { module: name.to_owned(), triple })
 }

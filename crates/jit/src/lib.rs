@@ -61,12 +61,7 @@ impl Jit {
     /// # Safety
     /// The program and its libraries run in this process, with no protection from them.
     pub unsafe fn new(modules: Vec<Input>, options: Options) -> Result<Self> {
-        for library in options
-            .libraries
-            .iter()
-            .map(AsRef::as_ref)
-            .chain(["libm.so.6".as_ref()])
-        {
+        for library in options.libraries.iter().map(AsRef::as_ref).chain(["libm.so.6".as_ref()]) {
             // SAFETY: the caller's promise.
             unsafe { host::load_library(library)? };
         }
@@ -74,10 +69,7 @@ impl Jit {
         let engine = Engine::new(modules, options);
         process::register(engine);
         engine.load().inspect_err(|_| engine.retire())?;
-        Ok(Self {
-            engine,
-            initialized: Once::new(),
-        })
+        Ok(Self { engine, initialized: Once::new() })
     }
 
     /// The address of a function or a variable. A function is compiled when it is first called.
@@ -90,10 +82,7 @@ impl Jit {
     /// Calls `main` and returns its result. The first argument is the program's name.
     pub fn run_main(&self, arguments: Vec<CString>) -> Result<i32> {
         // The program may keep them, and may change them.
-        let pointers = arguments
-            .into_iter()
-            .map(CString::into_raw)
-            .chain([std::ptr::null_mut()]);
+        let pointers = arguments.into_iter().map(CString::into_raw).chain([std::ptr::null_mut()]);
         let arguments = &*pointers.collect::<Vec<_>>().leak();
         let main = self.prepare("main", arguments)?;
         if self.engine.program().function_at(main).is_none() {
@@ -110,17 +99,12 @@ impl Jit {
     }
 
     fn not_defined(&self, name: &str) -> Error {
-        Error::NotDefined {
-            module: self.engine.module_name().to_owned(),
-            name: name.to_owned(),
-        }
+        Error::NotDefined { module: self.engine.module_name().to_owned(), name: name.to_owned() }
     }
 
     fn prepare(&self, name: &str, arguments: &'static [*mut c_char]) -> Result<u64> {
         let program = self.engine.program();
-        let address = CString::new(name)
-            .ok()
-            .and_then(|name| program.space.address(&name));
+        let address = CString::new(name).ok().and_then(|name| program.space.address(&name));
         let address = address.ok_or_else(|| self.not_defined(name))?;
         self.engine.expect(&[address]);
         self.initialized.call_once(|| {

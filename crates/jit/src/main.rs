@@ -118,10 +118,7 @@ fn write_atomically(path: &Path, text: &str) -> Result<()> {
 
 extern "C" fn at_exit(_: c_int, _: *mut c_void) {
     // A forked child inherits this handler.
-    if let Some(outputs) = OUTPUTS
-        .get()
-        .filter(|outputs| outputs.process == std::process::id())
-    {
+    if let Some(outputs) = OUTPUTS.get().filter(|outputs| outputs.process == std::process::id()) {
         // The exiting thread may have a tiny stack, and its thread-locals may be gone.
         match std::thread::Builder::new().spawn(|| write_outputs(outputs)) {
             Ok(writer) => drop(writer.join()),
@@ -135,25 +132,10 @@ fn write_outputs(outputs: &Outputs) {
     if outputs.stats {
         writeln!(std::io::stderr(), "{}", report.stats).ok();
     }
-    let lines = || {
-        report
-            .first_calls
-            .iter()
-            .map(|name| format!("{name}\n"))
-            .collect::<String>()
-    };
-    let record = outputs
-        .record
-        .iter()
-        .map(|path| write_atomically(path, &lines()));
-    let trace = outputs
-        .trace
-        .iter()
-        .map(|path| write_atomically(path, &report.trace()));
-    record
-        .chain(trace)
-        .filter_map(Result::err)
-        .for_each(|error| complain(&error));
+    let lines = || report.first_calls.iter().map(|name| format!("{name}\n")).collect::<String>();
+    let record = outputs.record.iter().map(|path| write_atomically(path, &lines()));
+    let trace = outputs.trace.iter().map(|path| write_atomically(path, &report.trace()));
+    record.chain(trace).filter_map(Result::err).for_each(|error| complain(&error));
 }
 
 /// One name on each line. A file that this run is about to record need not exist yet.
@@ -163,19 +145,12 @@ fn read_record(path: &Path, may_be_absent: bool) -> Result<Vec<String>> {
     }
     let text = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     let text = String::from_utf8_lossy(&text);
-    Ok(text
-        .trim_start_matches('\u{feff}')
-        .lines()
-        .map(|name| name.trim().to_owned())
-        .collect())
+    Ok(text.trim_start_matches('\u{feff}').lines().map(|name| name.trim().to_owned()).collect())
 }
 
 fn run(command: Command) -> Result<c_int> {
     let defaults = Options::default();
-    let replay = command
-        .replay
-        .as_ref()
-        .map(|path| read_record(path, command.record == command.replay));
+    let replay = command.replay.as_ref().map(|path| read_record(path, command.record == command.replay));
     let options = Options {
         speculation: command.speculate,
         threads: command.threads.map_or(defaults.threads, usize::from),
@@ -188,26 +163,15 @@ fn run(command: Command) -> Result<c_int> {
     };
     let record = command.record.as_deref().map(output_path).transpose()?;
     let trace = command.trace.as_deref().map(output_path).transpose()?;
-    let paths = [PathBuf::from(&command.program[0])]
-        .into_iter()
-        .chain(command.extra_module);
+    let paths = [PathBuf::from(&command.program[0])].into_iter().chain(command.extra_module);
     let modules = paths.map(Input::read).collect::<Result<_, _>>()?;
-    let arguments = command
-        .program
-        .into_iter()
-        .map(|argument| CString::new(argument.into_vec()));
+    let arguments = command.program.into_iter().map(|argument| CString::new(argument.into_vec()));
 
     // SAFETY: running this program is what the user asked for.
     let jit = &*Box::leak(Box::new(unsafe { Jit::new(modules, options) }?));
     if command.stats || record.is_some() || trace.is_some() {
         let (process, stats) = (std::process::id(), command.stats);
-        OUTPUTS.get_or_init(|| Outputs {
-            jit,
-            process,
-            stats,
-            record,
-            trace,
-        });
+        OUTPUTS.get_or_init(|| Outputs { jit, process, stats, record, trace });
         // SAFETY: the handler ignores its argument. It runs after those that the program adds.
         unsafe { on_exit(at_exit, std::ptr::null_mut()) };
     }

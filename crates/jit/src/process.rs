@@ -28,11 +28,7 @@ fn engines() -> MutexGuard<'static, Vec<&'static Engine>> {
 
 fn pause_all() -> Paused {
     let (_undisturbed, _engines) = (Undisturbed::new(), engines());
-    Paused {
-        states: _engines.iter().map(|engine| engine.pause()).collect(),
-        _engines,
-        _undisturbed,
-    }
+    Paused { states: _engines.iter().map(|engine| engine.pause()).collect(), _engines, _undisturbed }
 }
 
 /// The child must not inherit a lock that a compile thread holds.
@@ -55,10 +51,7 @@ extern "C" fn in_child() {
 /// LLVM's static destructors must not run under a compile thread. The command links so that
 /// neither they nor this handler are registered, and exits without waiting.
 extern "C" fn at_exit() {
-    pause_all()
-        .states
-        .iter_mut()
-        .for_each(|state| state.pauses += 1);
+    pause_all().states.iter_mut().for_each(|state| state.pauses += 1);
 }
 
 pub fn register(engine: &'static Engine) {
@@ -81,8 +74,7 @@ pub fn retire_if_main_thread_ends(engine: &'static Engine) {
     let mut key = 0;
     // SAFETY: the key is used only if it was made.
     unsafe {
-        if libc::gettid() == libc::getpid() && libc::pthread_key_create(&mut key, Some(retire)) == 0
-        {
+        if libc::gettid() == libc::getpid() && libc::pthread_key_create(&mut key, Some(retire)) == 0 {
             libc::pthread_setspecific(key, std::ptr::from_ref(engine).cast());
         }
     }

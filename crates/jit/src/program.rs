@@ -64,16 +64,8 @@ pub struct Space {
 
 impl Environment for Space {
     fn allocate_code(&self, section: &CStr, size: u64, alignment: u64) -> Option<u64> {
-        let usual = if section == OPTIMIZED_SECTION {
-            &self.optimized
-        } else {
-            &self.quick
-        };
-        self.sections
-            .get(section)
-            .unwrap_or(usual)
-            .allocate(size, alignment)
-            .ok()
+        let usual = if section == OPTIMIZED_SECTION { &self.optimized } else { &self.quick };
+        self.sections.get(section).unwrap_or(usual).allocate(size, alignment).ok()
     }
 
     fn allocate_data(&self, size: u64, alignment: u64) -> Option<u64> {
@@ -116,14 +108,7 @@ impl Program {
         plan.place_variables()?;
         let exit_owner = plan.define_exit_symbols()?;
         plan.name_definitions();
-        let Plan {
-            space,
-            mut symbols,
-            functions,
-            stubs,
-            mut thread_locals,
-            ..
-        } = plan;
+        let Plan { space, mut symbols, functions, stubs, mut thread_locals, .. } = plan;
 
         let space = &*Box::leak(Box::new(space));
         let linker = Linker::new(space).map_err(Error::System)?;
@@ -131,19 +116,13 @@ impl Program {
         for (symbol, &global) in symbols.iter_mut().zip(&source.globals) {
             if symbol.place == Place::Missing && global.is_declaration() {
                 let name = &symbol.link_name;
-                let found = if has_assembly {
-                    linker.lookup(name).ok()
-                } else {
-                    space.resolve(name)
-                };
+                let found = if has_assembly { linker.lookup(name).ok() } else { space.resolve(name) };
                 symbol.place = match found {
                     Some(_) if is_thread_local(global) => {
                         Place::ImportedThreadLocal(thread_locals.import(name.clone()))
                     }
                     Some(address) => Place::Imported(address),
-                    None if global.linkage() == Linkage::LLVMExternalWeakLinkage => {
-                        Place::Imported(0)
-                    }
+                    None if global.linkage() == Linkage::LLVMExternalWeakLinkage => Place::Imported(0),
                     None => Place::Missing,
                 };
             }
@@ -189,31 +168,14 @@ struct Plan<'a> {
 impl<'a> Plan<'a> {
     fn new(source: &'a Source, hooks: Hooks) -> Result<Self> {
         let data = Region::reserve(NEAR_SPACE)?;
-        let (quick, optimized) = (
-            data.split_for_code(TIER_SPACE)?,
-            data.split_for_code(TIER_SPACE)?,
-        );
-        let callable = source
-            .globals
-            .iter()
-            .filter(|global| global.is_function() || is_ifunc(**global));
+        let (quick, optimized) = (data.split_for_code(TIER_SPACE)?, data.split_for_code(TIER_SPACE)?);
+        let callable = source.globals.iter().filter(|global| global.is_function() || is_ifunc(**global));
         let stubs = Stubs::new(callable.count() + 1, hooks, &quick, &data)?;
         let addresses = FxHashMap::from_iter([(SLOTS.to_owned(), stubs.slot(0))]);
         Ok(Self {
             source,
-            space: Space {
-                data,
-                quick,
-                optimized,
-                sections: BTreeMap::new(),
-                addresses,
-            },
-            symbols: source
-                .globals
-                .iter()
-                .enumerate()
-                .map(unplaced_symbol)
-                .collect(),
+            space: Space { data, quick, optimized, sections: BTreeMap::new(), addresses },
+            symbols: source.globals.iter().enumerate().map(unplaced_symbol).collect(),
             functions: Vec::new(),
             stubs,
             thread_locals: ThreadLocals::new(),
@@ -222,9 +184,7 @@ impl<'a> Plan<'a> {
 
     fn definitions(&self, kind: Kind) -> impl Iterator<Item = (usize, Value)> + use<'a> {
         (self.source.globals.iter().copied().enumerate()).filter(move |(_, global)| {
-            global.kind() == kind
-                && !global.is_declaration()
-                && !global.name().starts_with(b"llvm.")
+            global.kind() == kind && !global.is_declaration() && !global.name().starts_with(b"llvm.")
         })
     }
 
@@ -238,9 +198,7 @@ impl<'a> Plan<'a> {
             }
             _ => false,
         };
-        is_shared
-            .then(|| host::find(&self.symbols[index].link_name))
-            .flatten()
+        is_shared.then(|| host::find(&self.symbols[index].link_name)).flatten()
     }
 
     fn place_functions(&mut self) -> Result<()> {
@@ -263,23 +221,16 @@ impl<'a> Plan<'a> {
         // Their slots follow those of the functions, and are filled at start-up.
         let ifuncs = self.definitions(Kind::LLVMGlobalIFuncValueKind);
         for (slot, (index, _)) in (self.functions.len() as Node..).zip(ifuncs) {
-            self.symbols[index].place =
-                Place::Near(self.stubs.add(slot, &self.space.optimized, 1)?);
+            self.symbols[index].place = Place::Near(self.stubs.add(slot, &self.space.optimized, 1)?);
         }
         Ok(())
     }
 
     fn add_code_section(&mut self, name: &CStr) -> Result<()> {
-        let is_asked_for = || {
-            bounds(name)
-                .iter()
-                .any(|bound| self.source.module.declares(bound))
-        };
+        let is_asked_for = || bounds(name).iter().any(|bound| self.source.module.declares(bound));
         if !self.space.has_section(name) && is_asked_for() {
             let region = self.space.data.split_for_code(SECTION_SPACE)?;
-            self.space
-                .addresses
-                .extend(bounds(name).into_iter().zip([region.start, region.end]));
+            self.space.addresses.extend(bounds(name).into_iter().zip([region.start, region.end]));
             self.space.sections.insert(name.to_owned(), region);
         }
         Ok(())
@@ -289,25 +240,14 @@ impl<'a> Plan<'a> {
         let layout = self.source.module.layout();
         let mut sections: BTreeMap<Option<CString>, Vec<(usize, Value)>> = BTreeMap::new();
         for (index, variable) in self.definitions(Kind::LLVMGlobalVariableValueKind) {
-            sections
-                .entry(variable.section())
-                .or_default()
-                .push((index, variable));
+            sections.entry(variable.section()).or_default().push((index, variable));
         }
         for (section, variables) in sections {
-            let widest = variables
-                .iter()
-                .map(|&(_, variable)| layout.alignment(variable))
-                .max();
-            let start = self
-                .space
-                .data
-                .allocate(0, widest.unwrap_or(1).min(4096).into())?;
+            let widest = variables.iter().map(|&(_, variable)| layout.alignment(variable)).max();
+            let start = self.space.data.allocate(0, widest.unwrap_or(1).min(4096).into())?;
             for (index, variable) in variables {
                 // Outside sections, which are read as arrays, each variable has its own address.
-                let size = layout
-                    .size(variable.value_type())
-                    .max(section.is_none().into());
+                let size = layout.size(variable.value_type()).max(section.is_none().into());
                 let alignment = layout.alignment(variable).into();
                 self.symbols[index].place = match self.library_copy(index, variable) {
                     Some(_) if variable.is_thread_local() => {
@@ -315,21 +255,16 @@ impl<'a> Plan<'a> {
                         Place::ImportedThreadLocal(self.thread_locals.import(name))
                     }
                     Some(address) => Place::Imported(address),
-                    None if variable.is_thread_local() => {
-                        Place::ThreadLocal(self.thread_locals.add(size, alignment))
+                    None if variable.is_thread_local() => Place::ThreadLocal(self.thread_locals.add(size, alignment)),
+                    None if size > LARGEST_NEAR_VARIABLE && section.is_none() => {
+                        Place::Far(Region::reserve(size.saturating_add(alignment))?.allocate(size, alignment)?)
                     }
-                    None if size > LARGEST_NEAR_VARIABLE && section.is_none() => Place::Far(
-                        Region::reserve(size.saturating_add(alignment))?
-                            .allocate(size, alignment)?,
-                    ),
                     None => Place::Near(self.space.data.allocate(size, alignment)?),
                 };
             }
             if let Some(name) = section {
                 let end = self.space.data.allocate(0, 1)?;
-                self.space
-                    .addresses
-                    .extend(bounds(&name).into_iter().zip([start, end]));
+                self.space.addresses.extend(bounds(&name).into_iter().zip([start, end]));
             }
         }
         Ok(())
@@ -339,9 +274,7 @@ impl<'a> Plan<'a> {
     fn define_exit_symbols(&mut self) -> Result<u64> {
         let owner = self.space.data.allocate(8, 8)?;
         let atexit = stubs::with_third_argument(&self.space.quick, host::exit_registry(), owner)?;
-        self.space
-            .addresses
-            .extend([(c"__dso_handle".into(), owner), (c"atexit".into(), atexit)]);
+        self.space.addresses.extend([(c"__dso_handle".into(), owner), (c"atexit".into(), atexit)]);
         Ok(owner)
     }
 
@@ -350,13 +283,9 @@ impl<'a> Plan<'a> {
         let mut constants = Constants::new(self.source, &self.symbols, "");
         for (symbol, &global) in self.symbols.iter().zip(&self.source.globals) {
             if let Ok(address) = constants.evaluate(global) {
-                self.space
-                    .addresses
-                    .insert(symbol.link_name.clone(), address);
+                self.space.addresses.insert(symbol.link_name.clone(), address);
                 if global.linkage() == Linkage::LLVMInternalLinkage {
-                    self.space
-                        .addresses
-                        .extend(assembler_name(global).zip(Some(address)));
+                    self.space.addresses.extend(assembler_name(global).zip(Some(address)));
                 }
             }
         }
@@ -373,39 +302,25 @@ pub fn is_ifunc(global: Value) -> bool {
 
 /// The symbols that a linker defines at both ends of a section.
 fn bounds(section: &CStr) -> [CString; 2] {
-    ["__start_", "__stop_"].map(|prefix| {
-        CString::new([prefix.as_bytes(), section.to_bytes()].concat()).unwrap_or_default()
-    })
+    ["__start_", "__stop_"]
+        .map(|prefix| CString::new([prefix.as_bytes(), section.to_bytes()].concat()).unwrap_or_default())
 }
 
 fn assembler_name(global: Value) -> Option<CString> {
     let name = global.name();
-    CString::new(name.strip_prefix(b"\x01").unwrap_or(name))
-        .ok()
-        .filter(|name| !name.is_empty())
+    CString::new(name.strip_prefix(b"\x01").unwrap_or(name)).ok().filter(|name| !name.is_empty())
 }
 
 fn unplaced_symbol((index, &global): (usize, &Value)) -> Symbol {
     // Under its own name, a local `sqrt` would be taken for the library's.
-    let is_local = matches!(
-        global.linkage(),
-        Linkage::LLVMInternalLinkage | Linkage::LLVMPrivateLinkage
-    );
+    let is_local = matches!(global.linkage(), Linkage::LLVMInternalLinkage | Linkage::LLVMPrivateLinkage);
     let numbered = || CString::new(format!("hotcold.{index}")).unwrap_or_default();
-    let link_name = if is_local {
-        None
-    } else {
-        assembler_name(global)
-    };
+    let link_name = if is_local { None } else { assembler_name(global) };
     let name = match global.name() {
         [] => format!("@{index}"),
         name => String::from_utf8_lossy(name).into_owned(),
     };
-    Symbol {
-        name,
-        link_name: link_name.unwrap_or_else(numbered),
-        place: Place::Missing,
-    }
+    Symbol { name, link_name: link_name.unwrap_or_else(numbered), place: Place::Missing }
 }
 
 /// Hands module-level assembly to the linker, and says whether there is any.
@@ -416,21 +331,12 @@ fn add_assembly(source: &Source, linker: &Linker) -> Result<bool> {
     }
     let module = source.module.sibling();
     module.set_assembly(text);
-    let added = Machine::new(0)
-        .emit(&module)
-        .and_then(|object| linker.add(object));
-    added.map_err(|cause| Error::Compile {
-        name: "module asm".into(),
-        cause,
-    })?;
+    let added = Machine::new(0).emit(&module).and_then(|object| linker.add(object));
+    added.map_err(|cause| Error::Compile { name: "module asm".into(), cause })?;
     Ok(true)
 }
 
-fn write_variables(
-    source: &Source,
-    symbols: &[Symbol],
-    thread_locals: &mut ThreadLocals,
-) -> Result<()> {
+fn write_variables(source: &Source, symbols: &[Symbol], thread_locals: &mut ThreadLocals) -> Result<()> {
     let mut constants = Constants::new(source, symbols, "");
     for (symbol, global) in symbols.iter().zip(&source.globals) {
         let is_variable = global.kind() == Kind::LLVMGlobalVariableValueKind;
@@ -441,9 +347,7 @@ fn write_variables(
         let bytes = match symbol.place {
             // SAFETY: `place_variables` allocated this range for this variable, and no code runs yet.
             Place::Near(address) | Place::Far(address) => unsafe { bytes_at(address, size) },
-            Place::ThreadLocal(offset) => {
-                &mut thread_locals.image[offset as usize..][..size as usize]
-            }
+            Place::ThreadLocal(offset) => &mut thread_locals.image[offset as usize..][..size as usize],
             _ => continue,
         };
         constants.user = &symbol.name;

@@ -30,13 +30,7 @@ pub(crate) struct Span {
 
 impl Span {
     pub fn since(start: Instant, activity: Activity, function: Node, thread: u64) -> Self {
-        Self {
-            activity,
-            function,
-            thread,
-            start,
-            duration: start.elapsed(),
-        }
+        Self { activity, function, thread, start, duration: start.elapsed() }
     }
 }
 
@@ -74,9 +68,7 @@ impl Stats {
 
 impl fmt::Display for Stats {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let percent = |share: Option<f64>| {
-            share.map_or("n/a".into(), |share| format!("{:.1}%", 100.0 * share))
-        };
+        let percent = |share: Option<f64>| share.map_or("n/a".into(), |share| format!("{:.1}%", 100.0 * share));
         writeln!(out, "functions defined:   {}", self.defined)?;
         writeln!(out, "functions compiled:  {}", self.compiled)?;
         writeln!(out, "functions run:       {}", self.run)?;
@@ -84,11 +76,7 @@ impl fmt::Display for Stats {
         writeln!(out, "functions optimized: {}", self.optimized)?;
         writeln!(out, "loops optimized:     {}", self.loops_optimized)?;
         writeln!(out, "stalls:              {}", self.stalls)?;
-        writeln!(
-            out,
-            "time stalled:        {:.1} ms",
-            1000.0 * self.time_stalled.as_secs_f64()
-        )?;
+        writeln!(out, "time stalled:        {:.1} ms", 1000.0 * self.time_stalled.as_secs_f64())?;
         writeln!(out, "precision:           {}", percent(self.precision()))?;
         write!(out, "recall:              {}", percent(self.recall()))
     }
@@ -109,39 +97,23 @@ impl Report {
         let (program, state) = (engine.program(), engine.lock());
         let schedule = &state.schedule;
         let functions = || schedule.functions.iter();
-        let jobs = |activity| {
-            schedule
-                .work
-                .iter()
-                .filter(|span| span.activity == activity)
-                .count()
-        };
+        let jobs = |activity| schedule.work.iter().filter(|span| span.activity == activity).count();
         let stats = Stats {
             defined: schedule.functions.len(),
-            compiled: functions()
-                .filter(|function| matches!(function.code, Some(Ok(_))))
-                .count(),
+            compiled: functions().filter(|function| matches!(function.code, Some(Ok(_)))).count(),
             run: schedule.first_calls.len(),
             optimized: jobs(Activity::Optimize),
             loops_optimized: jobs(Activity::Continue),
             stalls: schedule.stall_count,
             time_stalled: schedule.stall_time,
             guessed: functions().filter(|function| function.was_guessed).count(),
-            guessed_and_run: functions()
-                .filter(|function| function.was_guessed && function.has_run())
-                .count(),
+            guessed_and_run: functions().filter(|function| function.was_guessed && function.has_run()).count(),
         };
         let spans = schedule.work.iter().chain(&schedule.stalls);
         Self {
             stats,
-            first_calls: schedule
-                .first_calls
-                .iter()
-                .map(|&id| program.name(id).to_owned())
-                .collect(),
-            spans: spans
-                .map(|span| (program.name(span.function).to_owned(), *span))
-                .collect(),
+            first_calls: schedule.first_calls.iter().map(|&id| program.name(id).to_owned()).collect(),
+            spans: spans.map(|span| (program.name(span.function).to_owned(), *span)).collect(),
             origin: engine.created,
         }
     }

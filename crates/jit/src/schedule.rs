@@ -39,8 +39,7 @@ pub enum Job {
 
 impl Job {
     pub fn function(self) -> Node {
-        let (Self::Demand(id) | Self::Guess(id) | Self::Optimize(id) | Self::Continue(id, _)) =
-            self;
+        let (Self::Demand(id) | Self::Guess(id) | Self::Optimize(id) | Self::Continue(id, _)) = self;
         id
     }
 }
@@ -68,13 +67,7 @@ impl Function {
     }
 
     fn can_improve(&self) -> bool {
-        matches!(
-            self.code,
-            Some(Ok(Code {
-                is_final: false,
-                ..
-            }))
-        )
+        matches!(self.code, Some(Ok(Code { is_final: false, .. })))
     }
 }
 
@@ -110,9 +103,7 @@ pub struct Schedule {
 impl Schedule {
     pub fn new(count: usize, guesses: Guesses) -> Self {
         Self {
-            functions: std::iter::repeat_with(Function::default)
-                .take(count)
-                .collect(),
+            functions: std::iter::repeat_with(Function::default).take(count).collect(),
             first_calls: Vec::with_capacity(count),
             expected: Vec::new(),
             guesses,
@@ -135,10 +126,7 @@ impl Schedule {
             function.first_frame = Some((thread, stack));
             self.first_calls.push(id);
             self.last_disturbed = Instant::now();
-            return Visit {
-                is_news: true,
-                needs_final: false,
-            };
+            return Visit { is_news: true, needs_final: false };
         };
         let is_same_stack = first_thread == thread && stack <= first_stack;
         if !is_same_stack {
@@ -149,10 +137,7 @@ impl Schedule {
         if is_news {
             self.mark_hot(id);
         }
-        Visit {
-            is_news,
-            needs_final: is_same_stack && first_stack - stack > DEEP_RECURSION,
-        }
+        Visit { is_news, needs_final: is_same_stack && first_stack - stack > DEEP_RECURSION }
     }
 
     /// The code that a call may run. If there is none yet, it is asked for.
@@ -184,11 +169,7 @@ impl Schedule {
         if hot.lead == 0 {
             hot.header = header;
         }
-        hot.lead = if hot.header == header {
-            HOT.min(hot.lead + 1)
-        } else {
-            hot.lead - 1
-        };
+        hot.lead = if hot.header == header { HOT.min(hot.lead + 1) } else { hot.lead - 1 };
         hot.polls = hot.polls.saturating_add(1);
         function.heat = function.heat.saturating_add(1);
         let is_news = hot.polls == HOT || function.heat == HOT;
@@ -220,11 +201,7 @@ impl Schedule {
             function.is_queued = false;
             if !function.is_busy && (function.code.is_none() || function.can_improve()) {
                 function.is_busy = true;
-                return Some(if function.code.is_none() {
-                    Job::Demand(id)
-                } else {
-                    Job::Optimize(id)
-                });
+                return Some(if function.code.is_none() { Job::Demand(id) } else { Job::Optimize(id) });
             }
         }
         None
@@ -238,9 +215,7 @@ impl Schedule {
     }
 
     fn is_program_running(&self) -> bool {
-        self.first_calls
-            .last()
-            .is_some_and(|&id| self.functions[id as usize].code.is_some())
+        self.first_calls.last().is_some_and(|&id| self.functions[id as usize].code.is_some())
     }
 
     pub fn wants_body(&self, id: Node) -> bool {
@@ -255,9 +230,7 @@ impl Schedule {
 
     /// Tells the predictor of the first calls since it was last told.
     fn update_guesses(&mut self) {
-        self.expected
-            .drain(..)
-            .for_each(|id| self.guesses.expect(id));
+        self.expected.drain(..).for_each(|id| self.guesses.expect(id));
         for &id in &self.first_calls[self.reported_calls..] {
             self.guesses.enter(id);
         }
@@ -293,17 +266,10 @@ impl Schedule {
             let whole = function.heat >= HOT && function.can_improve() && !function.is_busy;
             let rest = hot.polls >= HOT && !hot.is_busy;
             let whole = whole.then_some((function.heat, Job::Optimize(id)));
-            let rest = rest.then_some((
-                hot.polls.saturating_mul(VISITS_PER_POLL),
-                Job::Continue(id, hot.header),
-            ));
+            let rest = rest.then_some((hot.polls.saturating_mul(VISITS_PER_POLL), Job::Continue(id, hot.header)));
             whole.into_iter().chain(rest)
         };
-        let (_, job) = self
-            .hot
-            .iter()
-            .flat_map(wanted)
-            .max_by_key(|&(heat, _)| heat)?;
+        let (_, job) = self.hot.iter().flat_map(wanted).max_by_key(|&(heat, _)| heat)?;
         let function = &mut self.functions[job.function() as usize];
         if let Job::Continue(..) = job {
             function.hot_loop.is_busy = true;
@@ -314,26 +280,15 @@ impl Schedule {
     }
 
     /// Takes in a job's result. Gives the body to which calls can now be bound for good, if any.
-    pub fn finish(
-        &mut self,
-        job: Job,
-        result: Result<Code>,
-        thread: u64,
-        start: Instant,
-    ) -> Option<u64> {
+    pub fn finish(&mut self, job: Job, result: Result<Code>, thread: u64, start: Instant) -> Option<u64> {
         let activity = match job {
             Job::Demand(_) => Activity::Demand,
             Job::Guess(_) => Activity::Guess,
             Job::Optimize(_) => Activity::Optimize,
             Job::Continue(..) => Activity::Continue,
         };
-        let activity = if result.is_ok() {
-            activity
-        } else {
-            Activity::Failure
-        };
-        self.work
-            .push(Span::since(start, activity, job.function(), thread));
+        let activity = if result.is_ok() { activity } else { Activity::Failure };
+        self.work.push(Span::since(start, activity, job.function(), thread));
         let function = &mut self.functions[job.function() as usize];
         if let Job::Continue(_, header) = job {
             function.hot_loop = HotLoop::default();
@@ -343,16 +298,10 @@ impl Schedule {
         (function.is_busy, function.is_awaited) = (false, false);
         let result = match (result, &function.code) {
             // Slow code is better than none.
-            (Err(_), Some(Ok(quick))) => Ok(Code {
-                is_final: true,
-                ..*quick
-            }),
+            (Err(_), Some(Ok(quick))) => Ok(Code { is_final: true, ..*quick }),
             (result, _) => result,
         };
-        let bound = result
-            .as_ref()
-            .ok()
-            .filter(|code| code.is_final && function.has_run());
+        let bound = result.as_ref().ok().filter(|code| code.is_final && function.has_run());
         let bound = bound.map(|code| code.address);
         function.code = Some(result);
         bound

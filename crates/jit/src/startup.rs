@@ -13,8 +13,7 @@ use crate::program::{Program, Symbol, is_ifunc};
 const DEFAULT_PRIORITY: u64 = 65535;
 
 /// `main`, and also a constructor, to which glibc passes the same arguments.
-pub type Entry =
-    unsafe extern "C-unwind" fn(c_int, *const *mut c_char, *const *mut c_char) -> c_int;
+pub type Entry = unsafe extern "C-unwind" fn(c_int, *const *mut c_char, *const *mut c_char) -> c_int;
 
 /// Addresses of the program's functions.
 pub struct Startup {
@@ -27,14 +26,8 @@ pub struct Startup {
 }
 
 impl Startup {
-    pub fn new(
-        source: &Source,
-        symbols: &[Symbol],
-        functions: usize,
-        exit_owner: u64,
-    ) -> Result<Self> {
-        let mut constants =
-            Constants::new(source, symbols, "the list of constructors and destructors");
+    pub fn new(source: &Source, symbols: &[Symbol], functions: usize, exit_owner: u64) -> Result<Self> {
+        let mut constants = Constants::new(source, symbols, "the list of constructors and destructors");
         let ifuncs = source.globals.iter().filter(|global| is_ifunc(**global));
         let resolvers = (functions as Node..)
             .zip(ifuncs)
@@ -42,19 +35,11 @@ impl Startup {
             .collect::<Result<_>>()?;
         let mut list = |name, section| -> Result<Vec<u64>> {
             let entries = by_priority(source, name, section).into_iter();
-            entries
-                .map(|function| constants.evaluate(function))
-                .filter(|found| found != &Ok(0))
-                .collect()
+            entries.map(|function| constants.evaluate(function)).filter(|found| found != &Ok(0)).collect()
         };
         let constructors = list("llvm.global_ctors", ".init_array")?;
         let destructors = list("llvm.global_dtors", ".fini_array")?;
-        Ok(Self {
-            resolvers,
-            constructors,
-            destructors,
-            exit_owner,
-        })
+        Ok(Self { resolvers, constructors, destructors, exit_owner })
     }
 }
 
@@ -62,33 +47,20 @@ impl Startup {
 fn by_priority(source: &Source, list: &str, section: &str) -> Vec<Value> {
     let elements = |array: Value| (0..).map_while(move |index| array.element(index));
     let mut entries = Vec::new();
-    for global in source
-        .globals
-        .iter()
-        .filter(|g| g.kind() == Kind::LLVMGlobalVariableValueKind)
-    {
+    for global in source.globals.iter().filter(|g| g.kind() == Kind::LLVMGlobalVariableValueKind) {
         let Some(value) = global.initializer() else {
             continue;
         };
         if global.name() == list.as_bytes() {
             entries.extend(elements(value).filter_map(|entry| {
-                let priority = entry
-                    .element(0)
-                    .filter(|p| p.kind() == Kind::LLVMConstantIntValueKind);
+                let priority = entry.element(0).filter(|p| p.kind() == Kind::LLVMConstantIntValueKind);
                 Some((priority?.unsigned(), entry.element(1)?))
             }));
         } else if let Some(name) = global.section()
             && let Some(suffix) = name.to_string_lossy().strip_prefix(section)
         {
-            let priority = suffix
-                .trim_start_matches('.')
-                .parse()
-                .unwrap_or(DEFAULT_PRIORITY);
-            let functions = if value.is_aggregate() {
-                elements(value).collect()
-            } else {
-                vec![value]
-            };
+            let priority = suffix.trim_start_matches('.').parse().unwrap_or(DEFAULT_PRIORITY);
+            let functions = if value.is_aggregate() { elements(value).collect() } else { vec![value] };
             entries.extend(functions.into_iter().map(|function| (priority, function)));
         }
     }

@@ -44,9 +44,7 @@ impl Worker {
                 self.load_program()
             } else {
                 // This overlaps with the loading. A failure will recur, and be reported, in a job.
-                on_fatal_error(move |_| {
-                    self.leave_llvm(self.engine.lock()).is_alive[self.index] = false
-                });
+                on_fatal_error(move |_| self.leave_llvm(self.engine.lock()).is_alive[self.index] = false);
                 self.new_compiler().ok()
             }
         });
@@ -55,9 +53,7 @@ impl Worker {
             (state, job) = self.next_job(state);
             let Some(job) = job else { break };
             let (start, mut outcome) = (Instant::now(), None);
-            state = self.in_llvm(state, || {
-                outcome = self.guarded(job, start, &mut compiler).transpose()
-            });
+            state = self.in_llvm(state, || outcome = self.guarded(job, start, &mut compiler).transpose());
             if let Some(result) = outcome {
                 self.finish(&mut state, job, result, start);
             }
@@ -81,11 +77,7 @@ impl Worker {
     }
 
     fn new_compiler(self) -> Result<Compiler> {
-        let bitcode = self
-            .engine
-            .bitcode
-            .get()
-            .expect("the first thread starts the others");
+        let bitcode = self.engine.bitcode.get().expect("the first thread starts the others");
         Ok(Compiler::new(Source::new(bitcode)?, &self.engine.options))
     }
 
@@ -100,8 +92,7 @@ impl Worker {
             self.engine.start_threads(&mut self.engine.lock())?;
             let compiler = self.new_compiler()?;
             compiler.source.verify()?;
-            self.engine
-                .install(Program::load(&compiler.source, self.engine.hooks())?);
+            self.engine.install(Program::load(&compiler.source, self.engine.hooks())?);
             Ok(compiler)
         };
         let loaded = without_panic(load, Error::System);
@@ -128,10 +119,7 @@ impl Worker {
                 return (state, job);
             }
             if state.is_retired {
-                state = work
-                    .wait_timeout(state, LINGER)
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .0;
+                state = work.wait_timeout(state, LINGER).unwrap_or_else(PoisonError::into_inner).0;
                 has_lingered = true;
             } else {
                 state = wait(work, state);
@@ -140,17 +128,9 @@ impl Worker {
     }
 
     /// Does a job. Whatever goes wrong becomes its result, so that a bad guess harms nothing.
-    fn guarded(
-        self,
-        job: Job,
-        start: Instant,
-        compiler: &mut Option<Compiler>,
-    ) -> Result<Option<Code>> {
+    fn guarded(self, job: Job, start: Instant, compiler: &mut Option<Compiler>) -> Result<Option<Code>> {
         let name = self.engine.program().name(job.function());
-        let failure = move |cause| Error::Compile {
-            name: name.to_owned(),
-            cause,
-        };
+        let failure = move |cause| Error::Compile { name: name.to_owned(), cause };
         on_fatal_error(move |cause| {
             let mut state = self.leave_llvm(self.engine.lock());
             self.finish(&mut state, job, Err(failure(cause)), start);
@@ -183,11 +163,7 @@ impl Worker {
                         return Ok(None);
                     }
                 }
-                if engine.options.quick_tier {
-                    compiler.quick(program, id)
-                } else {
-                    compiler.optimized(program, id)
-                }
+                if engine.options.quick_tier { compiler.quick(program, id) } else { compiler.optimized(program, id) }
             }
         };
         code.map(Some)
@@ -201,9 +177,6 @@ impl Worker {
 }
 
 /// A panic on a compile thread would leave the program waiting for ever.
-fn without_panic<T>(
-    work: impl FnOnce() -> Result<T>,
-    failure: impl FnOnce(String) -> Error,
-) -> Result<T> {
+fn without_panic<T>(work: impl FnOnce() -> Result<T>, failure: impl FnOnce(String) -> Error) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(failure("internal error".into())))
 }

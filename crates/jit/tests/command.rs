@@ -30,28 +30,16 @@ int main(int argc, char **argv) {
 }"#;
 
 fn figure(outcome: &Outcome, name: &str) -> f64 {
-    let line = outcome
-        .err
-        .lines()
-        .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-    line.unwrap()
-        .trim_matches(|c: char| !c.is_ascii_digit())
-        .parse()
-        .unwrap()
+    let line = outcome.err.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+    line.unwrap().trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap()
 }
 
 fn expect_message(scratch: &Scratch, arguments: &str, parts: &[&str]) {
     let outcome = scratch.run(&format!("$JIT {arguments}"));
     assert_eq!(outcome.status, Some(1), "{arguments}: {outcome:?}");
-    assert!(
-        outcome.err.starts_with("hotcold-jit: "),
-        "{arguments}: {outcome:?}"
-    );
+    assert!(outcome.err.starts_with("hotcold-jit: "), "{arguments}: {outcome:?}");
     for part in parts {
-        assert!(
-            outcome.err.contains(part),
-            "{arguments}: no {part:?} in {outcome:?}"
-        );
+        assert!(outcome.err.contains(part), "{arguments}: no {part:?} in {outcome:?}");
     }
 }
 
@@ -69,14 +57,7 @@ fn passes_on_arguments_streams_and_status() {
     scratch.must("clang-22 -g -S -emit-llvm p.c");
     let outcome = scratch.run("echo x | $JIT p.ll --stats '' -O1 'a b' --");
     let (out, err) = ("[p.ll][--stats][][-O1][a b][--]".into(), "x 1".into());
-    assert_eq!(
-        outcome,
-        Outcome {
-            status: Some(46),
-            out,
-            err
-        }
-    );
+    assert_eq!(outcome, Outcome { status: Some(46), out, err });
 }
 
 #[test]
@@ -86,32 +67,15 @@ fn links_modules_and_libraries() {
             "main.c",
             "int other(void), shared(void); static int own = 1; int main() { return own + other() + shared(); }",
         ),
-        (
-            "other.c",
-            "extern _Thread_local int local; static int own = 2; int other(void) { local += 8; return own; }",
-        ),
-        (
-            "shared.c",
-            "_Thread_local int local = 4; int shared(void) { return local; }",
-        ),
+        ("other.c", "extern _Thread_local int local; static int own = 2; int other(void) { local += 8; return own; }"),
+        ("shared.c", "_Thread_local int local = 4; int shared(void) { return local; }"),
     ]);
-    scratch.must("clang-22 -c -emit-llvm main.c && clang-22 -S -emit-llvm other.c && clang-22 -shared -fPIC shared.c -o s.so");
-    assert_eq!(
-        scratch
-            .run("$JIT --extra-module other.ll --dlopen ./s.so main.bc")
-            .status,
-        Some(15)
+    scratch.must(
+        "clang-22 -c -emit-llvm main.c && clang-22 -S -emit-llvm other.c && clang-22 -shared -fPIC shared.c -o s.so",
     );
-    expect_message(
-        &scratch,
-        "--extra-module other.ll main.bc",
-        &["`main`", "`shared`"],
-    );
-    expect_message(
-        &scratch,
-        "--extra-module main.bc main.bc",
-        &["cannot link main.bc", "main"],
-    );
+    assert_eq!(scratch.run("$JIT --extra-module other.ll --dlopen ./s.so main.bc").status, Some(15));
+    expect_message(&scratch, "--extra-module other.ll main.bc", &["`main`", "`shared`"]);
+    expect_message(&scratch, "--extra-module main.bc main.bc", &["cannot link main.bc", "main"]);
     expect_message(&scratch, "--dlopen ./absent.so main.bc", &["absent.so"]);
 }
 
@@ -124,42 +88,24 @@ fn explains_bad_input() {
         ("undominated.ll", undominated),
         ("empty.ll", ""),
         ("variable.ll", "@main = global i32 0"),
-        (
-            "data.ll",
-            "@gone = external global i8  @user = global ptr @gone  define void @main() { ret void }",
-        ),
+        ("data.ll", "@gone = external global i8  @user = global ptr @gone  define void @main() { ret void }"),
         ("arm.ll", "target triple = \"aarch64-unknown-linux-gnu\""),
-        (
-            "assembly.ll",
-            "define void @main() { call void asm \"nonsense\", \"\"()  ret void }",
-        ),
+        ("assembly.ll", "define void @main() { call void asm \"nonsense\", \"\"()  ret void }"),
     ]);
     scratch.must("llvm-as-22 -disable-verify undominated.ll && llvm-as-22 chain.ll && head -c 200 chain.bc > cut.bc");
     for (arguments, parts) in [
         ("absent.bc", ["cannot read absent.bc", "No such file"]),
         ("syntax.ll", ["not valid LLVM IR", "syntax.ll:2:"]),
-        (
-            "undominated.ll",
-            ["undominated.ll is not valid", "does not dominate"],
-        ),
-        (
-            "undominated.bc",
-            ["undominated.bc is not valid", "does not dominate"],
-        ),
+        ("undominated.ll", ["undominated.ll is not valid", "does not dominate"]),
+        ("undominated.bc", ["undominated.bc is not valid", "does not dominate"]),
         ("cut.bc", ["cut.bc", "not valid LLVM IR"]),
         ("empty.ll", ["empty.ll", "does not define `main`"]),
         ("variable.ll", ["variable.ll", "does not define `main`"]),
         ("data.ll", ["`user`", "`gone`"]),
         ("arm.ll", ["arm.ll", "aarch64"]),
         ("assembly.ll", ["cannot compile `main`", "nonsense"]),
-        (
-            "--replay absent chain.ll",
-            ["cannot read absent", "No such file"],
-        ),
-        (
-            "--trace absent/trace chain.ll",
-            ["cannot write absent/trace", "No such file"],
-        ),
+        ("--replay absent chain.ll", ["cannot read absent", "No such file"]),
+        ("--trace absent/trace chain.ll", ["cannot write absent/trace", "No such file"]),
     ] {
         expect_message(&scratch, arguments, &parts);
     }
@@ -189,40 +135,19 @@ fn a_function_that_cannot_be_compiled_matters_only_when_called() {
           ret i32 %r
         }"#,
     )]);
-    let silent = Outcome {
-        status: Some(9),
-        out: String::new(),
-        err: String::new(),
-    };
+    let silent = Outcome { status: Some(9), out: String::new(), err: String::new() };
     scratch.expect_in_every_mode("", "p.ll", &silent, "p.ll");
     for mode in &MODES[1..5] {
-        expect_message(
-            &scratch,
-            &format!("--threads 1 {mode} p.ll 2"),
-            &["`unresolved`", "`absent`"],
-        );
-        expect_message(
-            &scratch,
-            &format!("--threads 1 {mode} p.ll 2 3"),
-            &["cannot compile `fatal`", "Cannot select"],
-        );
+        expect_message(&scratch, &format!("--threads 1 {mode} p.ll 2"), &["`unresolved`", "`absent`"]);
+        expect_message(&scratch, &format!("--threads 1 {mode} p.ll 2 3"), &["cannot compile `fatal`", "Cannot select"]);
     }
 }
 
 #[test]
 fn counts_what_lazy_compilation_does() {
     let outcome = Scratch::with(&[("p.ll", CHAIN)]).must("$JIT --speculate none --stats p.ll");
-    let names = [
-        "functions defined",
-        "functions compiled",
-        "functions run",
-        "stalls",
-        "recall",
-    ];
-    assert_eq!(
-        names.map(|name| figure(&outcome, name)),
-        [4.0, 3.0, 3.0, 3.0, 0.0]
-    );
+    let names = ["functions defined", "functions compiled", "functions run", "stalls", "recall"];
+    assert_eq!(names.map(|name| figure(&outcome, name)), [4.0, 3.0, 3.0, 3.0, 0.0]);
 }
 
 #[test]
@@ -235,9 +160,7 @@ fn each_predictor_spares_the_stalls_that_it_should() {
         let trace: serde_json::Value = serde_json::from_str(&scratch.read("trace")).unwrap();
         ["stall", "guess"].map(|category| {
             let events = trace["traceEvents"].as_array().unwrap().iter();
-            let names = events
-                .filter(|event| event["cat"] == category)
-                .map(|event| event["name"].as_str().unwrap());
+            let names = events.filter(|event| event["cat"] == category).map(|event| event["name"].as_str().unwrap());
             // `main` is a guess or not, as the race goes.
             let mut names: Vec<_> = names.filter(|&name| name != "main").collect();
             names.sort_unstable();
@@ -245,37 +168,19 @@ fn each_predictor_spares_the_stalls_that_it_should() {
         })
     };
     assert_eq!(jobs("--speculate none"), ["deep in_table late", ""]);
-    assert_eq!(
-        jobs("--speculate none --replay record"),
-        ["", "deep in_table late"]
-    );
-    assert_eq!(
-        jobs("--speculate ranked"),
-        ["", "deep in_table late other_in_table"]
-    );
-    assert_eq!(
-        jobs("--speculate all"),
-        ["", "deep in_table late other_in_table rare"]
-    );
+    assert_eq!(jobs("--speculate none --replay record"), ["", "deep in_table late"]);
+    assert_eq!(jobs("--speculate ranked"), ["", "deep in_table late other_in_table"]);
+    assert_eq!(jobs("--speculate all"), ["", "deep in_table late other_in_table rare"]);
     for mode in ["--speculate sequence", "--speculate block-frequency"] {
         let [stalls, guesses] = jobs(mode);
-        assert!(
-            !stalls.contains("late") && stalls.contains("in_table"),
-            "{mode}: {stalls}"
-        );
+        assert!(!stalls.contains("late") && stalls.contains("in_table"), "{mode}: {stalls}");
         assert!(guesses.contains("late"), "{mode}: {guesses}");
     }
 }
 
 #[test]
 fn a_stale_record_costs_only_time() {
-    let scratch = Scratch::with(&[
-        ("p.ll", CHAIN),
-        (
-            "stale",
-            "\u{feff}gone\r\n\r\nunused \r\nsecond\nsecond\n\0\n",
-        ),
-    ]);
+    let scratch = Scratch::with(&[("p.ll", CHAIN), ("stale", "\u{feff}gone\r\n\r\nunused \r\nsecond\nsecond\n\0\n")]);
     scratch.must("$JIT --threads 1 --replay stale --record stale p.ll");
     assert_eq!(scratch.read("stale"), "main\nfirst\nsecond\n");
     scratch.must("$JIT --replay new --record new p.ll");
@@ -299,12 +204,8 @@ fn hot_functions_and_loops_are_optimized() {
         }",
     )]);
     // The program ends only when it has seen both a function and a running loop move.
-    let outcome = scratch
-        .must("clang-22 -O1 -Xclang -disable-llvm-passes -c -emit-llvm p.c && $JIT --stats p.bc");
-    assert!(
-        figure(&outcome, "functions optimized") >= 1.0
-            && figure(&outcome, "loops optimized") >= 1.0
-    );
+    let outcome = scratch.must("clang-22 -O1 -Xclang -disable-llvm-passes -c -emit-llvm p.c && $JIT --stats p.bc");
+    assert!(figure(&outcome, "functions optimized") >= 1.0 && figure(&outcome, "loops optimized") >= 1.0);
 }
 
 #[test]
@@ -312,21 +213,11 @@ fn threads_link_functions_that_share_new_symbols() {
     let mut text = String::new();
     for group in 0..100 {
         let names = (0..40).map(|variable| format!("@v{group}.{variable}"));
-        let stores: String = names
-            .clone()
-            .map(|name| format!("store i8 1, ptr {name}\n"))
-            .collect();
+        let stores: String = names.clone().map(|name| format!("store i8 1, ptr {name}\n")).collect();
         text.extend(names.map(|name| format!("{name} = global i8 0\n")));
-        text.extend((0..8).map(|member| {
-            format!(
-                "define void @f{}() {{ {stores} ret void }}\n",
-                8 * group + member
-            )
-        }));
+        text.extend((0..8).map(|member| format!("define void @f{}() {{ {stores} ret void }}\n", 8 * group + member)));
     }
-    let calls: String = (0..800)
-        .map(|function| format!("call void @f{function}()\n"))
-        .collect();
+    let calls: String = (0..800).map(|function| format!("call void @f{function}()\n")).collect();
     text += &format!("define i32 @main() {{ {calls} ret i32 0 }}");
     // At this level, a link that failed is not tried again.
     let line = "for run in $(seq 10); do $JIT --threads 8 --speculate all -O0 p.ll || exit; done";

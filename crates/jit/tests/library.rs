@@ -5,20 +5,9 @@ use std::sync::atomic::{AtomicI32, Ordering};
 use hotcold_jit::{Error, Input, Jit, Options};
 
 fn load(text: &str) -> Result<Jit, Error> {
-    let input = Input {
-        name: "test.ll".into(),
-        bytes: text.into(),
-    };
+    let input = Input { name: "test.ll".into(), bytes: text.into() };
     // SAFETY: the modules of these tests are harmless.
-    unsafe {
-        Jit::new(
-            vec![input],
-            Options {
-                threads: 1,
-                ..Options::default()
-            },
-        )
-    }
+    unsafe { Jit::new(vec![input], Options { threads: 1, ..Options::default() }) }
 }
 
 fn function(jit: &Jit, name: &str) -> extern "C" fn(usize) -> usize {
@@ -65,12 +54,6 @@ fn constructors_run_once_and_destructors_on_drop() {
 #[test]
 fn errors_are_values() {
     assert!(matches!(load("nonsense"), Err(Error::InvalidIr { .. })));
-    let absent = Error::NotDefined {
-        module: "test.ll".into(),
-        name: "puts".into(),
-    };
-    assert_eq!(
-        load("declare i32 @puts(ptr)").unwrap().address("puts"),
-        Err(absent)
-    );
+    let absent = Error::NotDefined { module: "test.ll".into(), name: "puts".into() };
+    assert_eq!(load("declare i32 @puts(ptr)").unwrap().address("puts"), Err(absent));
 }

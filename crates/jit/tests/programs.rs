@@ -5,20 +5,14 @@ mod common;
 use common::{MODES, Scratch, amount, in_crate, preamble};
 
 fn check_folder(folder: &str) {
-    let mut sources: Vec<_> = std::fs::read_dir(in_crate(folder))
-        .unwrap()
-        .map(|file| file.unwrap().path())
-        .collect();
+    let mut sources: Vec<_> = std::fs::read_dir(in_crate(folder)).unwrap().map(|file| file.unwrap().path()).collect();
     sources.sort();
     assert!(!sources.is_empty());
     for source in sources {
         let (scratch, text) = (Scratch::new(), std::fs::read_to_string(&source).unwrap());
         let modules = scratch.build(&source);
         let native = scratch.run(&format!("{} ./prog", preamble(&text)));
-        assert!(
-            native.status.is_some_and(|status| status < 126) && !native.out.is_empty(),
-            "{source:?}: {native:?}"
-        );
+        assert!(native.status.is_some_and(|status| status < 126) && !native.out.is_empty(), "{source:?}: {native:?}");
         scratch.expect_in_every_mode(&text, &modules, &native, &source.display().to_string());
     }
 }

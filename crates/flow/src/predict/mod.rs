@@ -36,11 +36,7 @@ pub struct Site {
 
 impl Site {
     pub fn direct(block: Node, callee: Node) -> Self {
-        Self {
-            block,
-            callee,
-            table_size: None,
-        }
+        Self { block, callee, table_size: None }
     }
 }
 
@@ -63,12 +59,7 @@ pub struct Body {
 impl Body {
     /// `weigh` gives a weight for each edge. Sites in one block come in their order. `cost` is the
     /// effort of compiling the function, in instructions.
-    pub fn new(
-        graph: Graph,
-        weigh: impl FnOnce(&Graph, &Loops) -> Vec<u64>,
-        mut sites: Vec<Site>,
-        cost: u32,
-    ) -> Self {
+    pub fn new(graph: Graph, weigh: impl FnOnce(&Graph, &Loops) -> Vec<u64>, mut sites: Vec<Site>, cost: u32) -> Self {
         let dominators = Dominators::new(&graph);
         let loops = Loops::new(&graph, &dominators);
         let frequencies = Frequencies::new(&graph, &loops, &weigh(&graph, &loops));
@@ -79,16 +70,7 @@ impl Body {
         }
         sites.retain(|site| position[site.block as usize] != u32::MAX);
         sites.sort_by_key(|site| position[site.block as usize]);
-        Self {
-            graph,
-            dominators,
-            loops,
-            frequencies,
-            order,
-            position,
-            sites,
-            cost,
-        }
+        Self { graph, dominators, loops, frequencies, order, position, sites, cost }
     }
 
     /// Whether the edge leads on, and not back into a cycle.
@@ -99,15 +81,8 @@ impl Body {
 
 /// A reverse postorder in which a loop's body comes before what follows the loop.
 fn execution_order(graph: &Graph, loops: &Loops) -> Vec<Node> {
-    let mut edges: Vec<(Node, Node)> = (graph.nodes())
-        .flat_map(|from| {
-            graph
-                .successors(from)
-                .iter()
-                .rev()
-                .map(move |&to| (from, to))
-        })
-        .collect();
+    let mut edges: Vec<(Node, Node)> =
+        (graph.nodes()).flat_map(|from| graph.successors(from).iter().rev().map(move |&to| (from, to))).collect();
     // What the search visits first ends up last.
     edges.sort_by_key(|&(from, to)| !loops.is_exit_edge(from, to));
     reverse_postorder(&Graph::new(graph.node_count(), &edges))

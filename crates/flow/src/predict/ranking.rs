@@ -87,11 +87,7 @@ pub struct Ranking {
 
 impl Ranking {
     pub fn new(functions: usize) -> Self {
-        Self {
-            functions: vec![Function::default(); functions],
-            queue: BTreeSet::new(),
-            stack: Vec::new(),
-        }
+        Self { functions: vec![Function::default(); functions], queue: BTreeSet::new(), stack: Vec::new() }
     }
 
     /// Says that a function will be called from outside, as `main` is.
@@ -109,11 +105,7 @@ impl Ranking {
         body.sites.truncate(MOST_SITES);
         let chances = body.chances_from(0);
         known.votes = (body.sites.iter().zip(chances))
-            .map(|(site, chance)| Vote {
-                callee: site.callee,
-                chance,
-                cast: 0.0,
-            })
+            .map(|(site, chance)| Vote { callee: site.callee, chance, cast: 0.0 })
             .collect();
         known.body = Some(body);
         self.recount(function);
@@ -161,9 +153,7 @@ impl Ranking {
             sites.any(|site| site.callee == function)
         };
         let mut running = self.stack.iter().rev().take(CALLERS_SEARCHED).copied();
-        running
-            .find(calls)
-            .or(self.functions[function as usize].caller)
+        running.find(calls).or(self.functions[function as usize].caller)
     }
 
     fn push(&mut self, function: Node) {
@@ -233,10 +223,7 @@ impl Function {
 
     /// A costly function should start early: it is the longest stall if it comes too late.
     fn worth(&self) -> f32 {
-        let cost = self
-            .body
-            .as_ref()
-            .map_or(USUAL_COST, |body| body.cost.max(1) as f32);
+        let cost = self.body.as_ref().map_or(USUAL_COST, |body| body.cost.max(1) as f32);
         self.chance() * (cost / USUAL_COST).powf(COST_EXPONENT)
     }
 
@@ -244,11 +231,8 @@ impl Function {
     fn advance_to(&mut self, callee: Node) {
         let Some(body) = &self.body else { return };
         let calls = (0..self.votes.len()).filter(|&index| self.votes[index].callee == callee);
-        let likeliest = calls
-            .rev()
-            .max_by_key(|&index| self.votes[index].chance.to_bits());
-        let Some(reached) = likeliest.filter(|&index| body.sites[index].table_size.is_none())
-        else {
+        let likeliest = calls.rev().max_by_key(|&index| self.votes[index].chance.to_bits());
+        let Some(reached) = likeliest.filter(|&index| body.sites[index].table_size.is_none()) else {
             return;
         };
         let block = body.sites[reached].block;
@@ -268,40 +252,23 @@ impl Body {
         reach[start as usize] = 1.0f32;
         for &block in &self.order[self.position[start as usize] as usize..] {
             // Where paths join, the sum can be no more than the chance of the block where they parted.
-            let above = self
-                .dominators
-                .immediate(block)
-                .filter(|&above| self.dominators.dominates(start, above));
+            let above = self.dominators.immediate(block).filter(|&above| self.dominators.dominates(start, above));
             let here = reach[block as usize].min(above.map_or(1.0, |above| reach[above as usize]));
             reach[block as usize] = here;
             if here == 0.0 {
                 continue;
             }
-            let tries = if self.loops.depth(block) > 0 {
-                TRIES_IN_LOOP
-            } else {
-                TRIES
-            };
-            for (edge, &to) in self
-                .graph
-                .edges_from(block)
-                .zip(self.graph.successors(block))
-            {
+            let tries = if self.loops.depth(block) > 0 { TRIES_IN_LOOP } else { TRIES };
+            for (edge, &to) in self.graph.edges_from(block).zip(self.graph.successors(block)) {
                 if self.is_forward(block, to) {
-                    let tries = if self.loops.is_exit_edge(block, to) {
-                        TRIES_TO_LEAVE_LOOP
-                    } else {
-                        tries
-                    };
+                    let tries = if self.loops.is_exit_edge(block, to) { TRIES_TO_LEAVE_LOOP } else { tries };
                     let probability = self.frequencies.probability(edge) as f32 / ENTRY as f32;
                     reach[to as usize] += here * (1.0 - (1.0 - probability).powf(tries));
                 }
             }
         }
         let chance = |site: &Site| {
-            let share = site
-                .table_size
-                .map_or(1.0, |size| THROUGH_POINTER / (size.max(1) as f32).sqrt());
+            let share = site.table_size.map_or(1.0, |size| THROUGH_POINTER / (size.max(1) as f32).sqrt());
             reach[site.block as usize].powf(CORRELATION) * share
         };
         self.sites.iter().map(chance).collect()

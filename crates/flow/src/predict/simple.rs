@@ -26,16 +26,12 @@ impl Body {
     /// execution.
     pub fn by_sequence(&self) -> Vec<Node> {
         let blocks = self.calling_blocks();
-        let seeds = blocks[..blocks.len().div_ceil(2)]
-            .iter()
-            .map(|sites| sites[0].block);
+        let seeds = blocks[..blocks.len().div_ceil(2)].iter().map(|sites| sites[0].block);
         let mut above = vec![false; self.graph.node_count()];
         seeds.for_each(|block| above[block as usize] = true);
         let mut below = above.clone();
         for &block in self.order.iter().rev() {
-            above[block as usize] |= self
-                .hot_successor(block)
-                .is_some_and(|to| above[to as usize]);
+            above[block as usize] |= self.hot_successor(block).is_some_and(|to| above[to as usize]);
         }
         for &block in &self.order {
             if let Some(to) = self.hot_successor(block) {
@@ -71,8 +67,5 @@ impl Body {
 
 fn distinct_callees<'a>(sites: impl Iterator<Item = &'a Site>) -> Vec<Node> {
     let mut seen = HashSet::new();
-    sites
-        .filter(|site| site.table_size.is_none() && seen.insert(site.callee))
-        .map(|site| site.callee)
-        .collect()
+    sites.filter(|site| site.table_size.is_none() && seen.insert(site.callee)).map(|site| site.callee).collect()
 }

@@ -18,11 +18,7 @@ const TABLE_EFFORT: usize = 4096;
 
 pub fn describe(function: Value, source: &Source, program: &Program) -> Body {
     let Cfg { blocks, graph, .. } = Cfg::new(function);
-    let mut tables = Tables {
-        source,
-        program,
-        known: FxHashMap::default(),
-    };
+    let mut tables = Tables { source, program, known: FxHashMap::default() };
     let (mut sites, mut cost) = (Vec::new(), 0);
     let mut is_cold = vec![false; blocks.len()];
     for (number, block) in (0..).zip(&blocks) {
@@ -30,20 +26,13 @@ pub fn describe(function: Value, source: &Source, program: &Program) -> Body {
         for instruction in block.instructions() {
             cost += 1;
             let callee = instruction.callee();
-            for operand in instruction
-                .operands()
-                .filter(|&operand| may_hold_functions(operand))
-            {
+            for operand in instruction.operands().filter(|&operand| may_hold_functions(operand)) {
                 let functions = tables.functions_in(operand);
                 if Some(operand) == callee && (operand.is_function() || functions.len() == 1) {
                     sites.extend(functions.iter().map(|&to| Site::direct(number, to)));
                 } else if !functions.is_empty() && mentioned.insert(operand) {
                     let table_size = Some(functions.len() as u32);
-                    sites.extend(functions.iter().map(|&callee| Site {
-                        block: number,
-                        callee,
-                        table_size,
-                    }));
+                    sites.extend(functions.iter().map(|&callee| Site { block: number, callee, table_size }));
                 }
             }
             is_cold[number as usize] |= match instruction.opcode() {
@@ -52,12 +41,7 @@ pub fn describe(function: Value, source: &Source, program: &Program) -> Body {
             };
         }
     }
-    Body::new(
-        graph,
-        |graph, loops| weigh(graph, loops, &blocks, is_cold),
-        sites,
-        cost,
-    )
+    Body::new(graph, |graph, loops| weigh(graph, loops, &blocks, is_cold), sites, cost)
 }
 
 fn weigh(graph: &Graph, loops: &Loops, blocks: &[Block], mut is_cold: Vec<bool>) -> Vec<u64> {
@@ -67,10 +51,7 @@ fn weigh(graph: &Graph, loops: &Loops, blocks: &[Block], mut is_cold: Vec<bool>)
     }
     let mut weights = static_weights(graph, loops, |block| is_cold[block as usize]);
     for (number, block) in (0..).zip(blocks) {
-        let (given, guessed) = (
-            block.terminator().branch_weights(),
-            &mut weights[graph.edges_from(number)],
-        );
+        let (given, guessed) = (block.terminator().branch_weights(), &mut weights[graph.edges_from(number)]);
         if given.len() == guessed.len() {
             guessed.copy_from_slice(&given);
         } else if let [then, otherwise] = guessed
@@ -134,21 +115,12 @@ impl Tables<'_> {
                     continue;
                 }
                 if value.is_function() {
-                    let place = self
-                        .source
-                        .indices
-                        .get(&value)
-                        .map(|&at| self.program.symbols[at].place);
+                    let place = self.source.indices.get(&value).map(|&at| self.program.symbols[at].place);
                     if let Some(Place::Function(id, _)) = place {
                         functions.push(id);
                     }
                 } else if value.kind() != Kind::LLVMGlobalVariableValueKind {
-                    pending.extend(
-                        value
-                            .operands()
-                            .take(TABLE_EFFORT)
-                            .map(|part| (part, depth)),
-                    );
+                    pending.extend(value.operands().take(TABLE_EFFORT).map(|part| (part, depth)));
                 } else if depth < TABLE_DEPTH {
                     pending.extend(value.initializer().map(|content| (content, depth + 1)));
                 }

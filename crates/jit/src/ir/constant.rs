@@ -33,28 +33,15 @@ pub struct Constants<'a> {
 impl<'a> Constants<'a> {
     pub fn new(source: &'a Source, symbols: &'a [Symbol], user: &'a str) -> Self {
         let (layout, folder) = (source.module.layout(), source.module.builder());
-        Self {
-            source,
-            symbols,
-            user,
-            layout,
-            folder,
-            labels: FxHashMap::default(),
-        }
+        Self { source, symbols, user, layout, folder, labels: FxHashMap::default() }
     }
 
     pub fn unsupported(&self, what: &str) -> Error {
-        Error::Compile {
-            name: self.user.to_owned(),
-            cause: format!("{what} is not supported"),
-        }
+        Error::Compile { name: self.user.to_owned(), cause: format!("{what} is not supported") }
     }
 
     pub fn missing(&self, symbol: &Symbol) -> Error {
-        Error::MissingSymbol {
-            symbol: symbol.name.clone(),
-            user: self.user.to_owned(),
-        }
+        Error::MissingSymbol { symbol: symbol.name.clone(), user: self.user.to_owned() }
     }
 
     /// Splits a pointer into a symbol and an offset, if it has that form.
@@ -72,11 +59,7 @@ impl<'a> Constants<'a> {
                 }
                 _ if pointer.is_function_wrapper() => pointer.operand(0),
                 _ => {
-                    return Ok(self
-                        .source
-                        .indices
-                        .get(&pointer)
-                        .map(|&symbol| (symbol, offset)));
+                    return Ok(self.source.indices.get(&pointer).map(|&symbol| (symbol, offset)));
                 }
             }
         }
@@ -107,14 +90,9 @@ impl<'a> Constants<'a> {
     }
 
     fn scalar_bits(&self, ty: Type) -> Result<u64> {
-        let is_scalar = matches!(
-            ty.kind(),
-            TypeKind::LLVMIntegerTypeKind | TypeKind::LLVMPointerTypeKind
-        );
-        (is_scalar
-            .then(|| self.layout.bits(ty))
-            .filter(|&bits| bits <= 64))
-        .ok_or_else(|| self.unsupported("a constant expression that is not a pointer or a word"))
+        let is_scalar = matches!(ty.kind(), TypeKind::LLVMIntegerTypeKind | TypeKind::LLVMPointerTypeKind);
+        (is_scalar.then(|| self.layout.bits(ty)).filter(|&bits| bits <= 64))
+            .ok_or_else(|| self.unsupported("a constant expression that is not a pointer or a word"))
     }
 
     fn compute(&mut self, expression: Value) -> Result<u64> {
@@ -152,25 +130,15 @@ impl<'a> Constants<'a> {
     /// The offset and the type of a field or an element.
     fn member(&self, ty: Type, index: u64) -> (u64, Type) {
         if ty.kind() == TypeKind::LLVMStructTypeKind {
-            return (
-                self.layout.field_offset(ty, index as u32),
-                ty.field(index as u32),
-            );
+            return (self.layout.field_offset(ty, index as u32), ty.field(index as u32));
         }
-        (
-            index.wrapping_mul(self.layout.size(ty.element())),
-            ty.element(),
-        )
+        (index.wrapping_mul(self.layout.size(ty.element())), ty.element())
     }
 
     fn label(&mut self, block: Block) -> u64 {
         if !self.labels.contains_key(&block) {
             let function = block.function();
-            for (block, number) in goto_targets(function)
-                .into_iter()
-                .chain(function.blocks())
-                .zip(1..)
-            {
+            for (block, number) in goto_targets(function).into_iter().chain(function.blocks()).zip(1..) {
                 self.labels.entry(block).or_insert(number);
             }
         }
@@ -210,23 +178,12 @@ impl<'a> Constants<'a> {
         for done in (0..bits).step_by(64) {
             let mut word = value;
             if bits > 64 && value.kind() == Kind::LLVMConstantIntValueKind {
-                word = self
-                    .folder
-                    .binary(Opcode::LLVMLShr, value, value.ty().number(done));
-                word = self
-                    .folder
-                    .cast(Opcode::LLVMTrunc, word, context.integer(64));
+                word = self.folder.binary(Opcode::LLVMLShr, value, value.ty().number(done));
+                word = self.folder.cast(Opcode::LLVMTrunc, word, context.integer(64));
             }
-            let word = if is_blank(word) {
-                0
-            } else {
-                self.evaluate(word)?
-            };
+            let word = if is_blank(word) { 0 } else { self.evaluate(word)? };
             let shifted = (u128::from(word) << (start % 8)).to_le_bytes();
-            for (byte, part) in out[((start + done) / 8) as usize..]
-                .iter_mut()
-                .zip(&shifted[..9])
-            {
+            for (byte, part) in out[((start + done) / 8) as usize..].iter_mut().zip(&shifted[..9]) {
                 *byte |= part;
             }
         }
@@ -236,8 +193,5 @@ impl<'a> Constants<'a> {
 
 /// Whether zeroed memory holds this constant.
 fn is_blank(value: Value) -> bool {
-    matches!(
-        value.kind(),
-        Kind::LLVMUndefValueValueKind | Kind::LLVMPoisonValueKind
-    ) || value.is_null()
+    matches!(value.kind(), Kind::LLVMUndefValueValueKind | Kind::LLVMPoisonValueKind) || value.is_null()
 }

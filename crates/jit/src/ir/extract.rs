@@ -10,9 +10,7 @@ use super::constant::{Constants, goto_targets};
 use super::move_blocks;
 use super::source::Source;
 use crate::error::Result;
-use crate::llvm::{
-    self, Builder, FUNCTION, Kind, Linkage, Module, Opcode, TypeKind, Value, Visibility,
-};
+use crate::llvm::{self, Builder, FUNCTION, Kind, Linkage, Module, Opcode, TypeKind, Value, Visibility};
 use crate::program::{Place, Program, SLOTS};
 use crate::runtime::thread_locals::ThreadLocals;
 
@@ -64,11 +62,7 @@ impl Unit {
         }
         mapper.map_instructions()?;
         let callees = mapper.callees;
-        let unit = Self {
-            module,
-            function,
-            callees,
-        };
+        let unit = Self { module, function, callees };
         unit.index_computed_gotos();
         Ok(unit)
     }
@@ -91,12 +85,8 @@ impl Unit {
         for jump in self.function.blocks().map(|block| block.terminator()) {
             if jump.opcode() == Opcode::LLVMIndirectBr {
                 builder.before(jump);
-                let label =
-                    builder.cast(Opcode::LLVMPtrToInt, jump.operand(0), context.integer(64));
-                jump.set_operand(
-                    0,
-                    builder.load(pointer, builder.index(pointer, table, label)),
-                );
+                let label = builder.cast(Opcode::LLVMPtrToInt, jump.operand(0), context.integer(64));
+                jump.set_operand(0, builder.load(pointer, builder.index(pointer, table, label)));
             }
         }
     }
@@ -107,8 +97,7 @@ impl Unit {
         let slots = self.module.add_variable(SLOTS, pointer.array(0));
         slots.set_visibility(Visibility::LLVMHiddenVisibility);
         for call in self.function.instructions() {
-            let Some((&callee, &id)) = call.callee().and_then(|to| self.callees.get_key_value(&to))
-            else {
+            let Some((&callee, &id)) = call.callee().and_then(|to| self.callees.get_key_value(&to)) else {
                 continue;
             };
             let target = if Some(id) == own {
@@ -167,10 +156,7 @@ impl Mapper<'_> {
                     instruction.set_operand(index, self.map(operand)?);
                 }
             }
-            if instruction
-                .callee()
-                .is_some_and(|to| to.name().starts_with(b"llvm.threadlocal.address"))
-            {
+            if instruction.callee().is_some_and(|to| to.name().starts_with(b"llvm.threadlocal.address")) {
                 instruction.replace_uses(instruction.operand(0));
                 instruction.erase();
             }
@@ -206,18 +192,12 @@ impl Mapper<'_> {
     }
 
     fn map_aggregate(&mut self, value: Value) -> Result<Value> {
-        let members: Vec<Value> = value
-            .operands()
-            .map(|member| self.map(member))
-            .collect::<Result<_>>()?;
+        let members: Vec<Value> = value.operands().map(|member| self.map(member)).collect::<Result<_>>()?;
         if members.iter().all(Value::is_constant) {
             return Ok(value.ty().aggregate(&members));
         }
         let insert = |whole, (index, &member): (u32, _)| match value.ty().kind() {
-            TypeKind::LLVMVectorTypeKind => {
-                self.builder
-                    .insert_element(whole, member, self.word(index.into()))
-            }
+            TypeKind::LLVMVectorTypeKind => self.builder.insert_element(whole, member, self.word(index.into())),
             _ => self.builder.insert_value(whole, member, index),
         };
         Ok((0..).zip(&members).fold(value.ty().poison(), insert))
@@ -225,14 +205,10 @@ impl Mapper<'_> {
 
     /// Turns a cast or a sum into instructions if it depends on the thread.
     fn map_thread_local_arithmetic(&mut self, value: Value) -> Result<Option<Value>> {
-        if value.kind() != Kind::LLVMConstantExprValueKind || self.constants.evaluate(value).is_ok()
-        {
+        if value.kind() != Kind::LLVMConstantExprValueKind || self.constants.evaluate(value).is_ok() {
             return Ok(None);
         }
-        let parts: Vec<Value> = value
-            .operands()
-            .map(|part| self.map(part))
-            .collect::<Result<_>>()?;
+        let parts: Vec<Value> = value.operands().map(|part| self.map(part)).collect::<Result<_>>()?;
         let is_fixed = parts.iter().all(Value::is_constant);
         Ok(match (value.constant_opcode(), &parts[..]) {
             _ if is_fixed => None,
@@ -256,17 +232,12 @@ impl Mapper<'_> {
             Place::Imported(0) => context.address(offset),
             Place::ThreadLocal(at) => {
                 let block = self.thread_block();
-                self.builder
-                    .index(byte, block, self.word(at.wrapping_add(offset)))
+                self.builder.index(byte, block, self.word(at.wrapping_add(offset)))
             }
             Place::ImportedThreadLocal(at) => {
                 let block = self.thread_block();
                 let cell = self.builder.index(byte, block, self.word(at));
-                self.builder.index(
-                    byte,
-                    self.builder.load(context.pointer(), cell),
-                    self.word(offset),
-                )
+                self.builder.index(byte, self.builder.load(context.pointer(), cell), self.word(offset))
             }
             _ => self.declaration(index).offset_by(offset),
         })
@@ -280,11 +251,7 @@ impl Mapper<'_> {
             let locals = context.address(std::ptr::from_ref(self.program.thread_locals) as u64);
             // An instruction that is certain to stay marks the place.
             let mut entry = self.function.instructions();
-            self.builder.before(
-                entry
-                    .next()
-                    .expect("a verified function has an instruction"),
-            );
+            self.builder.before(entry.next().expect("a verified function has an instruction"));
             let anchor = self.builder.alloca(context.integer(8));
             self.builder.before(anchor);
             self.builder.call(context.pointer(), hook, &[locals])
@@ -295,20 +262,14 @@ impl Mapper<'_> {
         *self.declarations.entry(index).or_insert_with(|| {
             let (symbol, original) = (&self.program.symbols[index], self.source.globals[index]);
             let declared = match original.kind() {
-                Kind::LLVMFunctionValueKind => {
-                    declare_like(self.module, original, &symbol.link_name)
-                }
+                Kind::LLVMFunctionValueKind => declare_like(self.module, original, &symbol.link_name),
                 Kind::LLVMGlobalVariableValueKind => {
-                    let variable = self
-                        .module
-                        .add_variable(&symbol.link_name, original.value_type());
+                    let variable = self.module.add_variable(&symbol.link_name, original.value_type());
                     variable.set_alignment(original.alignment());
                     variable.set_read_only(original.is_read_only());
                     variable
                 }
-                _ => self
-                    .module
-                    .add_variable(&symbol.link_name, self.module.context().integer(8)),
+                _ => self.module.add_variable(&symbol.link_name, self.module.context().integer(8)),
             };
             if let Place::Function(..) | Place::Near(_) = symbol.place {
                 declared.set_visibility(Visibility::LLVMHiddenVisibility);

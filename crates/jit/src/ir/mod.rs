@@ -26,11 +26,7 @@ impl Cfg {
             .flat_map(|(from, block)| block.successors().map(move |to| (from, to)))
             .map(|(from, to)| (from, numbers[&to]))
             .collect();
-        Self {
-            graph: Graph::new(blocks.len(), &edges),
-            blocks,
-            numbers,
-        }
+        Self { graph: Graph::new(blocks.len(), &edges), blocks, numbers }
     }
 }
 

@@ -16,9 +16,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::extract::Unit;
 use super::{Cfg, move_blocks};
-use crate::llvm::{
-    Block, Builder, FUNCTION, Kind, Layout, Opcode, Predicate, TailCall, TypeKind, Value,
-};
+use crate::llvm::{Block, Builder, FUNCTION, Kind, Layout, Opcode, Predicate, TailCall, TypeKind, Value};
 use crate::runtime::stubs::Hooks;
 
 /// The alignment of values in the hand-over area.
@@ -66,23 +64,14 @@ impl Loops {
         // Every cycle has an edge against the order, also one with several entries.
         let is_header = |&block: &Node| {
             let later = position[block as usize]..u32::MAX;
-            cfg.graph
-                .predecessors(block)
-                .iter()
-                .any(|&from| later.contains(&position[from as usize]))
+            cfg.graph.predecessors(block).iter().any(|&from| later.contains(&position[from as usize]))
         };
         let mut headers: Vec<Node> = cfg.graph.nodes().filter(is_header).collect();
         if function.has_personality() && !headers.is_empty() {
             let is_unwinding = unwinding_blocks(&cfg);
             headers.retain(|&header| !is_unwinding[header as usize]);
         }
-        let points = headers
-            .into_iter()
-            .map(|header| Point {
-                header,
-                live: Vec::new(),
-            })
-            .collect();
+        let points = headers.into_iter().map(|header| Point { header, live: Vec::new() }).collect();
         let mut loops = Self { cfg, points };
         if loops.points.is_empty() {
             return Some(loops);
@@ -91,28 +80,19 @@ impl Loops {
             return None;
         }
         sink_field_addresses(unit);
-        let mut phis = loops
-            .points
-            .iter()
-            .flat_map(|point| loops.cfg.blocks[point.header as usize].phis());
+        let mut phis = loops.points.iter().flat_map(|point| loops.cfg.blocks[point.header as usize].phis());
         let has_plain_phis = phis.all(|phi| loops.can_hand_over(phi));
         (has_plain_phis && loops.find_live_values(function)).then_some(loops)
     }
 
     /// Walks back from each use to its definition. Fails if a live value cannot be handed over.
     fn find_live_values(&mut self, function: Value) -> bool {
-        let Cfg {
-            blocks,
-            numbers,
-            graph,
-        } = &self.cfg;
+        let Cfg { blocks, numbers, graph } = &self.cfg;
         let mut point_at = vec![None; blocks.len()];
         for (index, point) in self.points.iter().enumerate() {
             point_at[point.header as usize] = Some(index);
         }
-        let defined = (0..)
-            .zip(blocks)
-            .flat_map(|(at, block)| block.instructions().map(move |v| (at, v)));
+        let defined = (0..).zip(blocks).flat_map(|(at, block)| block.instructions().map(move |v| (at, v)));
         let mut visited_for = vec![None; blocks.len()];
         let mut pending = Vec::new();
         for (home, value) in function.parameters().map(|value| (0, value)).chain(defined) {
@@ -140,13 +120,7 @@ impl Loops {
 
     fn can_hand_over(&self, value: Value) -> bool {
         let is_plain_result = || match value.opcode() {
-            Opcode::LLVMInvoke => {
-                self.cfg
-                    .graph
-                    .predecessors(self.cfg.numbers[&value.successor(0)])
-                    .len()
-                    == 1
-            }
+            Opcode::LLVMInvoke => self.cfg.graph.predecessors(self.cfg.numbers[&value.successor(0)]).len() == 1,
             opcode => opcode != Opcode::LLVMCallBr && !calls_intrinsic(value, TYPE_ID),
         };
         value.ty().is_sized()
@@ -183,14 +157,8 @@ impl Loops {
         let counter = builder.alloca(int);
         builder.store(int.number(rounds.into()), counter);
         for (value, offset) in offsets {
-            builder.before(if is_argument(value) {
-                first
-            } else {
-                after_definition(value)
-            });
-            builder
-                .store(value, field(unit, &builder, area, offset))
-                .set_alignment(WORD);
+            builder.before(if is_argument(value) { first } else { after_definition(value) });
+            builder.store(value, field(unit, &builder, area, offset)).set_alignment(WORD);
         }
 
         let leave = context.append_block(unit.function);
@@ -199,10 +167,7 @@ impl Loops {
         let returned = builder.call(result, continuation, &[area]);
         builder.return_value((result.kind() != TypeKind::LLVMVoidTypeKind).then_some(returned));
 
-        let (poll, engine) = (
-            context.address(hooks.poll as usize as u64),
-            context.address(hooks.engine),
-        );
+        let (poll, engine) = (context.address(hooks.poll as usize as u64), context.address(hooks.engine));
         for point in &self.points {
             let body = self.cfg.blocks[point.header as usize];
             let [head, ask] = [(); 2].map(|()| context.append_block(unit.function));
@@ -211,25 +176,13 @@ impl Loops {
             split_off_start(body, 3 * phis, head, &builder);
             let left = builder.binary(Opcode::LLVMSub, builder.load(int, counter), int.number(1));
             builder.store(left, counter);
-            builder.branch(
-                builder.compare(Predicate::LLVMIntEQ, left, int.null()),
-                ask,
-                body,
-            );
+            builder.branch(builder.compare(Predicate::LLVMIntEQ, left, int.null()), ask, body);
 
             builder.at_end(ask);
             builder.store(int.number(rounds.into()), counter);
-            let question = [
-                engine,
-                int.number(id.into()),
-                int.number(point.header.into()),
-            ];
+            let question = [engine, int.number(id.into()), int.number(point.header.into())];
             let target = builder.call(context.pointer(), poll, &question);
-            builder.branch(
-                builder.compare(Predicate::LLVMIntEQ, target, target.ty().null()),
-                body,
-                leave,
-            );
+            builder.branch(builder.compare(Predicate::LLVMIntEQ, target, target.ty().null()), body, leave);
             continuation.add_incoming(target, ask);
         }
     }
@@ -241,24 +194,15 @@ impl Loops {
     /// a landing in each that fetches the values computed at that depth.
     pub fn continue_at(&self, unit: &mut Unit, header: Node, name: &CStr) -> Option<()> {
         let point = self.points.iter().find(|point| point.header == header)?;
-        let (context, builder, whole) =
-            (unit.module.context(), unit.module.builder(), unit.function);
-        let offsets: FxHashMap<Value, u64> =
-            self.offsets(unit.module.layout()).0.into_iter().collect();
+        let (context, builder, whole) = (unit.module.context(), unit.module.builder(), unit.function);
+        let offsets: FxHashMap<Value, u64> = self.offsets(unit.module.layout()).0.into_iter().collect();
         let nest = Nest::new(&self.cfg.graph, &Dominators::new(&self.cfg.graph));
-        let mut outer: Vec<Node> =
-            std::iter::successors(nest.innermost(header), |&inner| nest.outer(inner))
-                .filter(|&outer| {
-                    outer != header && !self.cfg.blocks[outer as usize].is_landing_pad()
-                })
-                .collect();
+        let mut outer: Vec<Node> = std::iter::successors(nest.innermost(header), |&inner| nest.outer(inner))
+            .filter(|&outer| outer != header && !self.cfg.blocks[outer as usize].is_landing_pad())
+            .collect();
         outer.reverse();
         let depth_of = |&value: &Value| {
-            let home = if is_argument(value) {
-                0
-            } else {
-                self.cfg.numbers[&value.block()]
-            };
+            let home = if is_argument(value) { 0 } else { self.cfg.numbers[&value.block()] };
             outer.partition_point(|&outer| nest.contains(outer, home))
         };
         let depths: Vec<usize> = point.live.iter().map(depth_of).collect();
@@ -281,18 +225,12 @@ impl Loops {
 
         let fetch = |value: Value, landing: Block| {
             builder.before(landing.terminator());
-            let given = builder.load(
-                value.ty(),
-                field(unit, &builder, function.parameter(0), offsets[&value]),
-            );
+            let given = builder.load(value.ty(), field(unit, &builder, function.parameter(0), offsets[&value]));
             given.set_alignment(WORD);
             given
         };
         for (&value, depth) in point.live.iter().zip(depths) {
-            let markers: Vec<Value> = value
-                .users()
-                .filter(|&user| is_lifetime_marker(user))
-                .collect();
+            let markers: Vec<Value> = value.users().filter(|&user| is_lifetime_marker(user)).collect();
             markers.iter().for_each(Value::erase);
             if is_argument(value) {
                 value.replace_uses(fetch(value, landings[0]));
@@ -303,13 +241,9 @@ impl Loops {
                 pass_through_variable(value, variable, &builder);
             }
         }
-        header
-            .phis()
-            .for_each(|phi| phi.add_incoming(fetch(phi, last), last));
+        header.phis().for_each(|phi| phi.add_incoming(fetch(phi, last), last));
         // Only code that can no longer be reached still uses these.
-        whole
-            .parameters()
-            .for_each(|dead| dead.replace_uses(dead.ty().poison()));
+        whole.parameters().for_each(|dead| dead.replace_uses(dead.ty().poison()));
         whole.delete_function();
         Some(())
     }
@@ -320,16 +254,13 @@ impl Loops {
         let (body, flag) = (self.cfg.blocks[header as usize], context.integer(1));
         let [head, landing] = [(); 2].map(|()| context.append_block(unit.function));
         split_off_start(body, body.phis().count(), head, &builder);
-        head.phis()
-            .for_each(|phi| phi.add_incoming(phi.ty().poison(), from));
+        head.phis().for_each(|phi| phi.add_incoming(phi.ty().poison(), from));
         let is_resuming = builder.phi(flag);
         for edge in head.value().users().filter(|user| user.is_instruction()) {
             is_resuming.add_incoming(flag.null(), edge.block());
         }
         is_resuming.add_incoming(flag.number(1), from);
-        builder
-            .branch(is_resuming, landing, body)
-            .set_branch_weights([1, 1 << 20]);
+        builder.branch(is_resuming, landing, body).set_branch_weights([1, 1 << 20]);
         builder.at_end(from);
         builder.jump(head);
         landing
@@ -339,13 +270,8 @@ impl Loops {
 /// The landing pads, and the blocks between one and the choice of a handler or a `resume`. An
 /// exception must be seen through by the body that it landed in, so loops here are not left.
 fn unwinding_blocks(cfg: &Cfg) -> Vec<bool> {
-    let mut is_unwinding: Vec<bool> = cfg
-        .blocks
-        .iter()
-        .map(|block| block.is_landing_pad())
-        .collect();
-    let needs_landing =
-        |value: Value| value.opcode() == Opcode::LLVMResume || calls_intrinsic(value, TYPE_ID);
+    let mut is_unwinding: Vec<bool> = cfg.blocks.iter().map(|block| block.is_landing_pad()).collect();
+    let needs_landing = |value: Value| value.opcode() == Opcode::LLVMResume || calls_intrinsic(value, TYPE_ID);
     let mut pending: Vec<Node> = cfg.graph.nodes().collect();
     pending.retain(|&block| cfg.blocks[block as usize].instructions().any(needs_landing));
     while let Some(block) = pending.pop() {
@@ -360,8 +286,7 @@ fn unwinding_blocks(cfg: &Cfg) -> Vec<bool> {
 /// register or a stack slot, where the whole function folds it into its loads and stores.
 fn sink_field_addresses(unit: &Unit) {
     let is_field = |value: &Value| {
-        value.opcode() == Opcode::LLVMGetElementPtr
-            && value.operands().skip(1).all(|index| index.is_constant())
+        value.opcode() == Opcode::LLVMGetElementPtr && value.operands().skip(1).all(|index| index.is_constant())
     };
     let fields: Vec<Value> = unit.function.instructions().filter(is_field).collect();
     let (builder, mut copies) = (unit.module.builder(), FxHashMap::default());
@@ -380,18 +305,12 @@ fn sink_field_addresses(unit: &Unit) {
 
 /// The block in which an operand is read. A phi reads it on the way in.
 fn reading_block(user: Value, index: u32) -> Block {
-    if user.is_phi() {
-        user.incoming_block(index)
-    } else {
-        user.block()
-    }
+    if user.is_phi() { user.incoming_block(index) } else { user.block() }
 }
 
 /// The users of an instruction that read it in another block, with the operand and that block.
 fn uses_elsewhere(value: Value) -> Vec<(Value, u32, Block)> {
-    let uses = value
-        .uses()
-        .map(|(user, index)| (user, index, reading_block(user, index)));
+    let uses = value.uses().map(|(user, index)| (user, index, reading_block(user, index)));
     uses.filter(|&(.., block)| block != value.block()).collect()
 }
 
@@ -414,9 +333,7 @@ fn after_definition(value: Value) -> Value {
 }
 
 fn calls_intrinsic(instruction: Value, prefix: &str) -> bool {
-    instruction
-        .callee()
-        .is_some_and(|callee| callee.name().starts_with(prefix.as_bytes()))
+    instruction.callee().is_some_and(|callee| callee.name().starts_with(prefix.as_bytes()))
 }
 
 fn is_lifetime_marker(instruction: Value) -> bool {
@@ -428,13 +345,10 @@ fn is_frame_bound(instruction: Value) -> bool {
         return false;
     };
     if callee.is_intrinsic() {
-        return FRAME_BOUND
-            .iter()
-            .any(|prefix| calls_intrinsic(instruction, prefix));
+        return FRAME_BOUND.iter().any(|prefix| calls_intrinsic(instruction, prefix));
     }
     instruction.call_has_attribute("returns_twice")
-        || instruction.opcode() == Opcode::LLVMCall
-            && instruction.tail_call() == TailCall::LLVMTailCallKindMustTail
+        || instruction.opcode() == Opcode::LLVMCall && instruction.tail_call() == TailCall::LLVMTailCallKindMustTail
 }
 
 /// Moves a block's first instructions and the edges into it to the empty block `head`, and leaves
@@ -465,9 +379,7 @@ fn pass_through_variable(value: Value, variable: Value, builder: &Builder) {
     };
     for (user, index, block) in uses_elsewhere(value) {
         let loaded = match user.is_phi() {
-            true => *at_block_end
-                .entry(block)
-                .or_insert_with(|| load_before(block.terminator())),
+            true => *at_block_end.entry(block).or_insert_with(|| load_before(block.terminator())),
             false => load_before(user),
         };
         user.set_operand(index, loaded);

@@ -32,10 +32,7 @@ impl Source {
         check_target(&module, &bitcode.name)?;
         Machine::new(0).adopt(&module);
         module.strip_debug_info();
-        let globals: Vec<Value> = module
-            .globals()
-            .filter(|global| !global.is_intrinsic())
-            .collect();
+        let globals: Vec<Value> = module.globals().filter(|global| !global.is_intrinsic()).collect();
         Ok(Self {
             indices: globals.iter().copied().zip(0..).collect(),
             bodies: vec![Body::Unread; globals.len()],
@@ -73,8 +70,7 @@ impl Source {
         let function = self.read(symbol)?;
         self.bodies[symbol] = Body::Taken;
         let mut users = function.blocks().flat_map(|block| block.value().users());
-        self.is_spent =
-            users.any(|user| user.kind() == crate::llvm::Kind::LLVMBlockAddressValueKind);
+        self.is_spent = users.any(|user| user.kind() == crate::llvm::Kind::LLVMBlockAddressValueKind);
         Ok(function)
     }
 }

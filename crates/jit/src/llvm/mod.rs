@@ -14,9 +14,8 @@ use std::ffi::{CStr, c_char};
 use llvm_sys::core::LLVMDisposeMessage;
 use llvm_sys::error::{LLVMDisposeErrorMessage, LLVMErrorRef, LLVMGetErrorMessage};
 pub use llvm_sys::{
-    LLVMIntPredicate as Predicate, LLVMLinkage as Linkage, LLVMOpcode as Opcode,
-    LLVMTailCallKind as TailCall, LLVMTypeKind as TypeKind, LLVMValueKind as Kind,
-    LLVMVisibility as Visibility,
+    LLVMIntPredicate as Predicate, LLVMLinkage as Linkage, LLVMOpcode as Opcode, LLVMTailCallKind as TailCall,
+    LLVMTypeKind as TypeKind, LLVMValueKind as Kind, LLVMVisibility as Visibility,
 };
 pub use module::{Buffer, Builder, Context, Layout, Module};
 pub use orc::{Environment, Linker};

@@ -81,9 +81,7 @@ impl Buffer {
     fn copy(bytes: &[u8], name: &CStr) -> Self {
         let start = bytes.as_ptr().cast();
         // SAFETY: LLVM copies the slice and the name.
-        Self(unsafe {
-            LLVMCreateMemoryBufferWithMemoryRangeCopy(start, bytes.len(), name.as_ptr())
-        })
+        Self(unsafe { LLVMCreateMemoryBufferWithMemoryRangeCopy(start, bytes.len(), name.as_ptr()) })
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -181,10 +179,7 @@ impl Module {
 
     /// Checks all but the bodies that have not been read.
     pub fn verify(&self) -> Result<(), String> {
-        let (action, mut message) = (
-            LLVMVerifierFailureAction::LLVMReturnStatusAction,
-            null_mut(),
-        );
+        let (action, mut message) = (LLVMVerifierFailureAction::LLVMReturnStatusAction, null_mut());
         // SAFETY: the message is ours to free, also on success.
         let (failed, message) = unsafe {
             let failed = LLVMVerifyModule(self.0, action, &mut message);
@@ -196,8 +191,7 @@ impl Module {
     pub fn absorb(&self, mut other: Module) -> Result<(), String> {
         let source = std::mem::replace(&mut other.0, null_mut());
         // SAFETY: the call destroys the source, which `other` has given up.
-        self.1
-            .outcome(unsafe { LLVMLinkModules2(self.0, source) } != 0)
+        self.1.outcome(unsafe { LLVMLinkModules2(self.0, source) } != 0)
     }
 
     pub fn bitcode(&self) -> Buffer {

@@ -96,18 +96,7 @@ extern "C" fn layer<E: Environment>(
         0
     }
     // SAFETY: the callbacks expect an `E`, which is what `Linker::new` registered.
-    unsafe {
-        create_layer(
-            session,
-            environment,
-            same,
-            ignore,
-            code::<E>,
-            data::<E>,
-            finalize,
-            Some(ignore),
-        )
-    }
+    unsafe { create_layer(session, environment, same, ignore, code::<E>, data::<E>, finalize, Some(ignore)) }
 }
 
 extern "C" fn ignore(_: *mut c_void) {}
@@ -131,38 +120,23 @@ extern "C" fn generate<E: Environment>(
             if let Some(address) = (*environment.cast::<E>()).resolve(name) {
                 LLVMOrcRetainSymbolStringPoolEntry(element.Name);
                 let flags = LLVMJITSymbolFlags {
-                    GenericFlags: LLVMJITSymbolGenericFlags::LLVMJITSymbolGenericFlagsExported
-                        as u8,
+                    GenericFlags: LLVMJITSymbolGenericFlags::LLVMJITSymbolGenericFlagsExported as u8,
                     TargetFlags: 0,
                 };
-                let symbol = LLVMJITEvaluatedSymbol {
-                    Address: address,
-                    Flags: flags,
-                };
-                found.push(LLVMOrcCSymbolMapPair {
-                    Name: element.Name,
-                    Sym: symbol,
-                });
+                let symbol = LLVMJITEvaluatedSymbol { Address: address, Flags: flags };
+                found.push(LLVMOrcCSymbolMapPair { Name: element.Name, Sym: symbol });
             }
         }
         if found.is_empty() {
             return null_mut();
         }
-        LLVMOrcJITDylibDefine(
-            library,
-            LLVMOrcAbsoluteSymbols(found.as_mut_ptr(), found.len()),
-        )
+        LLVMOrcJITDylibDefine(library, LLVMOrcAbsoluteSymbols(found.as_mut_ptr(), found.len()))
     }
 }
 
 type Answer = Sender<Result<u64, String>>;
 
-extern "C" fn answer(
-    error: LLVMErrorRef,
-    pairs: LLVMOrcCSymbolMapPairs,
-    _: usize,
-    to: *mut c_void,
-) {
+extern "C" fn answer(error: LLVMErrorRef, pairs: LLVMOrcCSymbolMapPairs, _: usize, to: *mut c_void) {
     // SAFETY: `Linker::lookup` passed a boxed sender, and asked for exactly one required symbol.
     let (to, result) = unsafe {
         let result = check(error).map(|()| (*pairs).Sym.Address);
@@ -185,8 +159,7 @@ impl Linker {
             let session = LLVMOrcLLJITGetExecutionSession(jit);
             LLVMOrcExecutionSessionSetErrorReporter(session, remember_cause, null_mut());
             let library = LLVMOrcExecutionSessionCreateBareJITDylib(session, c"program".as_ptr());
-            let generator =
-                LLVMOrcCreateCustomCAPIDefinitionGenerator(generate::<E>, environment, ignore);
+            let generator = LLVMOrcCreateCustomCAPIDefinitionGenerator(generate::<E>, environment, ignore);
             LLVMOrcJITDylibAddGenerator(library, generator);
             Ok(Self { jit, library })
         }
@@ -195,13 +168,7 @@ impl Linker {
     /// Adds an object. It is linked when one of its symbols is first looked up.
     pub fn add(&self, object: Buffer) -> Result<(), String> {
         // SAFETY: ORC takes over the buffer.
-        in_turn(|| unsafe {
-            check(LLVMOrcLLJITAddObjectFile(
-                self.jit,
-                self.library,
-                object.release(),
-            ))
-        })
+        in_turn(|| unsafe { check(LLVMOrcLLJITAddObjectFile(self.jit, self.library, object.release())) })
     }
 
     pub fn lookup(&self, name: &CStr) -> Result<u64, String> {
@@ -211,27 +178,14 @@ impl Linker {
             let session = LLVMOrcLLJITGetExecutionSession(self.jit);
             let mut order = LLVMOrcCJITDylibSearchOrderElement {
                 JD: self.library,
-                JDLookupFlags:
-                    LLVMOrcJITDylibLookupFlags::LLVMOrcJITDylibLookupFlagsMatchAllSymbols,
+                JDLookupFlags: LLVMOrcJITDylibLookupFlags::LLVMOrcJITDylibLookupFlagsMatchAllSymbols,
             };
             let mut wanted = LLVMOrcCLookupSetElement {
                 Name: LLVMOrcExecutionSessionIntern(session, name.as_ptr()),
                 LookupFlags: LLVMOrcSymbolLookupFlags::LLVMOrcSymbolLookupFlagsRequiredSymbol,
             };
-            let (kind, to) = (
-                LLVMOrcLookupKind::LLVMOrcLookupKindStatic,
-                Box::into_raw(Box::new(to)),
-            );
-            LLVMOrcExecutionSessionLookup(
-                session,
-                kind,
-                &mut order,
-                1,
-                &mut wanted,
-                1,
-                answer,
-                to.cast(),
-            );
+            let (kind, to) = (LLVMOrcLookupKind::LLVMOrcLookupKindStatic, Box::into_raw(Box::new(to)));
+            LLVMOrcExecutionSessionLookup(session, kind, &mut order, 1, &mut wanted, 1, answer, to.cast());
         });
         let result = result.recv().map_err(|error| error.to_string())?;
         result.map_err(|error| CAUSE.take().unwrap_or(error))

@@ -57,8 +57,7 @@ pub fn initialize() {
 pub fn host_processor() -> &'static [CString; 2] {
     static HOST: LazyLock<[CString; 2]> = LazyLock::new(|| {
         // SAFETY: both messages are ours to free.
-        let texts =
-            unsafe { [LLVMGetHostCPUName(), LLVMGetHostCPUFeatures()].map(|m| take_message(m)) };
+        let texts = unsafe { [LLVMGetHostCPUName(), LLVMGetHostCPUFeatures()].map(|m| take_message(m)) };
         texts.map(|text| CString::new(text).unwrap_or_default())
     });
     &HOST
@@ -116,14 +115,7 @@ impl Machine {
         let kind = LLVMCodeGenFileType::LLVMObjectFile;
         // SAFETY: on failure the message is ours, and on success the buffer.
         let object = unsafe {
-            if LLVMTargetMachineEmitToMemoryBuffer(
-                self.0,
-                module.0,
-                kind,
-                &mut message,
-                &mut object,
-            ) != 0
-            {
+            if LLVMTargetMachineEmitToMemoryBuffer(self.0, module.0, kind, &mut message, &mut object) != 0 {
                 return Err(take_message(message));
             }
             Buffer(object)

@@ -78,9 +78,7 @@ impl Value {
     pub fn is_aggregate(self) -> bool {
         matches!(
             self.kind(),
-            Kind::LLVMConstantArrayValueKind
-                | Kind::LLVMConstantStructValueKind
-                | Kind::LLVMConstantVectorValueKind
+            Kind::LLVMConstantArrayValueKind | Kind::LLVMConstantStructValueKind | Kind::LLVMConstantVectorValueKind
         )
     }
 
@@ -115,10 +113,7 @@ impl Value {
     pub fn raw_data(&self) -> &[u8] {
         // llvm-sys declares the length by value, but Core.h has a pointer.
         unsafe extern "C" {
-            fn LLVMGetRawDataValues(
-                constant: LLVMValueRef,
-                length: *mut usize,
-            ) -> *const std::ffi::c_char;
+            fn LLVMGetRawDataValues(constant: LLVMValueRef, length: *mut usize) -> *const std::ffi::c_char;
         }
         // SAFETY: constants live as long as their context.
         unsafe { counted(|length| LLVMGetRawDataValues(self.0, length)) }
@@ -162,11 +157,7 @@ impl Value {
 
     pub fn section(self) -> Option<CString> {
         // SAFETY: the result is null or a C string.
-        let name = unsafe {
-            LLVMGetSection(self.0)
-                .as_ref()
-                .map(|name| CStr::from_ptr(name))
-        };
+        let name = unsafe { LLVMGetSection(self.0).as_ref().map(|name| CStr::from_ptr(name)) };
         name.filter(|name| !name.is_empty()).map(CStr::to_owned)
     }
 
@@ -232,8 +223,7 @@ impl Value {
     }
 
     pub fn has_attribute(self, name: &str) -> bool {
-        self.find_attribute(FUNCTION, attribute_kind(name))
-            .is_some()
+        self.find_attribute(FUNCTION, attribute_kind(name)).is_some()
     }
 
     pub fn has_setting(self, key: &CStr) -> bool {
@@ -294,8 +284,7 @@ impl Value {
     /// Whether a call or its callee has the attribute.
     pub fn call_has_attribute(self, name: &str) -> bool {
         let callee = self.called();
-        self.find_call_attribute(FUNCTION, attribute_kind(name))
-            .is_some()
+        self.find_call_attribute(FUNCTION, attribute_kind(name)).is_some()
             || callee.is_function() && callee.has_attribute(name)
     }
 
@@ -310,13 +299,8 @@ impl Value {
         unsafe {
             let context = LLVMGetValueContext(self.0);
             let int = Type(LLVMInt32TypeInContext(context));
-            let [then, otherwise] =
-                weights.map(|weight| LLVMValueAsMetadata(int.number(weight.into()).0));
-            let mut fields = [
-                LLVMMDStringInContext2(context, tag.as_ptr().cast(), tag.len()),
-                then,
-                otherwise,
-            ];
+            let [then, otherwise] = weights.map(|weight| LLVMValueAsMetadata(int.number(weight.into()).0));
+            let mut fields = [LLVMMDStringInContext2(context, tag.as_ptr().cast(), tag.len()), then, otherwise];
             let node = LLVMMDNodeInContext2(context, fields.as_mut_ptr(), fields.len());
             LLVMSetMetadata(self.0, PROF, LLVMMetadataAsValue(context, node));
         }
@@ -332,9 +316,7 @@ impl Value {
             Option::<Value>::from_raw(unsafe { LLVMGetOperand(node.0, index) })
         });
         fields
-            .filter(|field| {
-                field.kind() == Kind::LLVMConstantIntValueKind && field.ty().bits() <= 64
-            })
+            .filter(|field| field.kind() == Kind::LLVMConstantIntValueKind && field.ty().bits() <= 64)
             .map(|field| field.unsigned())
             .collect()
     }
@@ -418,9 +400,7 @@ impl Type {
         Value(unsafe {
             match self.kind() {
                 TypeKind::LLVMStructTypeKind => LLVMConstNamedStruct(self.0, start, count as u32),
-                TypeKind::LLVMArrayTypeKind => {
-                    LLVMConstArray2(self.element().0, start, count as u64)
-                }
+                TypeKind::LLVMArrayTypeKind => LLVMConstArray2(self.element().0, start, count as u64),
                 _ => LLVMConstVector(start, count as u32),
             }
         })

@@ -21,9 +21,7 @@ pub unsafe fn load_library(path: &Path) -> Result<()> {
     // SAFETY: the caller's promise. After a failure, `dlerror` gives a C string.
     unsafe {
         if libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_GLOBAL).is_null() {
-            return Err(Error::Library(
-                CStr::from_ptr(libc::dlerror()).to_string_lossy().into(),
-            ));
+            return Err(Error::Library(CStr::from_ptr(libc::dlerror()).to_string_lossy().into()));
         }
     }
     Ok(())
@@ -124,9 +122,7 @@ pub fn spawn<F: Fn() + Sync + 'static>(name: &CStr, stack_size: usize, work: F) 
         status
     };
     let cause = std::io::Error::from_raw_os_error(status);
-    Err(Error::System(format!(
-        "cannot start a compile thread: {cause}"
-    )))
+    Err(Error::System(format!("cannot start a compile thread: {cause}")))
 }
 
 /// Identifies the calling thread among those alive.

@@ -14,19 +14,12 @@ pub struct Region {
 }
 
 fn system_error(what: &str) -> Error {
-    Error::System(format!(
-        "cannot {what}: {}",
-        std::io::Error::last_os_error()
-    ))
+    Error::System(format!("cannot {what}: {}", std::io::Error::last_os_error()))
 }
 
 impl Region {
     fn new(start: u64, size: u64) -> Self {
-        Self {
-            start,
-            end: start + size,
-            free: AtomicU64::new(start),
-        }
+        Self { start, end: start + size, free: AtomicU64::new(start) }
     }
 
     /// Reserves addresses. Only the pages that get used cost memory.
@@ -34,8 +27,7 @@ impl Region {
         let access = libc::PROT_READ | libc::PROT_WRITE;
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
         // SAFETY: a fresh anonymous mapping overlaps nothing.
-        let start =
-            unsafe { libc::mmap(std::ptr::null_mut(), size as usize, access, flags, -1, 0) };
+        let start = unsafe { libc::mmap(std::ptr::null_mut(), size as usize, access, flags, -1, 0) };
         if start == libc::MAP_FAILED {
             return Err(system_error(&format!("reserve {size} bytes")));
         }
@@ -44,16 +36,10 @@ impl Region {
 
     pub fn allocate(&self, size: u64, alignment: u64) -> Result<u64> {
         let aligned = |free: u64| free.next_multiple_of(alignment.max(1));
-        let take = |free| {
-            aligned(free)
-                .checked_add(size)
-                .filter(|&end| end <= self.end)
-        };
-        (self
-            .free
-            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, take))
-        .map(aligned)
-        .map_err(|_| Error::System("the program's code and data exceed the space for them".into()))
+        let take = |free| aligned(free).checked_add(size).filter(|&end| end <= self.end);
+        (self.free.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take))
+            .map(aligned)
+            .map_err(|_| Error::System("the program's code and data exceed the space for them".into()))
     }
 
     /// Splits off executable pages. They stay writable, since new code is packed next to code that

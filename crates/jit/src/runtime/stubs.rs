@@ -83,10 +83,7 @@ fn xsave_size() -> Option<u64> {
     is_x86_feature_detected!("xsave").then(|| {
         let parts = (2..8).filter(|part| SAVED_STATE >> part & 1 == 1);
         let ends = parts.map(|part| std::arch::x86_64::__cpuid_count(0xd, part));
-        ends.fold(LEGACY_AND_HEADER, |size, part| {
-            size.max(part.ebx + part.eax)
-        })
-        .into()
+        ends.fold(LEGACY_AND_HEADER, |size, part| size.max(part.ebx + part.eax)).into()
     })
 }
 
@@ -156,15 +153,12 @@ impl Stubs {
 
         let mut out = Assembler::new(code, THUNK_SIZE * (count as u64 + 1), THUNK_SIZE)?;
         let shared = out.at;
-        out.relative(&[0xff, 0x35], shared + 24, &[])
-            .jump_far(gate as *const () as u64);
-        out.put(&[0xcc; 4])
-            .put(&(std::ptr::from_ref(settings) as u64).to_le_bytes());
+        out.relative(&[0xff, 0x35], shared + 24, &[]).jump_far(gate as *const () as u64);
+        out.put(&[0xcc; 4]).put(&(std::ptr::from_ref(settings) as u64).to_le_bytes());
         for ((function, slot), counted) in (0u32..).zip(stubs.slots).zip(stubs.counted) {
             slot.store(out.at, Ordering::Relaxed);
             out.relative(&[0x83, 0x2d], counted.counter.as_ptr() as u64, &[1]);
-            out.put(&[0x78, 6])
-                .jump_through(counted.body.as_ptr() as u64);
+            out.put(&[0x78, 6]).jump_through(counted.body.as_ptr() as u64);
             out.put(&[0x68]).put(&function.to_le_bytes());
             out.relative(&[0xe9], shared, &[]).put(&[0xcc; 7]);
         }
@@ -201,8 +195,6 @@ impl Stubs {
 pub fn with_third_argument(code: &Region, target: u64, third: u64) -> Result<u64> {
     let mut out = Assembler::new(code, 32, 16)?;
     let address = out.at;
-    out.put(&[0x31, 0xf6, 0x48, 0xba])
-        .put(&third.to_le_bytes())
-        .jump_far(target);
+    out.put(&[0x31, 0xf6, 0x48, 0xba]).put(&third.to_le_bytes()).jump_far(target);
     Ok(address)
 }

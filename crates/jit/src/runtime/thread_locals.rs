@@ -45,12 +45,7 @@ unsafe extern "C" fn release(block: *mut c_void) {
 impl ThreadLocals {
     pub fn new() -> Self {
         let image = vec![0; size_of::<Header>()];
-        Self {
-            key: 0,
-            alignment: 16,
-            image,
-            imports: Vec::new(),
-        }
+        Self { key: 0, alignment: 16, image, imports: Vec::new() }
     }
 
     /// Makes room for a variable, and gives its offset.
@@ -72,9 +67,7 @@ impl ThreadLocals {
         let is_needed = self.image.len() > size_of::<Header>();
         // SAFETY: only blocks are stored under the key, as `release` expects.
         if is_needed && unsafe { libc::pthread_key_create(&mut self.key, Some(release)) } != 0 {
-            return Err(Error::System(
-                "no key for thread-specific data is left".into(),
-            ));
+            return Err(Error::System("no key for thread-specific data is left".into()));
         }
         Ok(Box::leak(Box::new(self)))
     }
@@ -83,9 +76,7 @@ impl ThreadLocals {
     pub extern "C" fn block(&self) -> u64 {
         // SAFETY: code asks for a block only if there are thread-locals, so the key exists.
         match unsafe { libc::pthread_getspecific(self.key) } as u64 {
-            0 => self
-                .new_block()
-                .unwrap_or_else(|error| crate::exit_with(&error)),
+            0 => self.new_block().unwrap_or_else(|error| crate::exit_with(&error)),
             block => block,
         }
     }
@@ -105,12 +96,7 @@ impl ThreadLocals {
         }
         // SAFETY: the image leaves room for the header, and the block is aligned for it.
         unsafe {
-            (block as *mut Header).write(Header {
-                mapping: region.start,
-                size,
-                key: self.key,
-                rounds: 0,
-            });
+            (block as *mut Header).write(Header { mapping: region.start, size, key: self.key, rounds: 0 });
             libc::pthread_setspecific(self.key, block as *const c_void);
         }
         Ok(block)

@@ -60,11 +60,7 @@ impl Scratch {
         shell.args(["-s", "KILL", "120", "sh", "-c", line]);
         let output = shell.env("JIT", JIT).current_dir(&self.0).output().unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        Outcome {
-            status: output.status.code(),
-            out: text(&output.stdout),
-            err: text(&output.stderr),
-        }
+        Outcome { status: output.status.code(), out: text(&output.stdout), err: text(&output.stderr) }
     }
 
     pub fn must(&self, line: &str) -> Outcome {
@@ -80,9 +76,7 @@ impl Scratch {
         let (text, path) = (std::fs::read_to_string(source).unwrap(), source.display());
         let compiler = match source.extension().unwrap().to_str().unwrap() {
             "rs" => {
-                self.must(&format!(
-                    "rustc --edition 2024 -O -Clto=fat --emit link=prog,llvm-bc=0.bc '{path}'"
-                ));
+                self.must(&format!("rustc --edition 2024 -O -Clto=fat --emit link=prog,llvm-bc=0.bc '{path}'"));
                 return "0.bc".into();
             }
             "ll" => {
@@ -94,10 +88,7 @@ impl Scratch {
         };
         let mut builds: Vec<String> = header(&text, "build")
             .filter(|line| line.contains("$PASSES"))
-            .map(|line| {
-                line.split(' ')
-                    .filter(|word| word.starts_with('-') && !matches!(*word, "-c" | "-o"))
-            })
+            .map(|line| line.split(' ').filter(|word| word.starts_with('-') && !matches!(*word, "-c" | "-o")))
             .map(|flags| flags.collect::<Vec<_>>().join(" "))
             .collect();
         if builds.is_empty() {
@@ -105,32 +96,19 @@ impl Scratch {
         }
         for (index, flags) in builds.iter().enumerate() {
             let compile = format!("{compiler} -w {flags} -c '{path}'");
-            self.must(&format!(
-                "{compile} -o {index}.o && {compile} -emit-llvm -o {index}.bc"
-            ));
+            self.must(&format!("{compile} -o {index}.o && {compile} -emit-llvm -o {index}.bc"));
         }
         self.must(&format!("{compiler} *.o -lm -o prog"));
-        let further: String = (1..builds.len())
-            .map(|index| format!("--extra-module {index}.bc "))
-            .collect();
+        let further: String = (1..builds.len()).map(|index| format!("--extra-module {index}.bc ")).collect();
         further + "0.bc"
     }
 
     /// Checks that the JIT gives this outcome in every mode. Of `source`, a `run:` line may put
     /// commands before the program, and an `except:` line names a mode that does not apply.
-    pub fn expect_in_every_mode(
-        &self,
-        source: &str,
-        modules: &str,
-        expected: &Outcome,
-        what: &str,
-    ) {
+    pub fn expect_in_every_mode(&self, source: &str, modules: &str, expected: &Outcome, what: &str) {
         for mode in MODES {
             if header(source, "except").all(|excepted| excepted != mode) {
-                let outcome = self.run(&format!(
-                    "{} $JIT --threads 2 {mode} {modules}",
-                    preamble(source)
-                ));
+                let outcome = self.run(&format!("{} $JIT --threads 2 {mode} {modules}", preamble(source)));
                 assert_eq!(&outcome, expected, "{what} with {mode}");
             }
         }
@@ -139,18 +117,12 @@ impl Scratch {
 
 /// What a source file's `run:` line has before the program.
 pub fn preamble(source: &str) -> &str {
-    header(source, "run")
-        .find_map(|line| line.split("./prog").next())
-        .unwrap_or("")
+    header(source, "run").find_map(|line| line.split("./prog").next()).unwrap_or("")
 }
 
 /// The values of a source file's `// KEY:` lines.
 fn header<'a>(text: &'a str, key: &'a str) -> impl Iterator<Item = &'a str> {
-    text.lines().filter_map(move |line| {
-        line.strip_prefix("// ")?
-            .strip_prefix(key)?
-            .strip_prefix(": ")
-    })
+    text.lines().filter_map(move |line| line.strip_prefix("// ")?.strip_prefix(key)?.strip_prefix(": "))
 }
 
 pub fn in_crate(path: &str) -> PathBuf {

@@ -26,6 +26,18 @@ KEPT unsigned looping(unsigned x) {
   return x;
 }
 
+KEPT unsigned choose(unsigned kind, unsigned x) {
+  switch (kind) {
+    case 0: return x * 9;
+    case 1: return x / 3;
+    case 2: return x ^ 0x55;
+    case 3: return x >> 2;
+    case 4: return x % 77;
+    case 5: return ~x;
+    default: return 1;
+  }
+}
+
 // Both sides are common, so one of them has to jump to their short common end; one does so twice.
 extern "C" unsigned diamond(unsigned x);
 asm(".pushsection .text; .globl diamond; .type diamond, @function\n"
@@ -65,7 +77,7 @@ unsigned run(unsigned rounds) {
       sum ^= thrown;
     }
     sum += forwards(sum) + pointer(round) + tail(sum) + shapes[round % 3]->area(sum) + strlen(word);
-    sum += diamond(sum) + looping(round) + (pointer == small);
+    sum += diamond(sum) + looping(round) + (pointer == small) + choose(round % 4 ? 2 : round % 7, sum);
   }
   return sum;
 }

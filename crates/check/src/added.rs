@@ -2,6 +2,7 @@
 
 use crate::Pair;
 use crate::file::File;
+use crate::walk::resting;
 use iced_x86::{Code, ConditionCode, Instruction, Mnemonic, OpKind, Register};
 
 pub const STATUS_FLAGS: u32 = 0x3f;
@@ -136,6 +137,24 @@ pub fn index_comparison(first: &Instruction, load: &Instruction) -> Option<u64> 
         && first.op0_register().is_gpr64()
         && first.op0_register() == load.memory_index();
     first.try_immediate(1).ok().filter(|_| compares)
+}
+
+/// Where the original goes from `load` with an index of `number`, if it does nothing else on the
+/// way. The copy handles the other indices at `rest`.
+pub fn case(pair: &Pair, load: &Instruction, rest: u64, number: u64) -> Option<u64> {
+    let mut new = resting(&pair.new, rest);
+    if index_comparison(&new, load).is_some() {
+        new = resting(&pair.new, outcomes(&pair.new, &new, ConditionCode::ae)?.1);
+    }
+    let claim = *pair.manifest.dispatches.get(&new.ip()).filter(|claim| number < claim.entries)?;
+    let mut sequence = std::iter::successors(Some(*load), |previous| Some(pair.old.decode(previous.next_ip())));
+    let steps = match load.code() {
+        Code::Jmp_rm64 => 0,
+        Code::Mov_r64_rm64 => 1,
+        _ => 2,
+    };
+    sequence.nth(steps).filter(Instruction::is_jmp_near_indirect)?;
+    Some(Tables::recognize(pair, load, &new, claim)?.entry(pair, claim.anchor, number)?.0)
 }
 
 /// The entries of a table and of its copy.

@@ -55,7 +55,7 @@ fn run_from<'f>(file: &'f crate::Code, address: u64) -> impl Iterator<Item = Ins
     })
 }
 
-fn resting(file: &crate::Code, address: u64) -> Instruction {
+pub fn resting(file: &crate::Code, address: u64) -> Instruction {
     let first = file.decode(address);
     idle(&first).and_then(|_| run_from(file, address).last()).unwrap_or(first)
 }
@@ -368,11 +368,20 @@ impl<'p, 'a> Walker<'p, 'a> {
             self.branch(Path { new: other, ..spoiled })?;
             return Ok(false);
         }
-        if let Some(limit) = added::index_comparison(new, old) {
-            let (beyond, within) = added::outcomes(&pair.new, new, ConditionCode::ae).ok_or(Mismatch::Instruction)?;
+        if let Some(number) = added::index_comparison(new, old) {
             [new.ip(), new.next_ip()].into_iter().try_for_each(|at| self.added_row(path, at, 0))?;
-            let load = resting(&pair.new, within).ip();
-            pair.manifest.dispatches.get(&load).filter(|claim| claim.entries >= limit).ok_or(Mismatch::Successor)?;
+            if let Some((equal, other)) = added::outcomes(&pair.new, new, ConditionCode::e) {
+                let case = added::case(pair, old, other, number).ok_or(Mismatch::Successor)?;
+                self.branch(Path { old: case, new: equal, came_from: Some(old.ip()), ..spoiled })?;
+                self.branch(Path { new: other, ..spoiled })?;
+                return Ok(false);
+            }
+            let (beyond, within) = added::outcomes(&pair.new, new, ConditionCode::ae).ok_or(Mismatch::Instruction)?;
+            pair.manifest
+                .dispatches
+                .get(&resting(&pair.new, within).ip())
+                .filter(|claim| claim.entries >= number)
+                .ok_or(Mismatch::Successor)?;
             [beyond, within].into_iter().try_for_each(|new| self.branch(Path { new, ..spoiled }))?;
             return Ok(false);
         }

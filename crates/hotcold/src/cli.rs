@@ -102,6 +102,8 @@ enum Lever {
     Plt,
     /// Compare hot indirect calls with their usual target, and call that directly
     Promote,
+    /// Test for the usual case of a switch before its table
+    Cases,
     /// Copy small callees, and the guards of large ones, into hot callers
     Inline,
     /// Branch past blocks that only jump
@@ -175,6 +177,7 @@ impl Tuning {
                 redirect_pointers: with(Lever::Redirect),
                 bypass_plt: with(Lever::Plt),
                 promote_indirect: with(Lever::Promote),
+                promote_cases: with(Lever::Cases),
                 inline: with(Lever::Inline),
                 thread_jumps: with(Lever::ThreadJumps),
                 duplicate_tails: with(Lever::DuplicateTails),

@@ -158,6 +158,8 @@ pub struct Dispatch {
     pub no_track: bool,
     /// The index is not proven to lie in the table, so it is compared when the jump runs.
     pub checked: bool,
+    /// From here to the jump nothing else happens, and the flags are free, so a branch can stand for all of it.
+    pub can_bypass: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

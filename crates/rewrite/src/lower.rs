@@ -18,6 +18,11 @@ pub trait Transformation {
     /// open. Returns whether the instruction is replaced.
     fn site(&mut self, out: &mut Lowering, site: &Site) -> bool;
 
+    /// The index of a table that is worth a comparison and a direct branch.
+    fn likely_case(&self, _from: BlockId, _table: u32) -> Option<(u32, Edge)> {
+        None
+    }
+
     /// Where an edge of a block's exit leads. `side` 0 is the next block and 1 the taken branch.
     fn edge(&mut self, out: &mut Lowering, from: BlockId, side: usize, to: Destination) -> Edge;
 
@@ -89,7 +94,10 @@ impl<'l, 'a> Lowering<'l, 'a> {
             self.body.set_state(state);
             let first_piece = self.body.sequence.len() - 1;
             let replaced = match site.role {
-                Role::Dispatch(dispatch) => self.dispatch(site, &dispatch, block.body.end),
+                Role::Dispatch(dispatch) => {
+                    let likely = transformation.likely_case(id, dispatch.table).filter(|_| dispatch.can_bypass);
+                    self.dispatch(site, &dispatch, likely, block.body.end)
+                }
                 Role::TraceProbe => {
                     self.body.note(Note::TraceProbe(site.at));
                     false
@@ -137,9 +145,16 @@ impl<'l, 'a> Lowering<'l, 'a> {
         (taken, next)
     }
 
-    fn dispatch(&mut self, site: &Site, dispatch: &Dispatch, block_end: Address) -> bool {
+    fn dispatch(&mut self, site: &Site, dispatch: &Dispatch, likely: Option<(u32, Edge)>, block_end: Address) -> bool {
         let table = &self.function.tables[dispatch.table as usize];
         let entries = table.targets.len() as u32;
+        if let Some((index, taken)) = likely {
+            let (rest, count, state) =
+                (self.body.reserve(), self.body.open_piece().count.saturating_sub(taken.count), self.body.state());
+            encode::compare_index(&mut self.body, dispatch.index, index);
+            self.body.end(End::Branch { condition: Condition::EQUAL, taken, next: Edge::to_piece(rest, count) });
+            self.body.begin(rest, count, state);
+        }
         if dispatch.checked {
             // Past the entries that were copied, the original table leads into the original code.
             let (count, state) = (self.body.open_piece().count, self.body.state());

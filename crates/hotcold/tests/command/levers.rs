@@ -2,7 +2,7 @@
 
 use crate::support::Scratch;
 
-const LEVERS: [&str; 7] = ["redirect", "plt", "promote", "inline", "thread-jumps", "duplicate-tails", "align"];
+const LEVERS: [&str; 8] = ["cases", "redirect", "plt", "promote", "inline", "thread-jumps", "duplicate-tails", "align"];
 
 #[test]
 fn each_lever_changes_the_code_and_not_the_behaviour() {

@@ -1,4 +1,4 @@
-//! Makes hot calls cheaper: past the PLT, direct instead of indirect, or inlined.
+//! Makes hot calls and indirect jumps cheaper: past the PLT, direct instead of indirect, or inlined.
 
 use super::{Context, Hot};
 use crate::Address;
@@ -48,6 +48,11 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
             .then_some((callee, part))
     }
 
+    /// Whether a target with `hits` of `runs` is worth a comparison.
+    fn is_usual(&self, hits: u64, runs: u64) -> bool {
+        hits >= runs / 2 && hits / COMPARISON_BYTES >= self.context.count_per_byte
+    }
+
     /// Writes a call, within `depth` inlined callees.
     fn call(&mut self, out: &mut Lowering, callee: Address, count: u64, depth: u32) {
         if let Some(slot) = self.plt_slot(callee, count) {
@@ -88,9 +93,8 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
             let inlines = || {
                 !indirect.is_jump && !context.addresses.has_two_values(target) && self.inlines(target, hits).is_some()
             };
-            let is_usual =
-                rank < MOST_PROMOTED && hits >= left / 2 && hits / COMPARISON_BYTES >= context.count_per_byte;
-            if !(allowed && is_usual && (bounces || inlines())) {
+
+            if !(allowed && rank < MOST_PROMOTED && self.is_usual(hits, left) && (bounces || inlines())) {
                 self.calls.bouncing += if bounces { u128::from(hits) } else { 0 };
                 self.indirect.push((out.body.open_id(), (target, hits)));
                 continue;
@@ -164,6 +168,19 @@ impl Transformation for CallOptimizer<'_, '_> {
             return Edge::to_piece(piece, count);
         }
         Edge { to: to.target(), count }
+    }
+
+    fn likely_case(&self, from: BlockId, table: u32) -> Option<(u32, Edge)> {
+        let (table, counts) = (&self.hot.function.tables[table as usize], &self.hot.counts);
+        let runs =
+            Some(counts.blocks[from as usize]).filter(|&runs| runs > 0 && self.context.options.levers.promote_cases)?;
+        let arrivals = |block: &BlockId| counts.arrivals[*block as usize];
+        let to = *table.blocks.iter().max_by_key(|block| arrivals(block))?;
+        // The profile does not tell a table's jumps apart, so this one must account for all arrivals.
+        let is_alone = table.blocks.iter().map(arrivals).fold(0, u64::saturating_add) <= runs;
+        let mut indices = (0..).zip(&table.targets).filter(|(_, target)| target.block() == Some(to));
+        let (index, hits) = (indices.next()?.0, arrivals(&to));
+        (is_alone && indices.next().is_none() && self.is_usual(hits, runs)).then(|| (index, Edge::to_piece(to, hits)))
     }
 
     fn after_block(&mut self, out: &mut Lowering) {

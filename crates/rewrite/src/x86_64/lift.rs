@@ -124,9 +124,20 @@ fn settle_dispatches(listing: &mut Listing, effects: &[Effect], jumps: &mut Jump
         if is_invisible(listing, effects, &resolution, found.form, found.address, live) {
             listing.lines[shape.load + 1..=shape.jump].iter_mut().for_each(|line| line.glued = true);
             let no_track = listing.instructions[shape.jump].segment_prefix() == iced_x86::Register::DS;
+            let can_bypass = shape.jump - shape.load
+                == usize::from(shape.into.is_some()) + usize::from(shape.anchor.is_some())
+                && !live.before[shape.load].flags();
             let (base, index, into) = (shape.base, shape.index, shape.into);
-            listing.site_mut(shape.load).role =
-                Role::Dispatch(Dispatch { table: table as u32, base, base_value, index, into, no_track, checked });
+            listing.site_mut(shape.load).role = Role::Dispatch(Dispatch {
+                table: table as u32,
+                base,
+                base_value,
+                index,
+                into,
+                no_track,
+                checked,
+                can_bypass,
+            });
         } else {
             jump.resolution = None;
             jumps.loose.extend(&found.lines);

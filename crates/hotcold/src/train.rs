@@ -70,13 +70,20 @@ pub fn run(words: &[OsString], original: &Path, instrumented: &Path, quiet_stdou
     ending
 }
 
-fn substitute(mut word: &[u8], path: &[u8]) -> OsString {
-    let mut result = Vec::new();
-    while let Some(at) = word.windows(PLACEHOLDER.len()).position(|window| window == PLACEHOLDER) {
-        result.extend(word[..at].iter().chain(path));
-        word = &word[at + PLACEHOLDER.len()..];
+/// Replaces `{}` where it stands as a word of a shell would. In a script, as in `d = {}`, it stays.
+fn substitute(word: &[u8], path: &[u8]) -> OsString {
+    let stands_alone = |at: usize| {
+        let (before, after) = (&word[..at], &word[at + PLACEHOLDER.len()..]);
+        let separates = |byte: Option<&u8>| byte.is_none_or(|byte| byte.is_ascii_whitespace() || b";&|".contains(byte));
+        let in_expression = before.trim_ascii_end().last().is_some_and(|byte| b"=,:()[".contains(byte));
+        separates(after.first()) && (separates(before.last()) && !in_expression || before.ends_with(b"LD_PRELOAD="))
+    };
+    let (mut result, mut copied) = (Vec::new(), 0);
+    for at in (0..word.len()).filter(|&at| word[at..].starts_with(PLACEHOLDER) && stands_alone(at)) {
+        result.extend(word[copied..at].iter().chain(path));
+        copied = at + PLACEHOLDER.len();
     }
-    OsString::from_vec([&result, word].concat())
+    OsString::from_vec([&result, &word[copied..]].concat())
 }
 
 fn wait(child: &mut Child, signals: &mut Signals) -> Result<Ending> {
@@ -145,5 +152,20 @@ impl Overlay {
         }
         mount_change(c"/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
         mount_bind(self.instrumented.as_c_str(), self.original.as_c_str())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::substitute;
+
+    #[test]
+    fn braces_are_replaced_only_where_they_stand_for_a_file() {
+        for (word, expected) in [("{}", "P"), ("{} a; nice {}", "P a; nice P"), ("LD_PRELOAD={}", "LD_PRELOAD=P")] {
+            assert_eq!(substitute(word.as_bytes(), b"P"), expected);
+        }
+        for word in ["d = {}", "d={}; f(a, {})", "'{}'.format(1)", "-I{}", "int main() {}"] {
+            assert_eq!(substitute(word.as_bytes(), b"P"), word);
+        }
     }
 }

@@ -13,7 +13,7 @@ use super::symbols::Symbols;
 use super::{Elf, FileHeader, LE, SectionHeader, Symbol};
 use crate::error::{Error, Result};
 use crate::{Address, SECTION_PREFIX};
-use memmap2::{Advice, MmapMut};
+use memmap2::MmapMut;
 use object::elf::{self, SectionFlags, SectionType, SymbolSection};
 use object::{U32, U64, pod};
 use rayon::prelude::*;
@@ -205,8 +205,6 @@ impl<'o, 'a> Output<'o, 'a> {
         let tail = [pod::bytes_of_slice(&self.headers), elf.payload()];
         let mut image =
             MmapMut::map_anon(self.headers_offset + tail[0].len() + tail[1].len()).map_err(|_| Error::OutOfMemory)?;
-        // Only a hint: large pages make filling the image several times faster.
-        let _ = image.advise(Advice::HugePage);
         put(&mut image, 0, [&elf.data[..kept_bytes(elf)]]);
         for (header, parts) in self.headers.iter().zip(&self.contents) {
             put(&mut image, header.sh_offset.get(LE) as usize, parts.iter().map(|part| &part[..]));

@@ -37,7 +37,14 @@ class Failed(Exception):
 
 def run(command: list[str | Path], cwd: Path | None = None, seconds: float | None = None) -> str:
     done = subprocess.run(
-        command, cwd=cwd, timeout=seconds, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+        command,
+        check=False,
+        cwd=cwd,
+        timeout=seconds,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
     )
     if done.returncode:
         raise Failed(f"exit {done.returncode} from {command[0]}: {(done.stderr or done.stdout).strip()[-600:]}")

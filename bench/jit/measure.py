@@ -34,18 +34,14 @@ PEERS = {
 MODES = ["none", "all", "block-frequency", "sequence", "ranked"]
 
 
-def run(
-    command: list[str], rounds: int = 1
-) -> tuple[float, subprocess.CompletedProcess[str]]:
+def run(command: list[str], rounds: int = 1) -> tuple[float, subprocess.CompletedProcess[str]]:
     environment = {
         **os.environ,
         "ROUNDS": str(rounds),
         "LLVM_DISABLE_SYMBOLIZATION": "1",
     }
     start = time.perf_counter()
-    result = subprocess.run(
-        command, env=environment, capture_output=True, text=True, check=False
-    )
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     return time.perf_counter() - start, result
 
 
@@ -112,9 +108,7 @@ def long_run(name: str, rounds: int) -> None:
             f"for _ = 1, {rounds} do local start = os.clock()\n{script.read_text()}\n"
             "io.stderr:write(os.clock() - start, '\\n') end"
         )
-        compare_rounds(
-            f"{name}, in one call", [f"out/{name}.bc", str(looped)], rounds, expected
-        )
+        compare_rounds(f"{name}, in one call", [f"out/{name}.bc", str(looped)], rounds, expected)
 
 
 def compare_rounds(name: str, program: list[str], rounds: int, expected: str) -> None:
@@ -139,9 +133,7 @@ def main() -> None:
     parser.add_argument("kind", choices=["short", "long"])
     parser.add_argument("programs", nargs="*", help="default: all")
     parser.add_argument("--runs", type=int, default=15)
-    parser.add_argument(
-        "--peer-runs", type=int, default=3, help="for the slow commands"
-    )
+    parser.add_argument("--peer-runs", type=int, default=3, help="for the slow commands")
     parser.add_argument("--rounds", type=int, default=100, help="of a long run")
     options = parser.parse_args()
     known = SHORT if options.kind == "short" else LONG
@@ -154,10 +146,7 @@ def main() -> None:
         else:
             long_run(name, options.rounds)
         load = (foreign_seconds() - foreign) / (time.perf_counter() - began)
-        print(
-            f"  other load: {load:.2f} cores"
-            + (", too much to trust" if load > 0.05 else "")
-        )
+        print(f"  other load: {load:.2f} cores" + (", too much to trust" if load > 0.05 else ""))
 
 
 if __name__ == "__main__":

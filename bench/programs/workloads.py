@@ -8,6 +8,7 @@ through a bind mount in a private namespace. $WORKLOADS is the folder to build i
 """
 
 import argparse
+import contextlib
 import json
 import os
 import random
@@ -17,7 +18,7 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
 INPUTS = HERE / "inputs"
@@ -141,17 +142,16 @@ def run_together(commands: list[str]) -> list[tuple[float, bytes | None]]:
     """Processor time and output of each command. They share one core, and so one share of noise."""
     pinned = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0))), "sh", "-c"]
     results: list[tuple[float, bytes | None]] = []
-    with tempfile.TemporaryDirectory() as folder:
-        outputs: list[IO[bytes]] = [Path(folder, str(n)).open("w+b") for n in range(len(commands))]
+    with contextlib.ExitStack() as files:
+        outputs = [files.enter_context(tempfile.TemporaryFile()) for _ in commands]
         children = [
             subprocess.Popen([*pinned, command], cwd=WORK, stdout=output, stderr=subprocess.DEVNULL)
             for command, output in zip(commands, outputs)
         ]
         for child, output in zip(children, outputs):
             _, status, usage = os.wait4(child.pid, 0)
-            with output:
-                output.seek(0)
-                results.append((usage.ru_utime + usage.ru_stime, None if status else output.read()))
+            output.seek(0)
+            results.append((usage.ru_utime + usage.ru_stime, None if status else output.read()))
     return results
 
 

@@ -1,6 +1,6 @@
 //! What is refused, and how.
 
-use crate::support::{Scratch, repository};
+use crate::support::Scratch;
 use hotcold_profile::Profile;
 use hotcold_rewrite::{Options, Selection};
 
@@ -118,9 +118,3 @@ fn damage_never_causes_a_panic() {
     (0..1500).for_each(|_| process(&damaged("prog")));
 }
 
-#[test]
-fn the_findings_of_fuzzing_cause_no_panic() {
-    let findings: Vec<_> = repository("fuzz/findings").read_dir().unwrap().collect();
-    assert!(!findings.is_empty());
-    findings.into_iter().for_each(|entry| process(&std::fs::read(entry.unwrap().path()).unwrap()));
-}

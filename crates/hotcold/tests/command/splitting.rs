@@ -15,16 +15,12 @@ fn fragments(scratch: &Scratch, function: &str, options: &str) -> Vec<Vec<String
     listing.split("  fragment ").skip(1).map(blocks).collect()
 }
 
-fn never_ran(block: &String) -> bool {
-    block.contains(": count 0")
-}
-
 #[test]
 fn blocks_that_never_ran_go_to_the_cold_fragment() {
     let found = fragments(&Scratch::trained(CHAIN, "1"), "classify", "--split-strategy profile2");
     assert_eq!(found.len(), 2);
     assert!(found[0][0].starts_with("block 0: count 2"), "{found:?}");
-    assert!(!found[0].iter().any(never_ran) && found[1].iter().all(never_ran), "{found:?}");
+    let never_ran = |block: &String| block.contains(": count 0"); assert!(!found[0].iter().any(never_ran) && found[1].iter().all(never_ran), "{found:?}");
 }
 
 #[test]

@@ -1,0 +1,215 @@
+//! A function's best guard, and what inlining it would save.
+
+use hotcold_flow::dominators::Dominators;
+use hotcold_flow::frequency::ENTRY;
+use hotcold_flow::guards::{Guard, Limits, find_guards};
+use hotcold_flow::loops::Loops;
+use rustc_hash::FxHashSet;
+
+use crate::cfg::Cfg;
+use crate::extract;
+use crate::heat::Heat;
+use crate::ir::{Block, Function, Instruction, Opcode, Value};
+use crate::movable::{self, Untouchable};
+use crate::options::Options;
+use crate::size;
+
+/// The largest body, in bytes, that may be repeated in each module with a copy of its function.
+const LARGEST_REPEATED_BODY: i64 = 1024;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error(transparent)]
+    Untouchable(#[from] Untouchable),
+    #[error("the linker or the loader may replace it")]
+    Replaceable,
+    #[error("it is variadic")]
+    Variadic,
+    #[error("its body depends on its frame, its labels or its way of unwinding")]
+    Pinned,
+    #[error("its body is large, and every module that uses it would keep a copy")]
+    Repeated,
+    #[error("it would not save instructions")]
+    NoGain,
+}
+
+pub struct Candidate {
+    pub function: Function,
+    pub body: Vec<Block>,
+    /// The guard's dead ends, which the body copies instead of returning to them.
+    pub copied: Vec<Block>,
+    /// Bytes of the guard, with what it passes on beyond the function's own arguments.
+    pub size: i64,
+    /// The chance of an early return, out of [`ENTRY`].
+    pub early: u64,
+    /// Instructions saved by an average call, in units of 1 / [`ENTRY`].
+    pub saving: i64,
+}
+
+impl Candidate {
+    /// `Ok(None)` if the function has no guard.
+    pub fn find(
+        function: Function,
+        heat: &Heat,
+        options: &Options,
+    ) -> Result<Option<Self>, Refusal> {
+        if function.has("optnone") {
+            return Ok(None);
+        }
+        if function.is_replaceable() {
+            return Err(Refusal::Replaceable);
+        }
+        function.remove_dead_blocks();
+        let cfg = Cfg::new(function);
+        let dominators = Dominators::new(&cfg.graph);
+        let limits = Limits {
+            blocks: options.guard_blocks,
+            size: options.guard_instructions,
+        };
+        let length = |node| guard_length(cfg.block(node));
+        let guards = find_guards(&cfg.graph, &dominators, limits, length, |node| {
+            cfg.block(node).returns()
+        });
+        if guards.is_empty() {
+            return Ok(None);
+        }
+        movable::check_function(function)?;
+        if let Some(mark) = ["noinline", "cold"]
+            .into_iter()
+            .find(|mark| function.has(mark))
+        {
+            return Err(Untouchable::Marked(mark).into());
+        }
+        if function.is_variadic() {
+            return Err(Refusal::Variadic);
+        }
+        if !function.blocks().skip(1).all(movable::can_move)
+            || !movable::has_itanium_unwinding(function)
+        {
+            return Err(Refusal::Pinned);
+        }
+        if function.has_copies()
+            && !options.force
+            && size::of_function(function) > LARGEST_REPEATED_BODY
+        {
+            return Err(Refusal::Repeated);
+        }
+
+        let cold = heat.cold_blocks(&cfg);
+        let frequencies = cfg.frequencies(&Loops::new(&cfg.graph, &dominators), |node| {
+            cold[node as usize]
+        });
+        let weigh = |guard: &Guard| {
+            let edges = guard.blocks.iter().flat_map(|&from| {
+                cfg.graph
+                    .edges_from(from)
+                    .zip(cfg.graph.successors(from))
+                    .map(move |(edge, &to)| (from, edge, to))
+            });
+            let late: u64 = edges
+                .filter(|&(_, _, to)| to == guard.body)
+                .map(|(from, edge, _)| frequencies.edge(from, edge))
+                .sum();
+            Self::new(
+                function,
+                cfg.blocks(&guard.blocks),
+                cfg.blocks(dominators.dominated(guard.body)),
+                ENTRY.saturating_sub(late),
+            )
+        };
+        let worthwhile = guards
+            .iter()
+            .map(weigh)
+            .filter(|candidate| options.force || candidate.saving > 0);
+        // A guard that the profile has measured may be as long as it likes; a guess should be short.
+        let measured = options.force || heat.entry_count(function).is_some();
+        let merit = |candidate: &Self| {
+            if measured {
+                candidate.saving
+            } else {
+                candidate.saving / (candidate.size + 16)
+            }
+        };
+        worthwhile
+            .max_by_key(merit)
+            .map(Some)
+            .ok_or(Refusal::NoGain)
+    }
+
+    fn new(function: Function, guard: Vec<Block>, body: Vec<Block>, early: u64) -> Self {
+        let in_body = |block| !guard.contains(&block);
+        let stays =
+            |at: &Instruction| at.is(Opcode::LLVMAlloca) && !extract::is_used_only_in(*at, in_body);
+        let has_frame = function.entry().instructions().any(|at| stays(&at));
+        let from_guard = |value: &Value| {
+            value
+                .as_instruction()
+                .is_some_and(|at| !in_body(at.block()) && !at.is(Opcode::LLVMAlloca))
+        };
+        let operands = body
+            .iter()
+            .flat_map(|block| block.instructions())
+            .flat_map(Instruction::operands);
+        let extra = operands
+            .filter(from_guard)
+            .map(extract::origin)
+            .filter(from_guard)
+            .collect::<FxHashSet<_>>()
+            .len() as i64;
+
+        let calls = |blocks: &[Block]| {
+            blocks
+                .iter()
+                .flat_map(|block| block.instructions())
+                .filter(|&at| is_real_call(at))
+                .count() as i64
+        };
+        // An early return skips the call, its arguments and the return, and often the saving and
+        // restoring of registers for the body's own calls.
+        let registers = if calls(&guard) > 0 {
+            0
+        } else {
+            calls(&body).min(3)
+        };
+        let skipped = 2 + function.parameters().count().min(3) as i64 + 2 * registers;
+        // A late one passes more arguments, and may have to come back to finish.
+        let finishes = guard.iter().any(|block| {
+            block.predecessors().any(in_body) && block.body().any(|at| size::of_instruction(at) > 2)
+        });
+        let added = extra
+            + if finishes { 2 } else { 0 }
+            + if has_frame { 4 } else { 0 }
+            + 2 * calls(&guard).min(1);
+        Self {
+            function,
+            size: guard
+                .iter()
+                .map(|&block| size::of_block(block))
+                .sum::<i64>()
+                + extra * size::MOVE,
+            copied: guard
+                .iter()
+                .copied()
+                .filter(|&block| extract::is_small_dead_end(block))
+                .collect(),
+            body,
+            early,
+            saving: skipped * early as i64 - added * (ENTRY - early) as i64,
+        }
+    }
+}
+
+fn is_real_call(instruction: Instruction) -> bool {
+    instruction.as_call().is_some() && !instruction.is_intrinsic("llvm.")
+}
+
+/// The number of instructions that emit code, if the block may be part of a guard.
+fn guard_length(block: Block) -> Option<u64> {
+    let allowed = |at: Instruction| at.is_stack_slot() || movable::can_move_instruction(at);
+    (!movable::handles_exceptions(block) && block.instructions().all(allowed)).then(|| {
+        block
+            .body()
+            .filter(|&at| size::of_instruction(at) > 0)
+            .count() as u64
+    })
+}

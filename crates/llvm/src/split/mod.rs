@@ -1,0 +1,144 @@
+//! The pass `hotcold-split`: cold code leaves its function.
+
+mod callees;
+mod merge;
+mod pads;
+mod plan;
+
+use crate::cfg::Cfg;
+use crate::extract::{self, Request};
+use crate::heat::Heat;
+use crate::ir::{Function, Module};
+use crate::movable::{self, Untouchable};
+use crate::options::Options;
+use crate::report::Report;
+use plan::Plan;
+
+/// A function that may be changed, and which of its blocks are cold.
+struct Survey {
+    cfg: Cfg,
+    cold: Vec<bool>,
+}
+
+pub fn run(module: Module, options: &Options, report: &mut Report) {
+    let heat = Heat::new(module, options);
+    let mut surveys = Vec::new();
+    for function in module.definitions() {
+        match movable::check_function(function) {
+            Ok(()) => surveys.push(survey(function, &heat, options, report)),
+            Err(reason) => leave_alone(function, reason, report),
+        }
+    }
+    let cold_callees = if options.cold_callees {
+        callees::called_only_when_cold(module, &surveys, &heat)
+    } else {
+        Default::default()
+    };
+
+    let mut parts = Vec::new();
+    for Survey { cfg, cold } in &surveys {
+        let function = cfg.function;
+        if function.has("cold") {
+            continue;
+        } else if cold[0] && !function.has("hot") {
+            mark_cold(cfg, options, report);
+        } else if cold_callees.contains(&function) {
+            // Only its place changes, since other modules may call it more often.
+            place(function, options);
+            report.done("ColdCallee", function.entry().landmark(), || {
+                format!(
+                    "{} is marked cold: only cold code calls it",
+                    function.display_name()
+                )
+            });
+        } else if function.has("minsize") {
+            leave_alone(function, Untouchable::Marked("minsize"), report);
+        } else if !cold[0] && cold.contains(&true) {
+            parts.extend(split(cfg, cold, options, report));
+        }
+    }
+    if options.merge {
+        merge::identical(&parts, report);
+    }
+}
+
+fn leave_alone(function: Function, reason: Untouchable, report: &mut Report) {
+    report.missed("LeftAlone", function.entry().landmark(), || {
+        format!("{} is left alone: {reason}", function.display_name())
+    });
+}
+
+fn survey(function: Function, heat: &Heat, options: &Options, report: &mut Report) -> Survey {
+    function.remove_dead_blocks();
+    if options.eh && function.personality().is_some() {
+        pads::merge_identical(function, report);
+    }
+    let cfg = Cfg::new(function);
+    Survey {
+        cold: heat.cold_blocks(&cfg),
+        cfg,
+    }
+}
+
+fn place(function: Function, options: &Options) {
+    function.mark("cold");
+    if let Some(section) = options
+        .section
+        .as_ref()
+        .filter(|_| function.section().is_none())
+    {
+        function.set_section(section);
+    }
+}
+
+fn mark_cold(cfg: &Cfg, options: &Options, report: &mut Report) {
+    let (function, loops) = (cfg.function, cfg.loops());
+    place(function, options);
+    // One cold call at the top of `main` is no reason to compile its loops for size.
+    if !cfg.graph.nodes().any(|node| loops.is_header(node)) {
+        shrink(function);
+    }
+    report.done("ColdFunction", function.entry().landmark(), || {
+        format!(
+            "{} is marked cold: it is cold from its entry",
+            function.display_name()
+        )
+    });
+}
+
+fn shrink(function: Function) {
+    if !function.has("optdebug") {
+        function.mark("optsize");
+        function.mark("minsize");
+    }
+}
+
+fn split(cfg: &Cfg, cold: &[bool], options: &Options, report: &mut Report) -> Vec<Function> {
+    let parent = cfg.function;
+    let Plan { regions, copied } = plan::plan(cfg, cold, options, report);
+    if regions.is_empty() {
+        return Vec::new();
+    }
+    let requests = regions.iter().zip(1..).map(|(region, number)| Request {
+        blocks: cfg.blocks(&region.nodes),
+        name: [parent.name(), format!(".cold.{number}").as_bytes()].concat(),
+    });
+    let parts = extract::extract(parent, requests.collect(), |block| copied.contains(&block));
+    for (part, region) in parts.iter().zip(&regions) {
+        let function = part.function;
+        function.unmark("hot");
+        place(function, options);
+        shrink(function);
+        function.set_entry_count(0);
+        function.follow_comdat(Some(parent));
+        report.add("BytesOutlined", region.size as u64);
+        report.done("Outlined", *part.call, || {
+            format!(
+                "{} is outlined from {}: {region}",
+                function.display_name(),
+                parent.display_name()
+            )
+        });
+    }
+    parts.iter().map(|part| part.function).collect()
+}

@@ -44,6 +44,14 @@ Value *hotcold_declare(Module *module, const char *name, FunctionType *signature
   return module->getOrInsertFunction(name, signature).getCallee();
 }
 
+void hotcold_take_identity(Function *to, Function *from) {
+  to->takeName(from);
+  to->copyAttributesFrom(from);
+  to->copyMetadata(from, 0);
+}
+
+void hotcold_copy_call_attributes(CallBase *to, CallBase *from) { to->setAttributes(from->getAttributes()); }
+
 uint64_t hotcold_cold_count(Module *module) {
   return ProfileSummaryInfo(*module).getColdCountThreshold();
 }

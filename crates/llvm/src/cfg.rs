@@ -54,6 +54,15 @@ impl Cfg {
         Loops::new(&self.graph, &Dominators::new(&self.graph))
     }
 
+    /// Whether it has a loop so large that any change to it upsets the register allocator, by more
+    /// than a guess can be expected to gain.
+    pub fn is_interpreter(&self, loops: &Loops) -> bool {
+        const BLOCKS: usize = 512;
+        self.graph
+            .nodes()
+            .any(|node| loops.body(node).len() > BLOCKS)
+    }
+
     /// By the stated weights, and by guesses where there are none.
     pub fn frequencies(&self, loops: &Loops, is_cold: impl Fn(Node) -> bool) -> Frequencies {
         let mut weights = static_weights(&self.graph, loops, is_cold);

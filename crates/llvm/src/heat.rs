@@ -23,6 +23,7 @@ const STRESS_ODDS: u64 = 6;
 struct Callee {
     means_failure: bool,
     reports_error: bool,
+    inquires: bool,
     allocates: bool,
 }
 
@@ -39,6 +40,7 @@ impl<'a> Heat<'a> {
         let by_name = |function: Function| Callee {
             means_failure: names::means_failure(function.name()),
             reports_error: names::reports_error(function.name()),
+            inquires: names::inquires(function.name()),
             allocates: names::allocates(function.name()),
         };
         let named = module
@@ -243,7 +245,9 @@ impl<'a> Heat<'a> {
     }
 
     fn reports_error(&self, call: Call) -> bool {
-        if self.callee(call).reports_error {
+        if self.callee(call).reports_error
+            || (!self.callee(call).inquires && passes_complaint(call))
+        {
             let is_question = call.ty().integer_bits() == Some(1)
                 || call
                     .using_instructions()
@@ -275,6 +279,31 @@ impl<'a> Heat<'a> {
             && (call.has_at(Place::Result, "noalias") || self.callee(call).allocates);
         (allocates && test.operand(1).is_null()).then_some(usize::from(!when_equal))
     }
+}
+
+fn passes_complaint(call: Call) -> bool {
+    const LONGEST_MESSAGE: usize = 200;
+    let strings = || {
+        call.arguments()
+            .filter_map(Value::as_string)
+            .filter(|text| text.len() <= LONGEST_MESSAGE)
+    };
+    // A function that gets a truth value along with a message decides for itself whether to fail.
+    let may_be_check = || {
+        call.arguments()
+            .any(|value| value.is_local() && is_truth_value(value))
+    };
+    strings().any(|text| text.contains(&b' '))
+        && strings().any(names::is_complaint)
+        && !may_be_check()
+}
+
+fn is_truth_value(value: Value) -> bool {
+    let widened = value
+        .as_instruction()
+        .filter(|at| at.is(Opcode::LLVMZExt))
+        .map(|at| at.operand(0));
+    widened.unwrap_or(value).ty().integer_bits() == Some(1)
 }
 
 fn calls(block: Block) -> impl Iterator<Item = Call> {

@@ -19,6 +19,8 @@ pub enum Untouchable {
     ReturnsTwice,
     #[error("a call demands that it be inlined")]
     ToBeInlined,
+    #[error("without a profile, a very large loop is best left as it is")]
+    Interpreter,
 }
 
 const MARKS: [&str; 14] = [

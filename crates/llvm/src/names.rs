@@ -1,4 +1,4 @@
-//! What a function's name says about when it is called.
+//! What the name of a function, or a message given to it, says about when it is called.
 
 const FAILURES: [&str; 10] = [
     "abort",
@@ -42,6 +42,37 @@ const INQUIRIES: [&str; 19] = [
     "last", "may", "maybe", "no", "on", "or", "reset", "unless",
 ];
 
+const COMPLAINTS: [&str; 28] = [
+    "attempt to ",
+    "bad ",
+    "can't",
+    "cannot",
+    "corrupt",
+    "could not",
+    "error",
+    "expected",
+    "failed",
+    "failure",
+    "fatal",
+    "illegal",
+    "invalid",
+    "malformed",
+    "misuse",
+    "must be",
+    "no such",
+    "not allowed",
+    "not supported",
+    "out of memory",
+    "out of range",
+    "too big",
+    "too large",
+    "too many",
+    "unable to",
+    "unexpected",
+    "unknown ",
+    "unsupported",
+];
+
 /// For a function that never returns: whether that is because something went wrong.
 pub fn means_failure(symbol: &[u8]) -> bool {
     let name = String::from_utf8_lossy(symbol).to_ascii_lowercase();
@@ -49,11 +80,30 @@ pub fn means_failure(symbol: &[u8]) -> bool {
 }
 
 pub fn reports_error(symbol: &[u8]) -> bool {
-    let words = words(symbol);
-    words
+    words(symbol)
         .iter()
         .any(|word| word.ends_with("error") || ERRORS.contains(&word.as_str()))
-        && !words.iter().any(|word| INQUIRIES.contains(&word.as_str()))
+        && !inquires(symbol)
+}
+
+pub fn inquires(symbol: &[u8]) -> bool {
+    words(symbol).iter().any(|word| {
+        INQUIRIES.contains(&word.as_str())
+            || word.starts_with("check")
+            || word == "assert"
+            || word == "expect"
+    })
+}
+
+/// Whether a string reads like an error message, or the part of one that names the error.
+pub fn is_complaint(text: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(text).to_ascii_lowercase();
+    let starts_word = |(at, _): (usize, &str)| {
+        !text[..at].ends_with(|letter: char| letter.is_alphanumeric() || letter == '_')
+    };
+    COMPLAINTS
+        .iter()
+        .any(|phrase| text.match_indices(phrase).any(starts_word))
 }
 
 pub fn allocates(symbol: &[u8]) -> bool {

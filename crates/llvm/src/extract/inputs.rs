@@ -135,7 +135,18 @@ impl Inputs {
 
     /// Makes the moved code use the parameters.
     pub fn bind(&self, part: Function) {
-        let parameters: Vec<Value> = part.parameters().collect();
+        let builder = Builder::before(part.entry().terminator());
+        let restore = |(parameter, argument): (Value, &Value)| match parameter.ty() == argument.ty()
+        {
+            true => parameter,
+            // An exception that came without its selector.
+            false => builder.insert(argument.ty().poison(), 0, parameter),
+        };
+        let parameters: Vec<Value> = part
+            .parameters()
+            .zip(&self.arguments)
+            .map(restore)
+            .collect();
         for user in part.instructions() {
             user.map_operands(|_, operand| Some(parameters[*self.positions.get(&operand)?]));
         }

@@ -91,12 +91,6 @@ fn extract_one(
     let inputs = Inputs::new(&shape, &stubs, call_block, &own_slots);
     let outputs = Outputs::new(&shape);
 
-    let types: Vec<Type> = inputs
-        .arguments
-        .iter()
-        .map(|argument| argument.ty())
-        .collect();
-    let part = parent.new_sibling(&request.name, outputs.result_type, &types);
     let next = placeholder
         .block()
         .instructions()
@@ -108,6 +102,8 @@ fn extract_one(
         .iter()
         .map(|&argument| unwinding.lighten(argument, &builder))
         .collect();
+    let types: Vec<Type> = arguments.iter().map(|argument| argument.ty()).collect();
+    let part = parent.new_sibling(&request.name, outputs.result_type, &types);
     let call = builder.call(part, &arguments);
     call.copy_location(landmark);
     call.ensure_location();

@@ -55,11 +55,12 @@ impl Unwinding {
         }
     }
 
-    /// Spares every landing pad the move of a selector that the part will not read.
+    /// Leaves out a selector that the part will not read, which spares every landing pad a move.
     pub fn lighten(&self, argument: Value, builder: &Builder) -> Value {
-        match Some(argument.ty()) == self.unread {
-            true => builder.insert(argument, 1, builder.extract(argument.ty().poison(), 1)),
-            false => argument,
+        if Some(argument.ty()) == self.unread {
+            builder.extract(argument, 0)
+        } else {
+            argument
         }
     }
 }

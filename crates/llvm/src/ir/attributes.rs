@@ -4,7 +4,7 @@ use llvm_sys::core::*;
 use llvm_sys::prelude::LLVMAttributeRef;
 use llvm_sys::{LLVMAttributeFunctionIndex, LLVMAttributeReturnIndex};
 
-use super::{Call, Context, Function, present, text};
+use super::{Call, Context, Function, Opcode, present, shim, text};
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -127,6 +127,24 @@ impl Call {
 
     pub fn has(self, name: &str) -> bool {
         self.has_at(Place::Function, name)
+    }
+
+    pub fn detach(self, place: Place, name: &str) {
+        llvm!(LLVMRemoveCallSiteEnumAttribute(
+            self.raw(),
+            place.index(),
+            kind(name)
+        ));
+    }
+
+    /// From one `call` instruction to another, the permission for a tail call included.
+    pub fn copy_attributes(self, from: Call) {
+        assert!(self.is(Opcode::LLVMCall) && from.is(Opcode::LLVMCall));
+        llvm!(shim::hotcold_copy_call_attributes(self.raw(), from.raw()));
+        llvm!(LLVMSetTailCallKind(
+            self.raw(),
+            LLVMGetTailCallKind(from.raw())
+        ));
     }
 
     pub fn attach(self, place: Place, attribute: Attribute) {

@@ -59,6 +59,16 @@ impl Function {
         Function(Value(raw))
     }
 
+    /// Moves the name, properties and body of `old` here. Its parameters become the first ones.
+    pub fn take_over(self, old: Function) {
+        llvm!(shim::hotcold_take_identity(self.raw(), old.raw()));
+        self.follow_comdat(Some(old));
+        old.blocks().for_each(|block| block.move_to_end_of(self));
+        old.parameters()
+            .zip(self.parameters())
+            .for_each(|(old, new)| old.replace_uses(new));
+    }
+
     pub fn erase(self) {
         assert!(
             self.users().next().is_none(),

@@ -71,6 +71,20 @@ impl Value {
         self.kind() == LLVMValueKind::LLVMGlobalVariableValueKind && self.name() == name.as_bytes()
     }
 
+    /// The bytes of a constant global that holds a string.
+    pub fn as_string<'a>(self) -> Option<&'a [u8]> {
+        let is_constant = self.kind() == LLVMValueKind::LLVMGlobalVariableValueKind
+            && llvm!(LLVMIsGlobalConstant(self.0)) != 0;
+        let data = present(is_constant.then(|| llvm!(LLVMGetInitializer(self.0)))?)?;
+        let is_string = Value(data).kind() == LLVMValueKind::LLVMConstantDataArrayValueKind
+            && llvm!(LLVMIsConstantString(data)) != 0;
+        is_string.then(|| {
+            let mut length = 0;
+            let start = llvm!(LLVMGetAsString(data, &mut length));
+            text(start, length)
+        })
+    }
+
     pub fn is_constant(self) -> bool {
         llvm!(LLVMIsConstant(self.0)) != 0
     }

@@ -7,6 +7,7 @@ use super::candidate::Candidate;
 use crate::cfg::Cfg;
 use crate::heat::Heat;
 use crate::ir::{Block, Call, Function, Host, Instruction, Module, Place};
+use crate::movable::{self, Untouchable};
 use crate::options::Options;
 use crate::report::Report;
 use crate::size;
@@ -101,11 +102,13 @@ fn possible(
     {
         let cfg = Cfg::new(caller);
         let cold = heat.cold_blocks(&cfg);
-        let frequencies = cfg.frequencies(&cfg.loops(), |node| cold[node as usize]);
+        let loops = cfg.loops();
+        let is_fragile = heat.entry_count(caller).is_none() && cfg.is_interpreter(&loops);
+        let frequencies = cfg.frequencies(&loops, |node| cold[node as usize]);
         let own_body: Option<FxHashSet<Block>> = numbers
             .get(&caller)
             .map(|&own| candidates[own].body.iter().copied().collect());
-        let caller_is_off_limits = crate::movable::check_function(caller).is_err();
+        let caller_is_off_limits = movable::check_function(caller).is_err();
         for call in caller.instructions().filter_map(Instruction::as_call) {
             let Some((&callee, &candidate)) = call
                 .callee()
@@ -149,6 +152,13 @@ fn possible(
                     call,
                     "ColdCall",
                     "the call is cold or is compiled for size",
+                    report,
+                );
+            } else if !options.force && is_fragile {
+                refuse(
+                    call,
+                    "Interpreter",
+                    &Untouchable::Interpreter.to_string(),
                     report,
                 );
             } else {

@@ -1,11 +1,13 @@
-//! Making identical outlined functions one.
+//! Making outlined functions one if they are identical, or differ only in a few constants such as
+//! the text of a message.
 
 use std::ffi::CStr;
 
 use rustc_hash::FxHashMap;
 
-use crate::ir::{Function, Instruction, Type, Value};
+use crate::ir::{Builder, Call, Function, Instruction, Opcode, Place, Type, Value};
 use crate::report::Report;
+use crate::size;
 
 /// Promises that may hold for one caller and not for another. Code generation gains little by them.
 const PROMISES: [&CStr; 12] = [
@@ -23,31 +25,74 @@ const PROMISES: [&CStr; 12] = [
     c"tbaa.struct",
 ];
 
-pub fn identical(parts: &[Function], report: &mut Report) {
-    let mut kept: FxHashMap<_, Vec<Function>> = FxHashMap::default();
+/// An instruction's place in its function, and an operand's place in the instruction.
+type Position = (usize, usize);
+
+#[derive(PartialEq, Eq, Hash)]
+enum Token {
+    Instruction {
+        opcode: u32,
+        ty: Type,
+        is_cleanup: bool,
+    },
+    Local(usize),
+    Constant(Value),
+    /// A constant that could be a parameter.
+    Variable(Type),
+}
+
+/// Each of `parts` has one call.
+pub fn merge(parts: &[Function], report: &mut Report) {
+    let mut groups: Vec<Vec<Function>> = Vec::new();
+    let mut numbers = FxHashMap::default();
     for &part in parts {
-        let alike = kept
-            .entry((part.signature(), part.personality(), fingerprint(part)))
-            .or_default();
-        if !alike.is_empty() {
-            alike
-                .iter()
-                .chain([&part])
-                .for_each(|&function| drop_promises(function));
+        let key = (
+            part.signature(),
+            part.personality(),
+            part.section().map(CStr::to_owned),
+            fingerprint(part),
+        );
+        let number = *numbers.entry(key).or_insert(groups.len());
+        groups.resize_with(groups.len().max(number + 1), Vec::new);
+        groups[number].push(part);
+    }
+    for mut group in groups.into_iter().filter(|group| group.len() > 1) {
+        group.iter().for_each(|&part| drop_promises(part));
+        let columns = differences(&group);
+        // Passing a constant adds to the hot code, so it has to buy several times its size.
+        if !columns.is_empty()
+            && size::of_function(group[0]) > 8 * size::ADDRESS * columns.len() as i64
+        {
+            group
+                .iter_mut()
+                .for_each(|part| *part = pass_constants(*part, &columns));
         }
+        merge_identical(&group, report);
+    }
+}
+
+fn merge_identical(group: &[Function], report: &mut Report) {
+    let mut kept: FxHashMap<Vec<Value>, Vec<Function>> = FxHashMap::default();
+    for &part in group {
+        let alike = kept
+            .entry(
+                variables(part)
+                    .into_iter()
+                    .map(|(_, value)| value)
+                    .collect(),
+            )
+            .or_default();
         let Some(&twin) = alike.iter().find(|twin| twin.has_same_body(part)) else {
             alike.push(part);
             continue;
         };
-        if let Some(call) = part.calls().next() {
-            report.done("Merged", *call, || {
-                format!(
-                    "{} is merged into the identical {}",
-                    part.display_name(),
-                    twin.display_name()
-                )
-            });
-        }
+        report.done("Merged", *only_call(part), || {
+            format!(
+                "{} is merged into {}",
+                part.display_name(),
+                twin.display_name()
+            )
+        });
         // The linker must not discard it with one parent while it keeps the other.
         if !twin.shares_comdat(part) {
             twin.follow_comdat(None);
@@ -57,21 +102,109 @@ pub fn identical(parts: &[Function], report: &mut Report) {
     }
 }
 
-fn drop_promises(function: Function) {
-    function
-        .instructions()
-        .for_each(|instruction| instruction.drop_metadata(&PROMISES));
+fn only_call(part: Function) -> Call {
+    part.calls().next().expect("a part is called")
 }
 
-/// Sorts out most differences, and those that LLVM's comparison lets pass: pointers against
-/// integers, and cleanup flags.
-fn fingerprint(function: Function) -> Vec<(u32, Type, bool, Vec<Value>)> {
-    let describe = |at: Instruction| {
-        let constants = at
-            .operands()
-            .filter(|operand| operand.is_constant())
-            .collect();
-        (at.opcode() as u32, at.ty(), at.is_cleanup_pad(), constants)
+fn drop_promises(function: Function) {
+    for instruction in function.instructions() {
+        instruction.drop_metadata(&PROMISES);
+        if let Some(call) = instruction.as_call() {
+            (0..call.arguments().count())
+                .for_each(|at| call.detach(Place::Parameter(at), "dereferenceable"));
+        }
+    }
+}
+
+fn is_variable(user: Instruction, index: usize, operand: Value) -> bool {
+    let takes_any = match user.as_call() {
+        Some(call) => !call.is_intrinsic("llvm.") && index < call.arguments().count(),
+        None => user.is(Opcode::LLVMStore) && index == 0,
     };
-    function.instructions().map(describe).collect()
+    takes_any
+        && operand.is_constant()
+        && (operand.ty().is_pointer() || operand.as_integer().is_some())
+}
+
+fn variables(function: Function) -> Vec<(Position, Value)> {
+    let mut found = Vec::new();
+    for (number, user) in function.instructions().enumerate() {
+        let operands = user
+            .operands()
+            .enumerate()
+            .filter(|&(index, operand)| is_variable(user, index, operand));
+        found.extend(operands.map(|(index, operand)| ((number, index), operand)));
+    }
+    found
+}
+
+/// Sorts out nearly all differences, among them those that LLVM's comparison lets pass: pointers
+/// against integers, and cleanup flags.
+fn fingerprint(function: Function) -> Vec<Token> {
+    let mut locals: FxHashMap<Value, usize> = function.parameters().zip(0..).collect();
+    let mut tokens = Vec::new();
+    for at in function.instructions() {
+        let mut number = |value| {
+            let next = locals.len();
+            Token::Local(*locals.entry(value).or_insert(next))
+        };
+        tokens.push(number(at.value()));
+        tokens.push(Token::Instruction {
+            opcode: at.opcode() as u32,
+            ty: at.ty(),
+            is_cleanup: at.is_cleanup_pad(),
+        });
+        tokens.extend(at.operands().enumerate().map(
+            |(index, operand)| match operand.is_constant() {
+                true if is_variable(at, index, operand) => Token::Variable(operand.ty()),
+                true => Token::Constant(operand),
+                false => number(operand),
+            },
+        ));
+    }
+    tokens
+}
+
+/// The constants in which functions of one fingerprint differ. Those that vary together are listed
+/// together.
+fn differences(group: &[Function]) -> Vec<Vec<Position>> {
+    let rows: Vec<Vec<(Position, Value)>> = group.iter().map(|&part| variables(part)).collect();
+    let mut columns: Vec<Vec<Position>> = Vec::new();
+    let mut numbers = FxHashMap::default();
+    for (index, &(position, first)) in rows[0].iter().enumerate() {
+        let values: Vec<Value> = rows.iter().map(|row| row[index].1).collect();
+        if values.iter().any(|&value| value != first) {
+            let number = *numbers.entry(values).or_insert(columns.len());
+            columns.resize_with(columns.len().max(number + 1), Vec::new);
+            columns[number].push(position);
+        }
+    }
+    columns
+}
+
+/// Replaces `part` by a function that takes one more parameter for each column.
+fn pass_constants(part: Function, columns: &[Vec<Position>]) -> Function {
+    let instructions: Vec<Instruction> = part.instructions().collect();
+    let old_call = only_call(part);
+    let constants = columns
+        .iter()
+        .map(|column| instructions[column[0].0].operand(column[0].1));
+    let arguments: Vec<Value> = old_call.arguments().chain(constants).collect();
+    let types: Vec<Type> = arguments.iter().map(|argument| argument.ty()).collect();
+    let wider = part.new_sibling(b"", part.result_type(), &types);
+    wider.take_over(part);
+    for (column, parameter) in columns
+        .iter()
+        .zip(wider.parameters().skip(types.len() - columns.len()))
+    {
+        for &(number, operand) in column {
+            instructions[number].map_operands(|index, _| (index == operand).then_some(parameter));
+        }
+    }
+    let call = Builder::before(*old_call).call(wider, &arguments);
+    call.copy_attributes(old_call);
+    old_call.replace_uses(call.value());
+    old_call.erase();
+    part.erase();
+    wider
 }

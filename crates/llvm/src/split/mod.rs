@@ -41,10 +41,15 @@ pub fn run(module: Module, options: &Options, report: &mut Report) {
         if function.has("cold") {
             continue;
         } else if cold[0] && !function.has("hot") {
-            mark_cold(cfg, options, report);
+            mark_cold(cfg, options);
+            report.done("ColdFunction", function.entry().landmark(), || {
+                format!(
+                    "{} is marked cold: it is cold from its entry",
+                    function.display_name()
+                )
+            });
         } else if cold_callees.contains(&function) {
-            // Only its place changes, since other modules may call it more often.
-            place(function, options);
+            mark_cold(cfg, options);
             report.done("ColdCallee", function.entry().landmark(), || {
                 format!(
                     "{} is marked cold: only cold code calls it",
@@ -53,12 +58,19 @@ pub fn run(module: Module, options: &Options, report: &mut Report) {
             });
         } else if function.has("minsize") {
             leave_alone(function, Untouchable::Marked("minsize"), report);
-        } else if !cold[0] && cold.contains(&true) {
+        } else if cold[0] || !cold.contains(&true) {
+            continue;
+        } else if !options.force
+            && heat.entry_count(function).is_none()
+            && cfg.is_interpreter(&cfg.loops())
+        {
+            leave_alone(function, Untouchable::Interpreter, report);
+        } else {
             parts.extend(split(cfg, cold, options, report));
         }
     }
     if options.merge {
-        merge::identical(&parts, report);
+        merge::merge(&parts, report);
     }
 }
 
@@ -91,19 +103,13 @@ fn place(function: Function, options: &Options) {
     }
 }
 
-fn mark_cold(cfg: &Cfg, options: &Options, report: &mut Report) {
+fn mark_cold(cfg: &Cfg, options: &Options) {
     let (function, loops) = (cfg.function, cfg.loops());
     place(function, options);
     // One cold call at the top of `main` is no reason to compile its loops for size.
     if !cfg.graph.nodes().any(|node| loops.is_header(node)) {
         shrink(function);
     }
-    report.done("ColdFunction", function.entry().landmark(), || {
-        format!(
-            "{} is marked cold: it is cold from its entry",
-            function.display_name()
-        )
-    });
 }
 
 fn shrink(function: Function) {

@@ -7,17 +7,18 @@
 use std::fmt;
 
 use hotcold_flow::{Node, coldness, regions};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::cfg::Cfg;
 use crate::extract::{self, Shape};
-use crate::ir::{Block, Opcode, Value};
+use crate::ir::{Block, Instruction, Opcode, Value};
 use crate::options::Options;
 use crate::report::Report;
 use crate::{movable, size};
 
 /// Bounds the sets that record which entry needs which value.
 const MOST_ENTRIES: usize = 1024;
+const ARGUMENT_REGISTERS: usize = 5;
 
 pub struct Plan {
     pub regions: Vec<Region>,
@@ -150,12 +151,13 @@ impl Planner<'_> {
         parts.filter_map(|nodes| self.weigh(nodes)).collect()
     }
 
-    /// What outlining saves beyond the threshold; zero if it is not to be done.
+    /// What outlining saves beyond the threshold; zero if it is not to be done. The call costs half
+    /// as much again, since the part must receive what the parent passes.
     fn gain(&self, region: &Region) -> i64 {
         match self.options.force {
             // Squared, so that one large region wins over its pieces.
             true => (region.nodes.len() as i64).pow(2),
-            false => (region.size - region.cost)
+            false => (region.size - region.cost * 3 / 2)
                 .saturating_sub(self.options.threshold)
                 .max(0),
         }
@@ -234,58 +236,28 @@ impl Planner<'_> {
             }
         }
 
-        let inputs = inputs(&shape);
-        let is_direct_output = |&output: &_| {
-            let direct = |user: crate::ir::Instruction| {
-                !shape.contains(user.block())
-                    && !user.is(Opcode::LLVMPHI)
-                    && !self.copied.contains(&user.block())
-            };
-            crate::ir::Instruction::value(output)
-                .using_instructions()
-                .any(direct)
-        };
-        let outputs = shape.instructions().filter(is_direct_output).count()
-            + targets
-                .iter()
-                .map(|target| {
-                    target
-                        .phis()
-                        .filter(|phi| {
-                            phi.incoming().any(|(value, from)| {
-                                shape.contains(from) && value.is_local() && !shape.imports(value)
-                            })
-                        })
-                        .count()
-                })
-                .max()
-                .unwrap_or(0);
-        let exits = targets.len();
+        let (inputs, outputs, exits) = (
+            inputs(&shape),
+            self.outputs(&shape, &targets),
+            targets.len(),
+        );
         let numbering = if entries > 1 {
             entries as i64 * (size::JUMP + 2)
         } else {
             0
         };
-        let cost = size::CALL
-            + numbering
-            + inputs
-                .iter()
-                .map(|&input| size::of_argument(input))
-                .sum::<i64>()
-            + outputs as i64 * size::MOVE
-            + if exits == 0 {
-                0
-            } else {
-                size::JUMP + (exits as i64 - 1) * (size::MOVE + size::JUMP)
-            };
-        let size = shape
-            .blocks
-            .iter()
-            .map(|&block| size::of_block(block))
-            .sum();
+        let stacked = inputs.len().saturating_sub(ARGUMENT_REGISTERS) as i64 * size::ADDRESS;
+        let passing: i64 = inputs.iter().map(|&input| size::of_argument(input)).sum();
+        let rejoining = if exits == 0 {
+            0
+        } else {
+            size::JUMP + (exits as i64 - 1) * (size::MOVE + size::JUMP)
+        };
+        let cost =
+            size::CALL + numbering + passing + stacked + outputs as i64 * size::MOVE + rejoining;
         Some(Region {
             nodes,
-            size,
+            size: merged_size(&shape),
             cost,
             entries,
             inputs: inputs.len(),
@@ -293,6 +265,56 @@ impl Planner<'_> {
             exits,
         })
     }
+
+    /// Values for the phis of different exits share their registers.
+    fn outputs(&self, shape: &Shape, targets: &FxHashSet<Block>) -> usize {
+        let uses_directly = |user: Instruction| {
+            !shape.contains(user.block())
+                && !user.is(Opcode::LLVMPHI)
+                && !self.copied.contains(&user.block())
+        };
+        let direct = shape
+            .instructions()
+            .filter(|output| output.using_instructions().any(uses_directly))
+            .count();
+        let mut phis: FxHashMap<Block, FxHashSet<Instruction>> = FxHashMap::default();
+        for user in shape
+            .instructions()
+            .flat_map(|output| output.using_instructions())
+        {
+            if user.is(Opcode::LLVMPHI) && targets.contains(&user.block()) {
+                phis.entry(user.block()).or_default().insert(user);
+            }
+        }
+        direct + phis.values().map(FxHashSet::len).max().unwrap_or(0)
+    }
+}
+
+/// Code generation gives variables that are not live together one slot, and then merges the cleanups
+/// that have become the same. It cannot do so once the slots are parameters, so blocks that repeat
+/// but for their slots count for little.
+fn merged_size(shape: &Shape) -> i64 {
+    let mut seen = FxHashSet::default();
+    let size = |&block: &Block| {
+        let code = || block.body().filter(|&at| size::of_instruction(at) > 0);
+        let constants = code()
+            .flat_map(Instruction::operands)
+            .filter(|operand| operand.is_constant());
+        let outline = (
+            code().map(|at| at.opcode() as u32).collect::<Vec<_>>(),
+            constants.collect::<Vec<_>>(),
+        );
+        let is_slot = |value| {
+            extract::origin(value)
+                .as_instruction()
+                .is_some_and(|at| at.is(Opcode::LLVMAlloca))
+        };
+        let repeats = shape.entries.len() > 1
+            && code().flat_map(Instruction::operands).any(is_slot)
+            && !seen.insert(outline);
+        size::of_block(block) / if repeats { 3 } else { 1 }
+    };
+    shape.blocks.iter().map(size).sum()
 }
 
 fn inputs(shape: &Shape) -> FxHashSet<Value> {

@@ -74,7 +74,6 @@ fn extract_one(
     stand_ins: &mut FxHashMap<Value, Value>,
 ) -> Part {
     let shape = Shape::new(request.blocks);
-    let landmark = shape.entries[0].landmark();
     let stubs: Vec<Block> = shape
         .entries
         .iter()
@@ -82,6 +81,7 @@ fn extract_one(
         .collect();
     let call_block = shape.entries[0].new_before();
     let placeholder = Builder::at_end(call_block).unreachable();
+    placeholder.copy_location(shape.entries[0].landmark());
 
     if unwinding.shares_type_ids {
         unwinding::use_parents_numbers(&shape, placeholder);
@@ -105,7 +105,6 @@ fn extract_one(
     let types: Vec<Type> = arguments.iter().map(|argument| argument.ty()).collect();
     let part = parent.new_sibling(&request.name, outputs.result_type, &types);
     let call = builder.call(part, &arguments);
-    call.copy_location(landmark);
     call.ensure_location();
     for &stub in &stubs {
         Builder::replace_terminator(stub, |builder| builder.branch(call_block));

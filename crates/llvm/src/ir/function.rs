@@ -6,7 +6,7 @@ use std::ops::Deref;
 use llvm_sys::comdat::{LLVMGetComdat, LLVMSetComdat};
 use llvm_sys::core::*;
 use llvm_sys::debuginfo::LLVMGetSubprogram;
-use llvm_sys::prelude::LLVMValueRef;
+use llvm_sys::prelude::{LLVMMetadataRef, LLVMValueRef};
 use llvm_sys::{LLVMCallConv, LLVMLinkage, LLVMUnnamedAddr};
 
 use super::{Block, Call, Context, Instruction, Module, Type, Value, list, present, shim};
@@ -249,17 +249,21 @@ impl Function {
     }
 
     pub fn set_entry_count(self, count: u64) {
+        let number = llvm!(LLVMValueAsMetadata(
+            self.context().integer(64).constant(count).raw()
+        ));
+        self.set_labelled_metadata(c"prof", ENTRY_COUNT, number);
+    }
+
+    /// Sends a function that has no section of its own to `.text.PREFIX`.
+    pub fn set_section_prefix(self, prefix: &str) {
+        let prefix = self.context().metadata_string(prefix);
+        self.set_labelled_metadata(c"section_prefix", "section_prefix", prefix);
+    }
+
+    fn set_labelled_metadata(self, kind: &CStr, label: &str, item: LLVMMetadataRef) {
         let context = self.context();
-        let mut items = [
-            llvm!(LLVMMDStringInContext2(
-                context.0,
-                ENTRY_COUNT.as_ptr().cast(),
-                ENTRY_COUNT.len()
-            )),
-            llvm!(LLVMValueAsMetadata(
-                context.integer(64).constant(count).raw()
-            )),
-        ];
+        let mut items = [context.metadata_string(label), item];
         let node = llvm!(LLVMMDNodeInContext2(
             context.0,
             items.as_mut_ptr(),
@@ -267,7 +271,7 @@ impl Function {
         ));
         llvm!(LLVMGlobalSetMetadata(
             self.raw(),
-            context.metadata_kind(c"prof"),
+            context.metadata_kind(kind),
             node
         ));
     }

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use llvm_sys::core::*;
-use llvm_sys::prelude::{LLVMContextRef, LLVMModuleRef};
+use llvm_sys::prelude::{LLVMContextRef, LLVMMetadataRef, LLVMModuleRef};
 
 use super::{Function, Type, Value, list, shim, text};
 
@@ -75,6 +75,14 @@ impl Context {
             self.0,
             name.as_ptr(),
             name.count_bytes() as u32
+        ))
+    }
+
+    pub(super) fn metadata_string(self, text: &str) -> LLVMMetadataRef {
+        llvm!(LLVMMDStringInContext2(
+            self.0,
+            text.as_ptr().cast(),
+            text.len()
         ))
     }
 

@@ -41,7 +41,8 @@ pub fn run(module: Module, options: &Options, report: &mut Report) {
         if function.has("cold") {
             continue;
         } else if cold[0] && !function.has("hot") {
-            mark_cold(cfg, options);
+            function.mark("cold");
+            set_aside(cfg, options);
             report.done("ColdFunction", function.entry().landmark(), || {
                 format!(
                     "{} is marked cold: it is cold from its entry",
@@ -49,10 +50,11 @@ pub fn run(module: Module, options: &Options, report: &mut Report) {
                 )
             });
         } else if cold_callees.contains(&function) {
-            mark_cold(cfg, options);
+            // Without the attribute, which would reshuffle its callers on the strength of a guess.
+            set_aside(cfg, options);
             report.done("ColdCallee", function.entry().landmark(), || {
                 format!(
-                    "{} is marked cold: only cold code calls it",
+                    "{} is placed with the cold code: only cold code calls it",
                     function.display_name()
                 )
             });
@@ -93,7 +95,7 @@ fn survey(function: Function, heat: &Heat, options: &Options, report: &mut Repor
 }
 
 fn place(function: Function, options: &Options) {
-    function.mark("cold");
+    function.set_section_prefix("unlikely");
     if let Some(section) = options
         .section
         .as_ref()
@@ -103,7 +105,7 @@ fn place(function: Function, options: &Options) {
     }
 }
 
-fn mark_cold(cfg: &Cfg, options: &Options) {
+fn set_aside(cfg: &Cfg, options: &Options) {
     let (function, loops) = (cfg.function, cfg.loops());
     place(function, options);
     // One cold call at the top of `main` is no reason to compile its loops for size.
@@ -133,6 +135,7 @@ fn split(cfg: &Cfg, cold: &[bool], options: &Options, report: &mut Report) -> Ve
     for (part, region) in parts.iter().zip(&regions) {
         let function = part.function;
         function.unmark("hot");
+        function.mark("cold");
         place(function, options);
         shrink(function);
         function.set_entry_count(0);

@@ -1,0 +1,75 @@
+//! Each file of `ir/` goes through `opt`, which also verifies the result.
+//!
+//! `; passes:` starts a run. The lines after it are checks: `; has F: TEXT` and `; lacks F: TEXT`
+//! look into function F and its attributes, `; absent F` wants no such function, and `; remark:` looks
+//! at the remarks.
+
+mod common;
+
+use common::{Scratch, assert_contains};
+
+fn definition(module: &str, name: &str) -> Option<String> {
+    let header = module
+        .lines()
+        .find(|line| line.starts_with("define ") && line.contains(&format!(" @{name}(")))?;
+    let start = module.find(header)?;
+    let body = &module[start..start + module[start..].find("\n}")?];
+    let groups = header.split(' ').filter(|word| word.starts_with('#'));
+    let attributes = groups.filter_map(|group| {
+        module
+            .lines()
+            .find(|line| line.starts_with(&format!("attributes {group} ")))
+    });
+    Some(attributes.fold(body.to_owned(), |text, line| text + "\n" + line))
+}
+
+fn check(source: &str) {
+    let scratch = Scratch::new();
+    scratch.write("input.ll", source);
+    let mut output = String::new();
+    for line in source.lines().filter_map(|line| line.strip_prefix("; ")) {
+        let (head, text) = line.split_once(": ").unwrap_or((line, ""));
+        let function =
+            |name| definition(&output, name).unwrap_or_else(|| panic!("no {name} in:\n{output}"));
+        match head.split(' ').collect::<Vec<_>>()[..] {
+            ["passes"] => {
+                output = scratch.run(&format!(
+                    "opt-22 -load-pass-plugin=$PLUGIN '-passes={text}' -pass-remarks=hotcold -pass-remarks-missed=hotcold -S input.ll"
+                ));
+            }
+            ["has", name] => assert_contains(&function(name), text),
+            ["lacks", name] => {
+                assert!(!function(name).contains(text), "{line}\n{}", function(name))
+            }
+            ["absent", name] => assert_eq!(definition(&output, name), None, "{line}"),
+            ["remark"] => assert_contains(&output, text),
+            _ => {}
+        }
+    }
+    assert!(!output.is_empty());
+}
+
+macro_rules! files {
+    ($($name:ident),*) => {$(
+        #[test]
+        fn $name() {
+            check(include_str!(concat!("ir/", stringify!($name), ".ll")));
+        }
+    )*};
+}
+
+files!(coldness, error_paths, exceptions, guards, parts);
+
+#[test]
+fn a_region_may_have_hundreds_of_inputs() {
+    let parameters: Vec<String> = (0..300).map(|number| format!("i32 %p{number}")).collect();
+    let calls: String = parameters
+        .iter()
+        .map(|parameter| format!("call void @rare({parameter}, ptr @f, ptr @f)\n"))
+        .collect();
+    check(&format!(
+        "; passes: hotcold-split\n; has f.cold.1: i32 %299\ndeclare void @rare(i32, ptr, ptr) cold
+         define void @f(i1 %c, {}) {{ br i1 %c, label %cold, label %end\ncold:\n{calls}br label %end\nend: ret void }}",
+        parameters.join(", ")
+    ));
+}

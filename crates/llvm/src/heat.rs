@@ -1,6 +1,7 @@
 //! Which blocks are cold.
 
 use hotcold_flow::coldness;
+use hotcold_flow::dominators::Dominators;
 use hotcold_flow::frequency::scale;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -183,13 +184,12 @@ impl<'a> Heat<'a> {
                 }
             }
         }
-        let mut busiest = entry_count.unwrap_or(u64::MAX);
+        let busy = self.leading_to_counts(cfg, entry_count.is_some());
         for node in graph.nodes() {
             let Some(weights) = cfg.stated_weights(node) else {
                 continue;
             };
             let total: u64 = weights.iter().sum();
-            busiest = busiest.max(total);
             for ((edge, &to), weight) in graph
                 .edges_from(node)
                 .zip(graph.successors(node))
@@ -205,7 +205,7 @@ impl<'a> Heat<'a> {
                         && frequencies.edge(node, edge).saturating_mul(RARE_EXIT)
                             > entering[header as usize]
                 });
-                cold_edges[edge] = weight == 0 || (rare && !usual_exit);
+                cold_edges[edge] = weight == 0 || (rare && !usual_exit && !busy[to as usize]);
                 if entry_count.is_some()
                     && !self.is_cold_count(weight)
                     && graph.predecessors(to).len() == 1
@@ -221,8 +221,25 @@ impl<'a> Heat<'a> {
             {
                 seeds[node as usize] &= self.is_cold_count(scale(calls, frequencies.block(node)));
             }
-            seeds[0] |= calls == 0 && self.is_cold_count(busiest);
+            seeds[0] |= calls == 0 && !busy[0];
         }
+    }
+
+    /// The blocks that dominate a branch which the profile saw often: they may be rare themselves,
+    /// but they start a long loop.
+    fn leading_to_counts(&self, cfg: &Cfg, profiled: bool) -> Vec<bool> {
+        let mut busy = vec![false; cfg.graph.node_count()];
+        if profiled {
+            let dominators = Dominators::new(&cfg.graph);
+            for &node in dominators.preorder().iter().rev() {
+                let seen_often = |weights: Vec<u64>| !self.is_cold_count(weights.iter().sum());
+                busy[node as usize] |= cfg.stated_weights(node).is_some_and(seen_often);
+                if let Some(above) = dominators.immediate(node) {
+                    busy[above as usize] |= busy[node as usize];
+                }
+            }
+        }
+        busy
     }
 
     /// Adds the error paths of code that has no exceptions. Returns whether there are any.

@@ -9,6 +9,8 @@ use super::Request;
 use crate::ir::{Block, Builder, Function, Instruction, Opcode, Value};
 use crate::size;
 
+const MOST_SHARING_PHIS: usize = 3;
+
 /// The region of a block, by its position; `None` for what stays in the parent.
 type Side = Option<usize>;
 
@@ -90,6 +92,13 @@ fn insert_stubs<Group: Copy + Eq + std::hash::Hash>(
     let number = |source| group(source).map(|group| numbers[&group]);
     block.redirect_predecessors(|source| number(source).map(|number| stubs[number].1));
 
+    // Where many regions exit to one block, each gets a relay outside it, with phis of its own.
+    // Otherwise every extraction would have to search the long phis of `block`.
+    let relayed = !copy && block.landing_pad().is_none() && stubs.len() > MOST_SHARING_PHIS;
+    let relays: Vec<Option<Block>> = stubs
+        .iter()
+        .map(|_| relayed.then(|| block.new_before()))
+        .collect();
     let mut renamed: Vec<FxHashMap<Value, Value>> = vec![FxHashMap::default(); stubs.len()];
     for phi in block.phis().collect::<Vec<_>>() {
         let (mut direct, mut grouped) = (Vec::new(), vec![Vec::new(); stubs.len()]);
@@ -98,19 +107,19 @@ fn insert_stubs<Group: Copy + Eq + std::hash::Hash>(
                 .map_or(&mut direct, |number| &mut grouped[number])
                 .push((value, source));
         }
-        let mut joined = Vec::new();
-        for (incoming, &(_, stub)) in grouped.iter().zip(&stubs) {
-            let first = incoming[0].0;
-            let same = incoming.iter().all(|&(value, _)| value == first);
-            joined.push((
-                if same {
-                    first
-                } else {
-                    Builder::at_end(stub).phi(phi.ty(), incoming)
-                },
-                stub,
-            ));
-        }
+        let join =
+            |((incoming, &(_, stub)), relay): ((&Vec<_>, &(Group, Block)), &Option<Block>)| {
+                let value = join_values(stub, incoming);
+                match *relay {
+                    Some(relay) => (
+                        Builder::at_end(relay).phi(phi.ty(), &[(value, stub)]),
+                        relay,
+                    ),
+                    None => (value, stub),
+                }
+            };
+        let joined: Vec<(Value, Block)> =
+            grouped.iter().zip(&stubs).zip(&relays).map(join).collect();
         if !copy {
             direct.extend(&joined);
         }
@@ -136,10 +145,21 @@ fn insert_stubs<Group: Copy + Eq + std::hash::Hash>(
     if let Some(pad) = block.landing_pad() {
         replace_pad(pad, stubs.iter().map(|&(_, stub)| stub));
     }
-    for &(_, stub) in &stubs {
-        Builder::at_end(stub).branch(block);
+    for (&(_, stub), relay) in stubs.iter().zip(relays) {
+        Builder::at_end(stub).branch(relay.unwrap_or(block));
+        if let Some(relay) = relay {
+            Builder::at_end(relay).branch(block);
+        }
     }
     stubs
+}
+
+fn join_values(stub: Block, incoming: &[(Value, Block)]) -> Value {
+    let first = incoming[0].0;
+    match incoming.iter().all(|&(value, _)| value == first) {
+        true => first,
+        false => Builder::at_end(stub).phi(first.ty(), incoming),
+    }
 }
 
 fn replace_pad(pad: Instruction, stubs: impl Iterator<Item = Block>) {

@@ -32,7 +32,7 @@ use unwinding::Unwinding;
 pub use edges::is_small_dead_end;
 pub use inputs::origin;
 pub use shape::Shape;
-pub use stack::is_used_only_in;
+pub use stack::{is_used_only_in, only_returns};
 
 pub struct Request {
     /// Blocks that [`crate::movable::can_move`] accepts, the entry block of the function excepted.

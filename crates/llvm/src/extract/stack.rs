@@ -3,10 +3,10 @@
 //! A marker must be in the function of its slot. A slot that only the region uses, and whose
 //! contents do not outlive the call, moves along. Any other stays, and is passed by address.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Shape;
-use crate::ir::{Block, Builder, Function, Instruction, Opcode};
+use crate::ir::{Block, Builder, Function, Instruction, Opcode, Value};
 
 /// Whether no callee can have been given an address in this function's frame.
 pub fn is_unused(function: Function) -> bool {
@@ -50,39 +50,42 @@ pub fn divide(shape: &Shape, after_call: Instruction) -> Vec<Instruction> {
     let slots: Vec<Instruction> = operands
         .filter(|&slot| slot.is(Opcode::LLVMAlloca) && seen.insert(slot))
         .collect();
+    let mut markers: FxHashMap<Value, Vec<Instruction>> = FxHashMap::default();
+    for marker in shape.instructions().filter(|at| at.is_lifetime_marker()) {
+        markers.entry(marker.operand(0)).or_default().push(marker);
+    }
     let mut moving = Vec::new();
     for slot in slots {
-        let markers = slot
-            .using_instructions()
-            .filter(|user| user.is_lifetime_marker());
-        let (inside, outside): (Vec<_>, Vec<_>) =
-            markers.partition(|marker| shape.contains(marker.block()));
+        let inside = markers.remove(&slot.value()).unwrap_or_default();
+        let all = || {
+            slot.using_instructions()
+                .filter(|user| user.is_lifetime_marker())
+        };
+        let erase_all = || {
+            all()
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(Instruction::erase)
+        };
+        let all_inside = || all().all(|marker| shape.contains(marker.block()));
         let moves = slot.is_stack_slot()
             && is_used_only_in(slot, |block| shape.contains(block))
-            && (nothing_follows || (outside.is_empty() && dies_inside(shape, &inside)))
+            && (nothing_follows || (all_inside() && dies_inside(shape, &inside)))
             && erase_offsets_outside(shape, slot);
         if moves {
-            if !outside.is_empty() {
-                inside
-                    .into_iter()
-                    .chain(outside)
-                    .for_each(Instruction::erase);
+            if !all_inside() {
+                erase_all();
             }
             moving.push(slot);
         } else if inside.iter().any(|&marker| is_start(marker)) {
             // A start cannot be hoisted: it would discard the contents on paths that skipped it.
             // Without markers the slot is always live, and shares its memory with nothing.
-            inside
-                .into_iter()
-                .chain(outside)
-                .for_each(Instruction::erase);
+            erase_all();
         } else {
             // With one end left, code generation takes every use for a start. It would then see all
             // the arguments of the call as live together, and share memory among none of them.
             if let Some(&end) = inside.first().filter(|_| exits.is_empty()) {
-                Builder::before(after_call)
-                    .copy(end)
-                    .copy_location(after_call);
+                Builder::before(after_call).copy(end);
             }
             inside.into_iter().for_each(Instruction::erase);
         }
@@ -116,14 +119,14 @@ fn erase_offsets_outside(shape: &Shape, pointer: Instruction) -> bool {
 }
 
 /// Whether control goes from this block straight to a return, and touches no memory on the way.
-fn only_returns(block: Block) -> bool {
-    const MOST_BLOCKS: usize = 4;
+pub fn only_returns(block: Block) -> bool {
+    const MOST_BLOCKS: usize = 6;
     let is_inert = |at: Instruction| {
         use Opcode::*;
         at.is_lifetime_marker()
             || matches!(
                 at.opcode(),
-                LLVMPHI | LLVMBr | LLVMRet | LLVMInsertValue | LLVMTrunc | LLVMZExt | LLVMSExt
+                LLVMBr | LLVMRet | LLVMInsertValue | LLVMTrunc | LLVMZExt | LLVMSExt
             )
     };
     let only_successor = |block: &Block| {
@@ -133,7 +136,7 @@ fn only_returns(block: Block) -> bool {
             .filter(|_| block.successors().count() == 1)
     };
     let path = std::iter::successors(Some(block), only_successor).take(MOST_BLOCKS);
-    path.take_while(|block| block.instructions().all(is_inert))
+    path.take_while(|block| block.body().all(is_inert))
         .any(Block::returns)
 }
 

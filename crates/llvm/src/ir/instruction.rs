@@ -102,6 +102,11 @@ impl Instruction {
         })
     }
 
+    /// A call of anything but an intrinsic.
+    pub fn is_real_call(self) -> bool {
+        self.as_call().is_some() && !self.is_intrinsic("llvm.")
+    }
+
     pub fn is_lifetime_marker(self) -> bool {
         self.is_intrinsic("llvm.lifetime.")
     }

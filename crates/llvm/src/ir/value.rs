@@ -165,6 +165,18 @@ impl Type {
         )
     }
 
+    pub fn holds_vector(self) -> bool {
+        match self.kind() {
+            LLVMTypeKind::LLVMVectorTypeKind => true,
+            LLVMTypeKind::LLVMArrayTypeKind => {
+                Type(llvm!(LLVMGetElementType(self.0))).holds_vector()
+            }
+            LLVMTypeKind::LLVMStructTypeKind => (0..llvm!(LLVMCountStructElementTypes(self.0)))
+                .any(|index| Type(llvm!(LLVMStructGetTypeAtIndex(self.0, index))).holds_vector()),
+            _ => false,
+        }
+    }
+
     pub fn constant(self, number: u64) -> Value {
         assert!(self.integer_bits().is_some());
         Value(llvm!(LLVMConstInt(self.0, number, 0)))

@@ -23,8 +23,8 @@ pub enum Refusal {
     Untouchable(#[from] Untouchable),
     #[error("the linker or the loader may replace it")]
     Replaceable,
-    #[error("it is variadic")]
-    Variadic,
+    #[error("it takes vectors, or a variable number of arguments")]
+    Parameters,
     #[error("its body depends on its frame, its labels or its way of unwinding")]
     Pinned,
     #[error("its body is large, and every module that uses it would keep a copy")]
@@ -80,8 +80,8 @@ impl Candidate {
         {
             return Err(Untouchable::Marked(mark).into());
         }
-        if function.is_variadic() {
-            return Err(Refusal::Variadic);
+        if function.is_variadic() || function.parameters().any(|value| value.ty().holds_vector()) {
+            return Err(Refusal::Parameters);
         }
         if !function.blocks().skip(1).all(movable::can_move)
             || !movable::has_itanium_unwinding(function)
@@ -161,7 +161,7 @@ impl Candidate {
             blocks
                 .iter()
                 .flat_map(|block| block.instructions())
-                .filter(|&at| is_real_call(at))
+                .filter(|&at| at.is_real_call())
                 .count() as i64
         };
         // An early return skips the call, its arguments and the return, and often the saving and
@@ -199,13 +199,18 @@ impl Candidate {
     }
 }
 
-fn is_real_call(instruction: Instruction) -> bool {
-    instruction.as_call().is_some() && !instruction.is_intrinsic("llvm.")
-}
-
 /// The number of instructions that emit code, if the block may be part of a guard.
 fn guard_length(block: Block) -> Option<u64> {
-    let allowed = |at: Instruction| at.is_stack_slot() || movable::can_move_instruction(at);
+    // How a vector is passed to the body would depend on the features of whoever inlined the guard.
+    let is_scalar = |at: Instruction| {
+        !at.ty().holds_vector()
+            && !at
+                .operands()
+                .any(|value| value.is_local() && value.ty().holds_vector())
+    };
+    let allowed = |at: Instruction| {
+        at.is_stack_slot() || (movable::can_move_instruction(at) && is_scalar(at))
+    };
     (!movable::handles_exceptions(block) && block.instructions().all(allowed)).then(|| {
         block
             .body()

@@ -40,6 +40,15 @@ pub fn merge_identical(function: Function, report: &mut Report) {
                 );
             }
         }
+        // A pad whose value comes round a loop must stay apart from the pads inside that loop.
+        let is_carried = |(value, source): (Value, Block)| {
+            value
+                .as_instruction()
+                .is_some_and(|own| own.block() != source && given.contains_key(&own.block()))
+        };
+        if join.phis().flat_map(|phi| phi.incoming()).any(is_carried) {
+            continue;
+        }
         let mut first_of_kind = FxHashMap::default();
         for (block, pad) in pads {
             let kind = (

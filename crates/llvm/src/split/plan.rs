@@ -18,6 +18,9 @@ use crate::{movable, size};
 
 /// Bounds the sets that record which entry needs which value.
 const MOST_ENTRIES: usize = 1024;
+/// A profile finds many more small regions, which add more to the whole than they take from the hot.
+const PROFILED_THRESHOLD: i64 = 16;
+const SAVED_REGISTERS: i64 = 64;
 const ARGUMENT_REGISTERS: usize = 5;
 
 pub struct Plan {
@@ -59,12 +62,19 @@ struct Planner<'a> {
     cfg: &'a Cfg,
     cold: &'a [bool],
     options: &'a Options,
+    threshold: i64,
     copied: FxHashSet<Block>,
 }
 
 pub fn plan(cfg: &Cfg, cold: &[bool], options: &Options, report: &mut Report) -> Plan {
     let graph = &cfg.graph;
+    let usual = if cfg.function.entry_count().is_some() {
+        PROFILED_THRESHOLD
+    } else {
+        0
+    };
     let mut planner = Planner {
+        threshold: options.threshold.unwrap_or(usual),
         cfg,
         cold,
         options,
@@ -99,7 +109,7 @@ pub fn plan(cfg: &Cfg, cold: &[bool], options: &Options, report: &mut Report) ->
             format!(
                 "cold code stays in {}: {region}, and the threshold is {}",
                 cfg.function.display_name(),
-                options.threshold
+                planner.threshold
             )
         });
     }
@@ -158,7 +168,7 @@ impl Planner<'_> {
             // Squared, so that one large region wins over its pieces.
             true => (region.nodes.len() as i64).pow(2),
             false => (region.size - region.cost * 3 / 2)
-                .saturating_sub(self.options.threshold)
+                .saturating_sub(self.threshold)
                 .max(0),
         }
     }
@@ -253,8 +263,23 @@ impl Planner<'_> {
         } else {
             size::JUMP + (exits as i64 - 1) * (size::MOVE + size::JUMP)
         };
-        let cost =
-            size::CALL + numbering + passing + stacked + outputs as i64 * size::MOVE + rejoining;
+        // A call where there was none makes the hot path save the registers that live across it.
+        let is_first_call = !shape.instructions().any(Instruction::is_real_call);
+        let goes_on = targets
+            .iter()
+            .any(|&target| !shape.contains(target) && !extract::only_returns(target));
+        let saving = if is_first_call && goes_on {
+            SAVED_REGISTERS
+        } else {
+            0
+        };
+        let cost = saving
+            + size::CALL
+            + numbering
+            + passing
+            + stacked
+            + outputs as i64 * size::MOVE
+            + rejoining;
         Some(Region {
             nodes,
             size: merged_size(&shape),

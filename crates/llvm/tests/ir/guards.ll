@@ -115,3 +115,21 @@ define void @caller(i32 %n) {
   call i32 @featured(i32 %n)
   ret void
 }
+
+; A caller with wider registers would pass the vector in another way than the body takes it.
+; absent wide.body
+define void @wide(i1 %c, ptr %p) {
+  %lanes = load <8 x i32>, ptr %p
+  br i1 %c, label %end, label %body
+body:
+  call i32 @work(i32 0)
+  store <8 x i32> %lanes, ptr %p
+  br label %end
+end:
+  ret void
+}
+
+define void @wide_caller(i1 %c, ptr %p) "target-features"="+avx2" {
+  call void @wide(i1 %c, ptr %p)
+  ret void
+}

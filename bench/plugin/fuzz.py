@@ -7,7 +7,6 @@ The seed of a program also decides its flags, so `--first SEED` with a count of 
 import argparse
 import itertools
 import re
-import signal
 import subprocess
 import sys
 import tempfile
@@ -38,7 +37,7 @@ def run(
 
 
 def check(plugin: Path, language: str, seed: int, folder: Path) -> Counter[str] | None:
-    """Returns the plugin's statistics, or None if the program itself runs too long."""
+    """Returns the plugin's statistics, or None if csmith's program runs too long or crashes by itself."""
     compiler = "clang-22" if language == "c" else "clang++-22"
     source = (
         run(folder, *CSMITH, "--seed", str(seed)).stdout
@@ -66,8 +65,8 @@ def check(plugin: Path, language: str, seed: int, folder: Path) -> Counter[str] 
     run(folder, compiler, "-fuse-ld=lld", "input.bc", "-o", "original")
     try:
         expected = run(folder, "./original", seconds=1).stdout
-    except subprocess.CalledProcessError as error:
-        if error.returncode != -signal.SIGKILL:
+    except subprocess.CalledProcessError:
+        if language != "c":
             raise
         return None
 
@@ -126,7 +125,7 @@ def main() -> None:
                 try:
                     counts = check(args.plugin.resolve(), language, seed, Path(folder))
                     totals.update(
-                        Counter(too_slow=1)
+                        Counter(skipped=1)
                         if counts is None
                         else counts + Counter(same=1)
                     )

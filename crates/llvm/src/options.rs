@@ -93,7 +93,7 @@ impl Options {
             ("the pass's parameters", parameters),
         ] {
             for item in text
-                .split([',', ';', '\n'])
+                .split([',', ';', '\n', '\r'])
                 .map(str::trim)
                 .filter(|item| !item.is_empty())
             {

@@ -202,14 +202,17 @@ impl Candidate {
 /// The number of instructions that emit code, if the block may be part of a guard.
 fn guard_length(block: Block) -> Option<u64> {
     // How a vector is passed to the body would depend on the features of whoever inlined the guard.
-    let is_scalar = |at: Instruction| {
-        !at.ty().holds_vector()
+    let is_own = |at: Instruction| at.block() == block && !at.is(Opcode::LLVMPHI);
+    let keeps_vectors = |at: Instruction| {
+        let is_foreign =
+            |value: Value| value.is_local() && !value.as_instruction().is_some_and(is_own);
+        (!at.ty().holds_vector() || at.using_instructions().all(is_own))
             && !at
                 .operands()
-                .any(|value| value.is_local() && value.ty().holds_vector())
+                .any(|value| value.ty().holds_vector() && is_foreign(value))
     };
     let allowed = |at: Instruction| {
-        at.is_stack_slot() || (movable::can_move_instruction(at) && is_scalar(at))
+        at.is_stack_slot() || (movable::can_move_instruction(at) && keeps_vectors(at))
     };
     (!movable::handles_exceptions(block) && block.instructions().all(allowed)).then(|| {
         block

@@ -69,13 +69,7 @@ class Writer:
 
     def block(self, depth: int, in_loop: bool = False, in_handler: bool = False) -> str:
         count = self.dice.randrange(1, 5)
-        return (
-            "{\n"
-            + "\n".join(
-                self.statement(depth, in_loop, in_handler) for _ in range(count)
-            )
-            + "\n}"
-        )
+        return "{\n" + "\n".join(self.statement(depth, in_loop, in_handler) for _ in range(count)) + "\n}"
 
     def statement(self, depth: int, in_loop: bool, in_handler: bool) -> str:
         kind = self.dice.randrange(13 if depth else 8)
@@ -103,9 +97,7 @@ class Writer:
             return f"if ({self.test()}) {{ rare({self.value()}); {inner} }}"
         if kind == 10:
             return f"if ({self.test()}) {inner} else {self.block(depth - 1, in_loop, in_handler)}"
-        handlers = self.dice.sample(HANDLERS, self.dice.randrange(1, 4)) + [
-            ("...", "5")
-        ] * self.dice.randrange(2)
+        handlers = self.dice.sample(HANDLERS, self.dice.randrange(1, 4)) + [("...", "5")] * self.dice.randrange(2)
         catches = (
             f"catch ({caught}) {{ {self.variable()} += {read}; {self.block(depth - 1, in_loop, True)} }}"
             for caught, read in handlers
@@ -114,9 +106,7 @@ class Writer:
 
     def function(self) -> str:
         linkage = self.dice.choice(["", "static", "inline"])
-        guard = self.dice.choice(
-            ["", f"if ({self.test()} || {self.test()}) return {self.value()};"]
-        )
+        guard = self.dice.choice(["", f"if ({self.test()} || {self.test()}) return {self.value()};"])
         body = self.block(3) + self.block(2)
         head = f"{linkage} unsigned f{self.functions}(unsigned a, unsigned b)"
         self.functions += 1

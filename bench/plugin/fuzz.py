@@ -26,24 +26,16 @@ CSMITH = [
 ]
 
 
-def run(
-    folder: Path, *command: str, seconds: int = 120
-) -> subprocess.CompletedProcess[str]:
+def run(folder: Path, *command: str, seconds: int = 120) -> subprocess.CompletedProcess[str]:
     """The limit is on processor time, so that a busy machine changes nothing."""
     limited = ["prlimit", f"--cpu={seconds}", "--core=0", *command]
-    return subprocess.run(
-        limited, cwd=folder, capture_output=True, text=True, check=True
-    )
+    return subprocess.run(limited, cwd=folder, capture_output=True, text=True, check=True)
 
 
 def check(plugin: Path, language: str, seed: int, folder: Path) -> Counter[str] | None:
     """Returns the plugin's statistics, or None if csmith's program runs too long or crashes by itself."""
     compiler = "clang-22" if language == "c" else "clang++-22"
-    source = (
-        run(folder, *CSMITH, "--seed", str(seed)).stdout
-        if language == "c"
-        else exceptions.program(seed)
-    )
+    source = run(folder, *CSMITH, "--seed", str(seed)).stdout if language == "c" else exceptions.program(seed)
     (folder / f"input.{language}").write_text(source)
     flags = ["-O2", "-w", "-I/usr/include/csmith"]
     flags += ["-g"] * (seed % 5 == 0)
@@ -72,10 +64,7 @@ def check(plugin: Path, language: str, seed: int, folder: Path) -> Counter[str] 
 
     # csmith's programs have next to no cold code of their own.
     options = "force;stats" + f";stress={seed}" * (language == "c" or seed % 2)
-    passes = (
-        "function(sroa)," * raw
-        + f"hotcold-partial-inline<{options}>,verify,hotcold-split<{options}>,verify"
-    )
+    passes = "function(sroa)," * raw + f"hotcold-partial-inline<{options}>,verify,hotcold-split<{options}>,verify"
     # Optimizing again exposes promises that the passes should not have made.
     passes += ",default<O2>" * (seed % 3 == 0)
     log = run(
@@ -124,11 +113,7 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder:
                 try:
                     counts = check(args.plugin.resolve(), language, seed, Path(folder))
-                    totals.update(
-                        Counter(skipped=1)
-                        if counts is None
-                        else counts + Counter(same=1)
-                    )
+                    totals.update(Counter(skipped=1) if counts is None else counts + Counter(same=1))
                 except (subprocess.SubprocessError, ValueError) as error:
                     print(
                         f"{language} seed {seed}: {error}\n{(getattr(error, 'stderr', '') or '')[:600]}",

@@ -73,14 +73,10 @@ OURS = "hotcold-partial-inline,hotcold-split"
 VARIANTS = {
     "plain": Variant(),
     "llvm-split": Variant(["-hot-cold-split"], "hotcoldsplit"),
-    "llvm-split+machine": Variant(
-        ["-hot-cold-split"], "hotcoldsplit", machine_splitter=True
-    ),
+    "llvm-split+machine": Variant(["-hot-cold-split"], "hotcoldsplit", machine_splitter=True),
     "llvm-partial": Variant(["-enable-partial-inlining"], "partial-inliner"),
     "plugin": Variant([], OURS, os.environ.get("HOTCOLD_OPTIONS", "")),
-    "plugin+machine": Variant(
-        [], OURS, os.environ.get("HOTCOLD_OPTIONS", ""), machine_splitter=True
-    ),
+    "plugin+machine": Variant([], OURS, os.environ.get("HOTCOLD_OPTIONS", ""), machine_splitter=True),
     "forced": Variant([], OURS, "force"),
     "stressed": Variant([], OURS, "force,stress=1"),
 }
@@ -101,9 +97,7 @@ def run(*command: str | Path, **variables: str) -> subprocess.CompletedProcess[s
     return done
 
 
-def build_with_clang(
-    name: str, variant: Variant, plugin: Path, profile: list[str], output: Path
-) -> None:
+def build_with_clang(name: str, variant: Variant, plugin: Path, profile: list[str], output: Path) -> None:
     program, driver = PROGRAMS[name], next(INPUTS.glob(f"{name}_main.*"))
     flags = ["-O2", "-DNDEBUG", "-w", *program.flags.split(), *profile]
     for flag in variant.llvm_flags:
@@ -114,9 +108,7 @@ def build_with_clang(
         flags += [f"-fpass-plugin={plugin}"]
     if variant.plugin_options and "force" in variant.plugin_options:
         flags += ["-fverify-intermediate-code"]
-    sources = sorted(
-        source for pattern in program.sources for source in Path().glob(pattern)
-    )
+    sources = sorted(source for pattern in program.sources for source in Path().glob(pattern))
     compiler = "clang-22" if driver.suffix == ".c" else "clang++-22"
     linking = ["-lm", "-fuse-ld=lld", KEEP_SECTIONS]
     run(
@@ -174,16 +166,9 @@ def build_with_opt(variant: Variant, plugin: Path, output: Path) -> None:
     )
 
 
-def build_with_cargo(
-    variant: Variant, plugin: Path, profile: list[str], output: Path
-) -> None:
-    linking = [
-        f"-Wl,-mllvm,{flag}"
-        for flag in variant.llvm_flags + MACHINE_FLAGS * variant.machine_splitter
-    ]
-    linking += [KEEP_SECTIONS] + [f"-Wl,--load-pass-plugin={plugin}"] * (
-        variant.plugin_options is not None
-    )
+def build_with_cargo(variant: Variant, plugin: Path, profile: list[str], output: Path) -> None:
+    linking = [f"-Wl,-mllvm,{flag}" for flag in variant.llvm_flags + MACHINE_FLAGS * variant.machine_splitter]
+    linking += [KEEP_SECTIONS] + [f"-Wl,--load-pass-plugin={plugin}"] * (variant.plugin_options is not None)
     flags = ["-Clinker-plugin-lto", *(f"-Clink-arg={flag}" for flag in linking)]
     flags += [flag.replace("-f", "-C", 1) for flag in profile]
     shutil.rmtree("out/target", ignore_errors=True)
@@ -203,9 +188,7 @@ def build_with_cargo(
     shutil.copy("out/target/release/patterns", output)
 
 
-def build(
-    name: str, variant: Variant, plugin: Path, profile: list[str], output: Path
-) -> float:
+def build(name: str, variant: Variant, plugin: Path, profile: list[str], output: Path) -> float:
     """Returns the processor time that it took."""
     before = os.times()
     if name == "rust":
@@ -215,12 +198,7 @@ def build(
     else:
         build_with_clang(name, variant, plugin, profile, output)
     after = os.times()
-    return (
-        after.children_user
-        + after.children_system
-        - before.children_user
-        - before.children_system
-    )
+    return after.children_user + after.children_system - before.children_user - before.children_system
 
 
 def train(name: str, plugin: Path) -> list[str]:
@@ -248,9 +226,7 @@ def sizes(executable: Path) -> dict[str, float]:
             if section not in (".text.unlikely", ".text.split") and ".cold" not in name:
                 hot[address] = int(size, 16)
     sections = run("llvm-size-22", "-A", executable).stdout
-    tables = re.findall(
-        r"^\.(?:eh_frame|eh_frame_hdr|gcc_except_table) +(\d+)", sections, re.MULTILINE
-    )
+    tables = re.findall(r"^\.(?:eh_frame|eh_frame_hdr|gcc_except_table) +(\d+)", sections, re.MULTILINE)
     return {
         "hot": sum(hot.values()),
         "total": sum(everything.values()),
@@ -258,9 +234,7 @@ def sizes(executable: Path) -> dict[str, float]:
     }
 
 
-def measure(
-    name: str, variants: list[str], args: argparse.Namespace
-) -> dict[str, dict[str, float]]:
+def measure(name: str, variants: list[str], args: argparse.Namespace) -> dict[str, dict[str, float]]:
     profile = train(name, args.plugin) if args.profile else []
     # One path for all, since the instructions of a run depend on the length of its name.
     executable = Path(f"out/{name}")
@@ -269,9 +243,7 @@ def measure(
     outputs = set()
     for _ in range(args.builds):
         for variant in variants:
-            seconds[variant].append(
-                build(name, VARIANTS[variant], args.plugin, profile, executable)
-            )
+            seconds[variant].append(build(name, VARIANTS[variant], args.plugin, profile, executable))
             if variant not in rows:
                 rows[variant] = sizes(executable)
                 if name != "rust":
@@ -282,11 +254,7 @@ def measure(
                         "--cachegrind-out-file=/dev/null",
                     ]
                     done = run(*counter, executable, *PROGRAMS[name].arguments)
-                    rows[variant]["executed"] = int(
-                        re.findall(r"I +refs: +([\d,]+)", done.stderr)[0].replace(
-                            ",", ""
-                        )
-                    )
+                    rows[variant]["executed"] = int(re.findall(r"I +refs: +([\d,]+)", done.stderr)[0].replace(",", ""))
                     outputs.add(done.stdout)
             if len(outputs) > 1:
                 sys.exit(f"{name} prints something else as {variant}")
@@ -299,13 +267,8 @@ def measure(
     )
     changes = {}
     for variant in variants[1:]:
-        changes[variant] = {
-            key: 100 * value / base[key] - 100 for key, value in rows[variant].items()
-        }
-        ratios = [
-            100 * own / plain - 100
-            for own, plain in zip(seconds[variant], seconds[variants[0]], strict=True)
-        ]
+        changes[variant] = {key: 100 * value / base[key] - 100 for key, value in rows[variant].items()}
+        ratios = [100 * own / plain - 100 for own, plain in zip(seconds[variant], seconds[variants[0]], strict=True)]
         spread = f"build={statistics.median(ratios):+.1f}% ({min(ratios):+.1f} to {max(ratios):+.1f})"
         print(
             name,
@@ -320,12 +283,8 @@ def measure(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("plugin", type=lambda text: Path(text).resolve())
-    parser.add_argument(
-        "--programs", nargs="+", choices=PROGRAMS, default=list(PROGRAMS)
-    )
-    parser.add_argument(
-        "--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS)
-    )
+    parser.add_argument("--programs", nargs="+", choices=PROGRAMS, default=list(PROGRAMS))
+    parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
     parser.add_argument(
         "--profile",
         action="store_true",

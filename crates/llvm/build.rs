@@ -13,8 +13,7 @@ fn ask(program: &PathBuf, question: &str) -> Option<String> {
 fn main() {
     println!("cargo::rerun-if-changed=shim");
     println!("cargo::rerun-if-env-changed={PREFIX}");
-    let chosen =
-        std::env::var_os(PREFIX).map(|prefix| PathBuf::from(prefix).join("bin/llvm-config"));
+    let chosen = std::env::var_os(PREFIX).map(|prefix| PathBuf::from(prefix).join("bin/llvm-config"));
     let headers = chosen
         .into_iter()
         .chain(["llvm-config-22".into(), "llvm-config".into()])
@@ -29,11 +28,7 @@ fn main() {
         .std("c++17")
         .flags(["-isystem", &headers])
         // Rust's LLVM has no type information to refer to.
-        .flags([
-            "-fno-rtti",
-            "-fno-exceptions",
-            "-fvisibility-inlines-hidden",
-        ])
+        .flags(["-fno-rtti", "-fno-exceptions", "-fvisibility-inlines-hidden"])
         .define("NDEBUG", None)
         .define("LLVM_DISABLE_ABI_BREAKING_CHECKS_ENFORCING", "1")
         .opt_level(1)

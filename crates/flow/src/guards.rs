@@ -53,18 +53,11 @@ pub fn find_guards(
 /// Whether `blocks`, with the whole body taken as one more node, can be sorted topologically.
 fn is_acyclic(graph: &Graph, dominators: &Dominators, blocks: &[Node], body: Node) -> bool {
     let merged = |node| {
-        if dominators.dominates(body, node) {
-            body
-        } else {
-            node
-        }
+        if dominators.dominates(body, node) { body } else { node }
     };
     let mut left = [blocks, &[body]].concat();
     while let Some(ready) = left.iter().position(|&node| {
-        let mut sources = graph
-            .predecessors(node)
-            .iter()
-            .map(|&before| merged(before));
+        let mut sources = graph.predecessors(node).iter().map(|&before| merged(before));
         sources.all(|source| !left.contains(&source) || (source, node) == (body, body))
     }) {
         left.swap_remove(ready);

@@ -18,18 +18,9 @@ pub fn single_entry_parts(graph: &Graph, chosen: &[bool]) -> Vec<Vec<Node>> {
             if chosen[node as usize] {
                 // Hope that the edges from blocks yet to come will stay inside the part.
                 let known = |&&before: &&Node| visited[before as usize] || round > HOPEFUL_ROUNDS;
-                let mut heads = graph
-                    .predecessors(node)
-                    .iter()
-                    .filter(known)
-                    .map(|&before| head[before as usize]);
-                let shared = heads
-                    .next()
-                    .flatten()
-                    .filter(|&first| heads.all(|other| other == Some(first)));
-                head[node as usize] = shared
-                    .filter(|_| !starts_part[node as usize])
-                    .or(Some(node));
+                let mut heads = graph.predecessors(node).iter().filter(known).map(|&before| head[before as usize]);
+                let shared = heads.next().flatten().filter(|&first| heads.all(|other| other == Some(first)));
+                head[node as usize] = shared.filter(|_| !starts_part[node as usize]).or(Some(node));
             }
             visited[node as usize] = true;
         }
@@ -49,10 +40,7 @@ pub fn single_entry_parts(graph: &Graph, chosen: &[bool]) -> Vec<Vec<Node>> {
 }
 
 /// Groups the reachable blocks that have a class: an edge joins two blocks of the same class.
-pub fn components<Class: PartialEq>(
-    graph: &Graph,
-    class: impl Fn(Node) -> Option<Class>,
-) -> Vec<Vec<Node>> {
+pub fn components<Class: PartialEq>(graph: &Graph, class: impl Fn(Node) -> Option<Class>) -> Vec<Vec<Node>> {
     let order = reverse_postorder(graph);
     let mut head = vec![None; graph.node_count()];
     for &first in &order {
@@ -61,12 +49,7 @@ pub fn components<Class: PartialEq>(
         while let Some(node) = stack.pop() {
             if head[node as usize].is_none() && class(node).as_ref() == Some(&own) {
                 head[node as usize] = Some(first);
-                stack.extend(
-                    graph
-                        .successors(node)
-                        .iter()
-                        .chain(graph.predecessors(node)),
-                );
+                stack.extend(graph.successors(node).iter().chain(graph.predecessors(node)));
             }
         }
     }

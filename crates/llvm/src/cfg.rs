@@ -23,12 +23,7 @@ impl Cfg {
         for (block, from) in blocks.iter().zip(0..) {
             edges.extend(block.successors().map(|to| (from, nodes[&to])));
         }
-        Self {
-            function,
-            graph: Graph::new(blocks.len(), &edges),
-            blocks,
-            nodes,
-        }
+        Self { function, graph: Graph::new(blocks.len(), &edges), blocks, nodes }
     }
 
     pub fn block(&self, node: Node) -> Block {
@@ -58,9 +53,7 @@ impl Cfg {
     /// than a guess can be expected to gain.
     pub fn is_interpreter(&self, loops: &Loops) -> bool {
         const BLOCKS: usize = 512;
-        self.graph
-            .nodes()
-            .any(|node| loops.body(node).len() > BLOCKS)
+        self.graph.nodes().any(|node| loops.body(node).len() > BLOCKS)
     }
 
     /// By the stated weights, and by guesses where there are none.

@@ -44,15 +44,11 @@ impl<'a> Heat<'a> {
             inquires: names::inquires(function.name()),
             allocates: names::allocates(function.name()),
         };
-        let named = module
-            .functions()
-            .filter(|function| !function.is_intrinsic());
+        let named = module.functions().filter(|function| !function.is_intrinsic());
         let mut heat = Self {
             options,
             cold_count: module.cold_count(),
-            callees: named
-                .map(|function| (function, by_name(function)))
-                .collect(),
+            callees: named.map(|function| (function, by_name(function))).collect(),
             failing: FxHashSet::default(),
         };
         heat.find_failing(module);
@@ -61,9 +57,7 @@ impl<'a> Heat<'a> {
 
     fn find_failing(&mut self, module: Module) {
         let mut waiting = module.definitions();
-        waiting.retain(|function| {
-            !function.is_replaceable() && !function.blocks().any(Block::returns)
-        });
+        waiting.retain(|function| !function.is_replaceable() && !function.blocks().any(Block::returns));
         let candidates: FxHashSet<Function> = waiting.iter().copied().collect();
         while let Some(function) = waiting.pop() {
             if self.failing.contains(&function) {
@@ -94,27 +88,20 @@ impl<'a> Heat<'a> {
     pub fn cold_blocks(&self, cfg: &Cfg) -> Vec<bool> {
         let (graph, function) = (&cfg.graph, cfg.function);
         let ends_are_normal = function.has("noreturn");
-        let mut seeds: Vec<bool> = graph
-            .nodes()
-            .map(|node| self.is_seed(cfg.block(node), ends_are_normal))
-            .collect();
+        let mut seeds: Vec<bool> = graph.nodes().map(|node| self.is_seed(cfg.block(node), ends_are_normal)).collect();
         let mut cold_edges = vec![false; graph.edge_count()];
         let entry_count = self.entry_count(function);
         if entry_count.is_some() || graph.nodes().any(|node| cfg.stated_weights(node).is_some()) {
             self.apply_weights(cfg, entry_count, &mut seeds, &mut cold_edges);
         }
-        let spread = |seeds: &[bool], edges: &[bool]| {
-            coldness::spread(graph, |node| seeds[node as usize], |edge| edges[edge])
-        };
+        let spread =
+            |seeds: &[bool], edges: &[bool]| coldness::spread(graph, |node| seeds[node as usize], |edge| edges[edge]);
         let known = spread(&seeds, &cold_edges);
         if known[0] {
             return known;
         }
         if let Some(seed) = self.options.stress {
-            let mut dice = function
-                .name()
-                .iter()
-                .fold(seed, |state, &letter| roll(state ^ u64::from(letter)));
+            let mut dice = function.name().iter().fold(seed, |state, &letter| roll(state ^ u64::from(letter)));
             // On edges, since a cold block near the end would make the whole function cold.
             for edge in &mut cold_edges {
                 dice = roll(dice);
@@ -123,30 +110,19 @@ impl<'a> Heat<'a> {
             return spread(&seeds, &cold_edges);
         }
         // A profile knows better than any guess.
-        if entry_count.is_some()
-            || !self.options.error_paths
-            || !self.guess_errors(cfg, &mut seeds, &mut cold_edges)
-        {
+        if entry_count.is_some() || !self.options.error_paths || !self.guess_errors(cfg, &mut seeds, &mut cold_edges) {
             return known;
         }
         let guessed = spread(&seeds, &cold_edges);
-        if is_plausible(cfg, &known, &guessed) {
-            guessed
-        } else {
-            known
-        }
+        if is_plausible(cfg, &known, &guessed) { guessed } else { known }
     }
 
     fn callee(&self, call: Call) -> Callee {
-        call.callee()
-            .and_then(|callee| self.callees.get(&callee))
-            .copied()
-            .unwrap_or_default()
+        call.callee().and_then(|callee| self.callees.get(&callee)).copied().unwrap_or_default()
     }
 
     fn is_failure(&self, call: Call) -> bool {
-        call.callee()
-            .is_some_and(|callee| self.failing.contains(&callee))
+        call.callee().is_some_and(|callee| self.failing.contains(&callee))
             || (call.has("noreturn")
                 && (self.callee(call).means_failure || call.has("cold"))
                 && !call.is_from_sanitizer())
@@ -161,26 +137,17 @@ impl<'a> Heat<'a> {
         block.landing_pad().is_some()
             || terminator.is(Opcode::LLVMResume)
             || calls(block).any(is_cold)
-            || (terminator.is(Opcode::LLVMUnreachable)
-                && !ends_are_normal
-                && !follows_noreturn_call(block))
+            || (terminator.is(Opcode::LLVMUnreachable) && !ends_are_normal && !follows_noreturn_call(block))
     }
 
-    fn apply_weights(
-        &self,
-        cfg: &Cfg,
-        entry_count: Option<u64>,
-        seeds: &mut [bool],
-        cold_edges: &mut [bool],
-    ) {
+    fn apply_weights(&self, cfg: &Cfg, entry_count: Option<u64>, seeds: &mut [bool], cold_edges: &mut [bool]) {
         let (graph, loops) = (&cfg.graph, cfg.loops());
         let frequencies = cfg.frequencies(&loops, |node| seeds[node as usize]);
         let mut entering = vec![0u64; graph.node_count()];
         for from in graph.nodes() {
             for (edge, &to) in graph.edges_from(from).zip(graph.successors(from)) {
                 if !loops.is_back_edge(from, to) {
-                    entering[to as usize] =
-                        entering[to as usize].saturating_add(frequencies.edge(from, edge));
+                    entering[to as usize] = entering[to as usize].saturating_add(frequencies.edge(from, edge));
                 }
             }
         }
@@ -190,11 +157,7 @@ impl<'a> Heat<'a> {
                 continue;
             };
             let total: u64 = weights.iter().sum();
-            for ((edge, &to), weight) in graph
-                .edges_from(node)
-                .zip(graph.successors(node))
-                .zip(weights)
-            {
+            for ((edge, &to), weight) in graph.edges_from(node).zip(graph.successors(node)).zip(weights) {
                 let rare = match entry_count {
                     Some(_) => self.is_cold_count(weight) && weight * RARE_BY_PROFILE <= total,
                     None => weight * RARE_BY_WEIGHT <= total,
@@ -202,23 +165,16 @@ impl<'a> Heat<'a> {
                 // A long loop's exit is rare among its rounds, but is taken whenever the loop is run.
                 let usual_exit = loops.innermost(node).is_some_and(|header| {
                     !loops.contains(header, to)
-                        && frequencies.edge(node, edge).saturating_mul(RARE_EXIT)
-                            > entering[header as usize]
+                        && frequencies.edge(node, edge).saturating_mul(RARE_EXIT) > entering[header as usize]
                 });
                 cold_edges[edge] = weight == 0 || (rare && !usual_exit && !busy[to as usize]);
-                if entry_count.is_some()
-                    && !self.is_cold_count(weight)
-                    && graph.predecessors(to).len() == 1
-                {
+                if entry_count.is_some() && !self.is_cold_count(weight) && graph.predecessors(to).len() == 1 {
                     seeds[to as usize] = false;
                 }
             }
         }
         if let Some(calls) = entry_count {
-            for node in graph
-                .nodes()
-                .filter(|&node| cfg.block(node).landing_pad().is_none())
-            {
+            for node in graph.nodes().filter(|&node| cfg.block(node).landing_pad().is_none()) {
                 seeds[node as usize] &= self.is_cold_count(scale(calls, frequencies.block(node)));
             }
             seeds[0] |= calls == 0 && !busy[0];
@@ -247,9 +203,9 @@ impl<'a> Heat<'a> {
         let mut any = false;
         for node in cfg.graph.nodes() {
             let block = cfg.block(node);
-            if calls(block).any(|call| {
-                self.reports_error(call) && !(call.has("noreturn") && cfg.function.has("noreturn"))
-            }) {
+            if calls(block)
+                .any(|call| self.reports_error(call) && !(call.has("noreturn") && cfg.function.has("noreturn")))
+            {
                 seeds[node as usize] = true;
                 any = true;
             }
@@ -262,27 +218,21 @@ impl<'a> Heat<'a> {
     }
 
     fn reports_error(&self, call: Call) -> bool {
-        if self.callee(call).reports_error
-            || (!self.callee(call).inquires && passes_complaint(call))
-        {
-            let is_question = call.ty().integer_bits() == Some(1)
-                || call
-                    .using_instructions()
-                    .any(|user| user.is(Opcode::LLVMICmp));
+        if self.callee(call).reports_error || (!self.callee(call).inquires && passes_complaint(call)) {
+            let is_question =
+                call.ty().integer_bits() == Some(1) || call.using_instructions().any(|user| user.is(Opcode::LLVMICmp));
             return !is_question && !call.is_from_sanitizer();
         }
         let is_stderr = |value: Value| {
-            value.as_instruction().is_some_and(|load| {
-                load.is(Opcode::LLVMLoad) && load.operand(0).is_global_named("stderr")
-            })
+            value
+                .as_instruction()
+                .is_some_and(|load| load.is(Opcode::LLVMLoad) && load.operand(0).is_global_named("stderr"))
         };
         match call.callee().map(|callee| callee.name()) {
-            Some(b"exit" | b"_exit" | b"_Exit") => call
-                .arguments()
-                .any(|status| status.as_integer().is_some_and(|status| status != 0)),
-            Some(b"fprintf" | b"vfprintf" | b"fputs" | b"fwrite" | b"__fprintf_chk") => {
-                call.arguments().any(is_stderr)
+            Some(b"exit" | b"_exit" | b"_Exit") => {
+                call.arguments().any(|status| status.as_integer().is_some_and(|status| status != 0))
             }
+            Some(b"fprintf" | b"vfprintf" | b"fputs" | b"fwrite" | b"__fprintf_chk") => call.arguments().any(is_stderr),
             _ => false,
         }
     }
@@ -292,34 +242,22 @@ impl<'a> Heat<'a> {
         let test = branch.condition()?.as_instruction()?;
         let when_equal = test.tests_equality()?;
         let call = test.operand(0).as_instruction()?.as_call()?;
-        let allocates = call.ty().is_pointer()
-            && (call.has_at(Place::Result, "noalias") || self.callee(call).allocates);
+        let allocates =
+            call.ty().is_pointer() && (call.has_at(Place::Result, "noalias") || self.callee(call).allocates);
         (allocates && test.operand(1).is_null()).then_some(usize::from(!when_equal))
     }
 }
 
 fn passes_complaint(call: Call) -> bool {
     const LONGEST_MESSAGE: usize = 200;
-    let strings = || {
-        call.arguments()
-            .filter_map(Value::as_string)
-            .filter(|text| text.len() <= LONGEST_MESSAGE)
-    };
+    let strings = || call.arguments().filter_map(Value::as_string).filter(|text| text.len() <= LONGEST_MESSAGE);
     // A function that gets a truth value along with a message decides for itself whether to fail.
-    let may_be_check = || {
-        call.arguments()
-            .any(|value| value.is_local() && is_truth_value(value))
-    };
-    strings().any(|text| text.contains(&b' '))
-        && strings().any(names::is_complaint)
-        && !may_be_check()
+    let may_be_check = || call.arguments().any(|value| value.is_local() && is_truth_value(value));
+    strings().any(|text| text.contains(&b' ')) && strings().any(names::is_complaint) && !may_be_check()
 }
 
 fn is_truth_value(value: Value) -> bool {
-    let widened = value
-        .as_instruction()
-        .filter(|at| at.is(Opcode::LLVMZExt))
-        .map(|at| at.operand(0));
+    let widened = value.as_instruction().filter(|at| at.is(Opcode::LLVMZExt)).map(|at| at.operand(0));
     widened.unwrap_or(value).ty().integer_bits() == Some(1)
 }
 
@@ -329,13 +267,9 @@ fn calls(block: Block) -> impl Iterator<Item = Call> {
 
 /// For a block that ends in `unreachable`: whether it is there because a call does not return.
 fn follows_noreturn_call(block: Block) -> bool {
-    let invokes = block
-        .predecessors()
-        .filter_map(|before| before.terminator().as_call());
+    let invokes = block.predecessors().filter_map(|before| before.terminator().as_call());
     // Assembly that jumps away, such as a context switch, is written the same way.
-    calls(block)
-        .chain(invokes)
-        .any(|call| call.has("noreturn") || call.called().is_inline_assembly())
+    calls(block).chain(invokes).any(|call| call.has("noreturn") || call.called().is_inline_assembly())
 }
 
 /// A guess that covers the entry, or most of a large function, has mistaken its usual path.
@@ -350,7 +284,5 @@ fn is_plausible(cfg: &Cfg, known: &[bool], guessed: &[bool]) -> bool {
 }
 
 fn roll(state: u64) -> u64 {
-    state
-        .wrapping_mul(0x5851_f42d_4c95_7f2d)
-        .wrapping_add(0x1405_7b7e_f767_814f)
+    state.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(0x1405_7b7e_f767_814f)
 }

@@ -9,11 +9,10 @@ use crate::{partial, split};
 
 const LLVM_VERSION: u32 = 22;
 const PLUGIN_INTERFACE: u32 = 2;
-const VERSION: &CStr =
-    match CStr::from_bytes_with_nul(concat!(env!("CARGO_PKG_VERSION"), "\0").as_bytes()) {
-        Ok(version) => version,
-        Err(_) => unreachable!(),
-    };
+const VERSION: &CStr = match CStr::from_bytes_with_nul(concat!(env!("CARGO_PKG_VERSION"), "\0").as_bytes()) {
+    Ok(version) => version,
+    Err(_) => unreachable!(),
+};
 
 /// `llvm::PassPluginLibraryInfo`.
 #[repr(C)]
@@ -47,31 +46,20 @@ extern "C" fn plugin_info() -> PluginInfo {
 
 /// Returns whether the module may have changed.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn hotcold_run(
-    pass: Pass,
-    module: Module,
-    host: Host,
-    parameters: *const u8,
-    length: usize,
-) -> bool {
+unsafe extern "C" fn hotcold_run(pass: Pass, module: Module, host: Host, parameters: *const u8, length: usize) -> bool {
     // SAFETY: the shim passes the data and the size of a string that outlives this call.
     let parameters = unsafe { std::slice::from_raw_parts(parameters, length) };
     let options = match Options::read(&String::from_utf8_lossy(parameters)) {
         Ok(options) => options,
         Err(error) => {
-            module.error(&c_string(format!(
-                "{}: {error}",
-                pass.name().to_string_lossy()
-            )));
+            module.error(&c_string(format!("{}: {error}", pass.name().to_string_lossy())));
             return false;
         }
     };
     let mut report = Report::new(pass, module);
     match pass {
         Pass::Split if options.split => split::run(module, &options, &mut report),
-        Pass::PartialInline if options.partial_inline => {
-            partial::run(module, host, &options, &mut report)
-        }
+        Pass::PartialInline if options.partial_inline => partial::run(module, host, &options, &mut report),
         _ => return false,
     }
     if options.stats {

@@ -39,13 +39,7 @@ const MARKS: [&str; 14] = [
     "sanitize_thread",
     "sanitize_type",
 ];
-const SPECIAL_KEYS: [&str; 5] = [
-    "interrupt",
-    "thunk",
-    "no_caller_saved_registers",
-    "aarch64_",
-    "cmse_",
-];
+const SPECIAL_KEYS: [&str; 5] = ["interrupt", "thunk", "no_caller_saved_registers", "aarch64_", "cmse_"];
 const SPECIAL_PARAMETERS: [&str; 4] = ["inalloca", "preallocated", "swifterror", "swiftasync"];
 
 /// Intrinsics that speak of the frame, the function or the place that they are in.
@@ -78,46 +72,30 @@ pub fn check_function(function: Function) -> Result<(), Untouchable> {
     if let Some(mark) = MARKS.into_iter().find(|mark| function.has(mark)) {
         return Err(Untouchable::Marked(mark));
     }
-    if let Some(mark) = SPECIAL_PARAMETERS
-        .into_iter()
-        .find(|mark| function.any_parameter_has(mark))
-    {
+    if let Some(mark) = SPECIAL_PARAMETERS.into_iter().find(|mark| function.any_parameter_has(mark)) {
         return Err(Untouchable::Parameter(mark));
     }
-    let is_special = |key: &[u8]| {
-        SPECIAL_KEYS
-            .iter()
-            .any(|prefix| key.starts_with(prefix.as_bytes()))
-    };
+    let is_special = |key: &[u8]| SPECIAL_KEYS.iter().any(|prefix| key.starts_with(prefix.as_bytes()));
     if !function.has_ordinary_convention()
         || function.has_runtime_data()
-        || function
-            .attributes()
-            .iter()
-            .filter_map(|attribute| attribute.key())
-            .any(is_special)
+        || function.attributes().iter().filter_map(|attribute| attribute.key()).any(is_special)
     {
         return Err(Untouchable::Convention);
     }
-    if function
-        .calls()
-        .any(|call| call.has_own(Place::Function, "alwaysinline"))
-    {
+    if function.calls().any(|call| call.has_own(Place::Function, "alwaysinline")) {
         return Err(Untouchable::ToBeInlined);
     }
     for instruction in function.instructions() {
-        if matches!(
-            instruction.opcode(),
-            Opcode::LLVMCatchSwitch | Opcode::LLVMCleanupPad
-        ) {
+        if matches!(instruction.opcode(), Opcode::LLVMCatchSwitch | Opcode::LLVMCleanupPad) {
             return Err(Untouchable::Funclets);
         }
         if instruction.is_swift_error_slot() {
             return Err(Untouchable::SwiftError);
         }
-        if instruction.as_call().is_some_and(|call| {
-            call.has("returns_twice") || call.is_intrinsic("llvm.eh.sjlj.setjmp")
-        }) {
+        if instruction
+            .as_call()
+            .is_some_and(|call| call.has("returns_twice") || call.is_intrinsic("llvm.eh.sjlj.setjmp"))
+        {
             return Err(Untouchable::ReturnsTwice);
         }
     }
@@ -127,78 +105,42 @@ pub fn check_function(function: Function) -> Result<(), Untouchable> {
 /// Whether the block means the same in another function.
 pub fn can_move(block: Block) -> bool {
     !block.is_address_taken()
-        && block
-            .predecessors()
-            .all(|before| has_plain_edges(before.terminator()))
+        && block.predecessors().all(|before| has_plain_edges(before.terminator()))
         && block.instructions().all(can_move_instruction)
 }
 
 /// Whether a block may be put on each edge of this terminator.
 fn has_plain_edges(terminator: Instruction) -> bool {
-    !matches!(
-        terminator.opcode(),
-        Opcode::LLVMIndirectBr | Opcode::LLVMCallBr
-    )
+    !matches!(terminator.opcode(), Opcode::LLVMIndirectBr | Opcode::LLVMCallBr)
 }
 
 pub fn can_move_instruction(instruction: Instruction) -> bool {
-    let passable = instruction.ty().can_cross_calls()
-        && instruction
-            .operands()
-            .all(|operand| operand.ty().can_cross_calls());
+    let passable =
+        instruction.ty().can_cross_calls() && instruction.operands().all(|operand| operand.ty().can_cross_calls());
     if !passable || instruction.is(Opcode::LLVMAlloca) || !has_plain_edges(instruction) {
         return false;
     }
     let Some(call) = instruction.as_call() else {
         return true;
     };
-    if call.is_must_tail()
-        || call.called().is_inline_assembly()
-        || call.has("convergent")
-        || call.has("noduplicate")
-    {
+    if call.is_must_tail() || call.called().is_inline_assembly() || call.has("convergent") || call.has("noduplicate") {
         return false;
     }
-    match call
-        .callee()
-        .filter(|callee| callee.is_intrinsic())
-        .map(|callee| callee.name())
-    {
-        Some(name) => {
-            call.is_type_id()
-                || !BOUND_TO_FRAME
-                    .iter()
-                    .any(|prefix| name.starts_with(prefix.as_bytes()))
-        }
+    match call.callee().filter(|callee| callee.is_intrinsic()).map(|callee| callee.name()) {
+        Some(name) => call.is_type_id() || !BOUND_TO_FRAME.iter().any(|prefix| name.starts_with(prefix.as_bytes())),
         None => !call.has_special_bundle(),
     }
 }
 
 /// Whether a `resume` in this function is a call of `_Unwind_Resume`, as in the Itanium ABI.
 pub fn has_itanium_unwinding(function: Function) -> bool {
-    const PERSONALITIES: [&[u8]; 3] = [
-        b"__gxx_personality_v0",
-        b"__gcc_personality_v0",
-        b"rust_eh_personality",
-    ];
-    const PROCESSORS: [&str; 9] = [
-        "x86_64",
-        "i386",
-        "i686",
-        "aarch64",
-        "arm64",
-        "riscv",
-        "powerpc",
-        "s390x",
-        "loongarch",
-    ];
+    const PERSONALITIES: [&[u8]; 3] = [b"__gxx_personality_v0", b"__gcc_personality_v0", b"rust_eh_personality"];
+    const PROCESSORS: [&str; 9] =
+        ["x86_64", "i386", "i686", "aarch64", "arm64", "riscv", "powerpc", "s390x", "loongarch"];
     function.personality().is_none_or(|personality| {
         let target = function.module().target();
         PERSONALITIES.contains(&personality.name())
-            && (target.is_empty()
-                || PROCESSORS
-                    .iter()
-                    .any(|processor| target.starts_with(processor)))
+            && (target.is_empty() || PROCESSORS.iter().any(|processor| target.starts_with(processor)))
             && !target.contains("windows")
     })
 }
@@ -206,7 +148,5 @@ pub fn has_itanium_unwinding(function: Function) -> bool {
 /// Whether the block raises into, enters, dispatches or continues exception handling.
 pub fn handles_exceptions(block: Block) -> bool {
     use Opcode::*;
-    block.instructions().any(|at| {
-        matches!(at.opcode(), LLVMInvoke | LLVMLandingPad | LLVMResume) || at.is_type_id()
-    })
+    block.instructions().any(|at| matches!(at.opcode(), LLVMInvoke | LLVMLandingPad | LLVMResume) || at.is_type_id())
 }

@@ -1,17 +1,7 @@
 //! What the name of a function, or a message given to it, says about when it is called.
 
-const FAILURES: [&str; 10] = [
-    "abort",
-    "assert",
-    "bad_",
-    "error",
-    "fail",
-    "fatal",
-    "panic",
-    "raise",
-    "terminate",
-    "throw",
-];
+const FAILURES: [&str; 10] =
+    ["abort", "assert", "bad_", "error", "fail", "fatal", "panic", "raise", "terminate", "throw"];
 const ERRORS: [&str; 22] = [
     "abort",
     "bug",
@@ -38,8 +28,8 @@ const ERRORS: [&str; 22] = [
 ];
 /// Words of functions that ask about errors or prepare for them, and so run when all is well.
 const INQUIRIES: [&str; 19] = [
-    "check", "clear", "dlerror", "ferror", "free", "get", "handler", "has", "if", "init", "is",
-    "last", "may", "maybe", "no", "on", "or", "reset", "unless",
+    "check", "clear", "dlerror", "ferror", "free", "get", "handler", "has", "if", "init", "is", "last", "may", "maybe",
+    "no", "on", "or", "reset", "unless",
 ];
 
 const COMPLAINTS: [&str; 28] = [
@@ -80,30 +70,21 @@ pub fn means_failure(symbol: &[u8]) -> bool {
 }
 
 pub fn reports_error(symbol: &[u8]) -> bool {
-    words(symbol)
-        .iter()
-        .any(|word| word.ends_with("error") || ERRORS.contains(&word.as_str()))
-        && !inquires(symbol)
+    words(symbol).iter().any(|word| word.ends_with("error") || ERRORS.contains(&word.as_str())) && !inquires(symbol)
 }
 
 pub fn inquires(symbol: &[u8]) -> bool {
     words(symbol).iter().any(|word| {
-        INQUIRIES.contains(&word.as_str())
-            || word.starts_with("check")
-            || word == "assert"
-            || word == "expect"
+        INQUIRIES.contains(&word.as_str()) || word.starts_with("check") || word == "assert" || word == "expect"
     })
 }
 
 /// Whether a string reads like an error message, or the part of one that names the error.
 pub fn is_complaint(text: &[u8]) -> bool {
     let text = String::from_utf8_lossy(text).to_ascii_lowercase();
-    let starts_word = |(at, _): (usize, &str)| {
-        !text[..at].ends_with(|letter: char| letter.is_alphanumeric() || letter == '_')
-    };
-    COMPLAINTS
-        .iter()
-        .any(|phrase| text.match_indices(phrase).any(starts_word))
+    let starts_word =
+        |(at, _): (usize, &str)| !text[..at].ends_with(|letter: char| letter.is_alphanumeric() || letter == '_');
+    COMPLAINTS.iter().any(|phrase| text.match_indices(phrase).any(starts_word))
 }
 
 pub fn allocates(symbol: &[u8]) -> bool {
@@ -115,9 +96,7 @@ fn words(symbol: &[u8]) -> Vec<String> {
     let mut words = vec![String::new()];
     let mut previous = b'_';
     for &letter in identifier(symbol).unwrap_or_default() {
-        if !previous.is_ascii_alphabetic()
-            || (previous.is_ascii_lowercase() && letter.is_ascii_uppercase())
-        {
+        if !previous.is_ascii_alphabetic() || (previous.is_ascii_lowercase() && letter.is_ascii_uppercase()) {
             words.push(String::new());
         }
         if let Some(word) = words.last_mut().filter(|_| letter.is_ascii_alphabetic()) {
@@ -138,8 +117,7 @@ fn identifier(symbol: &[u8]) -> Option<&[u8]> {
     };
     let (mut last, mut rest) = component(nested.strip_prefix(b"K").unwrap_or(nested))?;
     while let Some((name, after)) = component(rest) {
-        let is_rust_hash =
-            name.len() == 17 && name[0] == b'h' && name[1..].iter().all(u8::is_ascii_hexdigit);
+        let is_rust_hash = name.len() == 17 && name[0] == b'h' && name[1..].iter().all(u8::is_ascii_hexdigit);
         last = if is_rust_hash { last } else { name };
         rest = after;
     }

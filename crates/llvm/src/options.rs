@@ -88,20 +88,10 @@ impl Options {
     pub fn read(parameters: &str) -> Result<Self, BadOption> {
         let environment = std::env::var_os(VARIABLE).unwrap_or_default();
         let mut options = Self::default();
-        for (source_name, text) in [
-            (VARIABLE, &*environment.to_string_lossy()),
-            ("the pass's parameters", parameters),
-        ] {
-            for item in text
-                .split([',', ';', '\n', '\r'])
-                .map(str::trim)
-                .filter(|item| !item.is_empty())
-            {
-                options.set(item).map_err(|problem| BadOption {
-                    item: item.to_owned(),
-                    source_name,
-                    problem,
-                })?;
+        for (source_name, text) in [(VARIABLE, &*environment.to_string_lossy()), ("the pass's parameters", parameters)]
+        {
+            for item in text.split([',', ';', '\n', '\r']).map(str::trim).filter(|item| !item.is_empty()) {
+                options.set(item).map_err(|problem| BadOption { item: item.to_owned(), source_name, problem })?;
             }
         }
         Ok(options)
@@ -127,8 +117,7 @@ impl Options {
             "guard-growth" => self.guard_growth = count(value)?,
             "stress" => self.stress = Some(count(value)?),
             "section" => {
-                let name =
-                    value.filter(|name| !name.is_empty() && !name.contains(char::is_whitespace));
+                let name = value.filter(|name| !name.is_empty() && !name.contains(char::is_whitespace));
                 self.section = Some(parse(name, "the name of a section")?);
             }
             _ => return Err(Problem::Unknown),
@@ -150,7 +139,5 @@ fn count<T: FromStr>(value: Option<&str>) -> Result<T, Problem> {
 }
 
 fn parse<T: FromStr>(value: Option<&str>, expected: &'static str) -> Result<T, Problem> {
-    value
-        .and_then(|text| text.parse().ok())
-        .ok_or(Problem::Expected(expected))
+    value.and_then(|text| text.parse().ok()).ok_or(Problem::Expected(expected))
 }

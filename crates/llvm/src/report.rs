@@ -20,42 +20,21 @@ pub fn c_string(text: String) -> CString {
 
 impl Report {
     pub fn new(pass: Pass, module: Module) -> Self {
-        Self {
-            pass: pass.name(),
-            module,
-            wants_remarks: module.wants_remarks(pass.name()),
-            counts: BTreeMap::new(),
-        }
+        Self { pass: pass.name(), module, wants_remarks: module.wants_remarks(pass.name()), counts: BTreeMap::new() }
     }
 
     pub fn done(&mut self, name: &'static str, at: Instruction, message: impl FnOnce() -> String) {
         self.record(name, true, at, message);
     }
 
-    pub fn missed(
-        &mut self,
-        name: &'static str,
-        at: Instruction,
-        message: impl FnOnce() -> String,
-    ) {
+    pub fn missed(&mut self, name: &'static str, at: Instruction, message: impl FnOnce() -> String) {
         self.record(name, false, at, message);
     }
 
-    fn record(
-        &mut self,
-        name: &'static str,
-        done: bool,
-        at: Instruction,
-        message: impl FnOnce() -> String,
-    ) {
+    fn record(&mut self, name: &'static str, done: bool, at: Instruction, message: impl FnOnce() -> String) {
         self.add(name, 1);
         if self.wants_remarks {
-            at.remark(
-                self.pass,
-                &c_string(name.to_owned()),
-                done,
-                &c_string(message()),
-            );
+            at.remark(self.pass, &c_string(name.to_owned()), done, &c_string(message()));
         }
     }
 

@@ -29,26 +29,17 @@ pub fn of_argument(value: Value) -> i64 {
 pub fn of_instruction(instruction: Instruction) -> i64 {
     use Opcode::*;
     if let Some(call) = instruction.as_call() {
-        let intrinsic = call
-            .callee()
-            .filter(|callee| callee.is_intrinsic())
-            .map(|callee| callee.name());
+        let intrinsic = call.callee().filter(|callee| callee.is_intrinsic()).map(|callee| callee.name());
         return match intrinsic {
-            Some(name)
-                if FREE
-                    .iter()
-                    .any(|prefix| name.starts_with(prefix.as_bytes())) =>
-            {
-                0
-            }
+            Some(name) if FREE.iter().any(|prefix| name.starts_with(prefix.as_bytes())) => 0,
             Some(name) if name.starts_with(b"llvm.mem") => 3 * ADDRESS,
             Some(_) => 2 * MOVE,
             None => CALL + call.arguments().map(of_argument).sum::<i64>(),
         };
     }
     match instruction.opcode() {
-        LLVMAlloca | LLVMUnreachable | LLVMExtractValue | LLVMInsertValue | LLVMTrunc
-        | LLVMBitCast | LLVMPtrToInt | LLVMIntToPtr | LLVMFreeze | LLVMLandingPad => 0,
+        LLVMAlloca | LLVMUnreachable | LLVMExtractValue | LLVMInsertValue | LLVMTrunc | LLVMBitCast | LLVMPtrToInt
+        | LLVMIntToPtr | LLVMFreeze | LLVMLandingPad => 0,
         LLVMGetElementPtr if instruction.is_constant_offset() => 0,
         LLVMPHI | LLVMRet => 1,
         LLVMBr if instruction.condition().is_none() => 2,

@@ -8,38 +8,19 @@ use common::{Scratch, assert_contains, plugin, repository};
 fn check(file: &str, remarks: &[&str], forced: &[&str]) {
     let source = repository().join("tests/cases/passes").join(file);
     let text = std::fs::read_to_string(&source).unwrap();
-    let header = |key: &str| {
-        text.lines()
-            .filter_map(|line| line.strip_prefix(key))
-            .collect::<Vec<_>>()
-            .join(" && ")
-    };
+    let header = |key: &str| text.lines().filter_map(|line| line.strip_prefix(key)).collect::<Vec<_>>().join(" && ");
     let (build, run) = (header("// build: "), header("// run: "));
     let scratch = Scratch::new();
     let behaviour = |passes: &str, options: &str| {
-        let log = scratch.run_with(
-            &build,
-            &[
-                ("SRC", source.to_str().unwrap()),
-                ("PASSES", passes),
-                ("HOTCOLD_OPTIONS", options),
-            ],
-        );
+        let log = scratch
+            .run_with(&build, &[("SRC", source.to_str().unwrap()), ("PASSES", passes), ("HOTCOLD_OPTIONS", options)]);
         let output = scratch.attempt(if run.is_empty() { "./prog" } else { &run }, &[]);
-        (
-            log,
-            (
-                output.status.code(),
-                String::from_utf8(output.stdout).unwrap(),
-            ),
-        )
+        (log, (output.status.code(), String::from_utf8(output.stdout).unwrap()))
     };
     let (_, expected) = behaviour("", "");
     assert!(!expected.1.is_empty());
-    let passes = format!(
-        "-fpass-plugin={} -fverify-intermediate-code -Rpass=hotcold -Rpass-missed=hotcold",
-        plugin().display()
-    );
+    let passes =
+        format!("-fpass-plugin={} -fverify-intermediate-code -Rpass=hotcold -Rpass-missed=hotcold", plugin().display());
     for (options, due) in [("", remarks), ("force", forced), ("force,stress=1", &[])] {
         let (log, got) = behaviour(&passes, options);
         assert_eq!(got, expected, "with the options `{options}`");
@@ -82,9 +63,6 @@ cases! {
 #[test]
 fn random_programs() {
     let script = repository().join("bench/plugin/fuzz.py");
-    let log = Scratch::new().run(&format!(
-        "python3 -B '{}' \"$PLUGIN\" --csmith 15 --exceptions 10",
-        script.display()
-    ));
+    let log = Scratch::new().run(&format!("python3 -B '{}' \"$PLUGIN\" --csmith 15 --exceptions 10", script.display()));
     assert_eq!(log.matches("Outlined=").count(), 2, "{log}");
 }

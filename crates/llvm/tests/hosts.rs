@@ -65,12 +65,7 @@ fn rust_on_the_stable_toolchain() {
     for options in ["stats", "stats,force,stress=2"] {
         let build = "rustc -O -g -Clinker-plugin-lto -Clink-arg=-Wl,--load-pass-plugin=$PLUGIN main.rs && nm main";
         let symbols = scratch.run_with(build, &[("HOTCOLD_OPTIONS", options)]);
-        assert!(
-            symbols
-                .lines()
-                .any(|line| line.contains("4main4work") && line.contains(".cold.")),
-            "{symbols}"
-        );
+        assert!(symbols.lines().any(|line| line.contains("4main4work") && line.contains(".cold.")), "{symbols}");
         assert_eq!(scratch.run("./main"), expected);
     }
 }
@@ -79,25 +74,14 @@ fn rust_on_the_stable_toolchain() {
 fn profiles() {
     let scratch = Scratch::new();
     scratch.write("work.c", PROFILED);
-    scratch.write(
-        "sampled",
-        "work:300000:100000\n 1: 100000\n 2: 0\n 4: 100000\n 5: 100000\n",
-    );
+    scratch.write("sampled", "work:300000:100000\n 1: 100000\n 2: 0\n 4: 100000\n 5: 100000\n");
     let expected = scratch.run("clang-22 -O2 work.c && ./a.out negative");
     scratch.run("clang-22 -O2 -fprofile-generate work.c && LLVM_PROFILE_FILE=raw ./a.out && llvm-profdata-22 merge raw -o counted");
-    for (flags, outlined) in [
-        ("", false),
-        ("-fprofile-use=counted", true),
-        ("-gline-tables-only -fprofile-sample-use=sampled", true),
-    ] {
-        let log = scratch.run(&format!(
-            "clang-22 -O2 -fpass-plugin=$PLUGIN -Rpass=hotcold {flags} work.c"
-        ));
-        assert_eq!(
-            log.contains("work.cold.1 is outlined"),
-            outlined,
-            "{flags}: {log}"
-        );
+    for (flags, outlined) in
+        [("", false), ("-fprofile-use=counted", true), ("-gline-tables-only -fprofile-sample-use=sampled", true)]
+    {
+        let log = scratch.run(&format!("clang-22 -O2 -fpass-plugin=$PLUGIN -Rpass=hotcold {flags} work.c"));
+        assert_eq!(log.contains("work.cold.1 is outlined"), outlined, "{flags}: {log}");
         assert_eq!(scratch.run("./a.out negative"), expected);
     }
 }
@@ -110,10 +94,7 @@ fn sections() {
             let command = format!(
                 "clang-22 -O2 -fpass-plugin=$PLUGIN -c $CASES/{case} -o o && objdump -t o | grep ' F .*cold.1$'"
             );
-            assert_contains(
-                &scratch.run_with(&command, &[("HOTCOLD_OPTIONS", options)]),
-                section,
-            );
+            assert_contains(&scratch.run_with(&command, &[("HOTCOLD_OPTIONS", options)]), section);
         }
     }
 }
@@ -134,33 +115,18 @@ fn moved_code_keeps_its_lines_and_variables() {
         "clang-22 -O2 -g -fpass-plugin=$PLUGIN $CASES/debug_info.c
          llvm-dwarfdump-22 --name=normalize.cold.1 --show-children a.out",
     );
-    for wanted in [
-        "DW_TAG_inlined_subroutine",
-        "\"normalize\"",
-        "\"swapped\"",
-        "\"shrink\"",
-        "\"step\"",
-        "DW_AT_location",
-    ] {
+    for wanted in
+        ["DW_TAG_inlined_subroutine", "\"normalize\"", "\"swapped\"", "\"shrink\"", "\"step\"", "DW_AT_location"]
+    {
         assert_contains(&dump, wanted);
     }
 }
 
 #[test]
 fn sanitized_and_unoptimized_code_is_left_alone() {
-    for flags in [
-        "-O0",
-        "-O2 -fsanitize=address",
-        "-O2 -fsanitize=thread",
-        "-O2 -fsanitize=memory",
-    ] {
-        let code = Scratch::new().run(&format!(
-            "clang-22 {flags} -fpass-plugin=$PLUGIN -S -o - $CASES/many_exits.c"
-        ));
-        assert!(
-            code.contains("scan:") && !code.contains(".cold."),
-            "{flags}"
-        );
+    for flags in ["-O0", "-O2 -fsanitize=address", "-O2 -fsanitize=thread", "-O2 -fsanitize=memory"] {
+        let code = Scratch::new().run(&format!("clang-22 {flags} -fpass-plugin=$PLUGIN -S -o - $CASES/many_exits.c"));
+        assert!(code.contains("scan:") && !code.contains(".cold."), "{flags}");
     }
 }
 
@@ -168,19 +134,10 @@ fn sanitized_and_unoptimized_code_is_left_alone() {
 fn options_may_be_untidy_but_not_wrong() {
     let scratch = Scratch::new();
     let compile = "clang-22 -O2 -fpass-plugin=$PLUGIN -c $CASES/many_exits.c";
-    let log = scratch.run_with(
-        compile,
-        &[("HOTCOLD_OPTIONS", " stats \r\n\r\n threshold = 9999 ,")],
-    );
-    assert!(
-        log.contains("TooSmall=") && !log.contains("Outlined="),
-        "{log}"
-    );
+    let log = scratch.run_with(compile, &[("HOTCOLD_OPTIONS", " stats \r\n\r\n threshold = 9999 ,")]);
+    assert!(log.contains("TooSmall=") && !log.contains("Outlined="), "{log}");
     for (options, message) in [
-        (
-            "treshold=1",
-            "`treshold=1` in HOTCOLD_OPTIONS: there is no such option",
-        ),
+        ("treshold=1", "`treshold=1` in HOTCOLD_OPTIONS: there is no such option"),
         ("threshold=1.5", "expected a whole number of bytes"),
         ("guard-blocks=-1", "expected a whole number, zero or more"),
         ("eh=maybe", "expected on or off"),

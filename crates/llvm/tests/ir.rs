@@ -9,17 +9,12 @@ mod common;
 use common::{Scratch, assert_contains};
 
 fn definition(module: &str, name: &str) -> Option<String> {
-    let header = module
-        .lines()
-        .find(|line| line.starts_with("define ") && line.contains(&format!(" @{name}(")))?;
+    let header = module.lines().find(|line| line.starts_with("define ") && line.contains(&format!(" @{name}(")))?;
     let start = module.find(header)?;
     let body = &module[start..start + module[start..].find("\n}")?];
     let groups = header.split(' ').filter(|word| word.starts_with('#'));
-    let attributes = groups.filter_map(|group| {
-        module
-            .lines()
-            .find(|line| line.starts_with(&format!("attributes {group} ")))
-    });
+    let attributes =
+        groups.filter_map(|group| module.lines().find(|line| line.starts_with(&format!("attributes {group} "))));
     Some(attributes.fold(body.to_owned(), |text, line| text + "\n" + line))
 }
 
@@ -29,8 +24,7 @@ fn check(source: &str) {
     let mut output = String::new();
     for line in source.lines().filter_map(|line| line.strip_prefix("; ")) {
         let (head, text) = line.split_once(": ").unwrap_or((line, ""));
-        let function =
-            |name| definition(&output, name).unwrap_or_else(|| panic!("no {name} in:\n{output}"));
+        let function = |name| definition(&output, name).unwrap_or_else(|| panic!("no {name} in:\n{output}"));
         match head.split(' ').collect::<Vec<_>>()[..] {
             ["passes"] => {
                 output = scratch.run(&format!(
@@ -63,10 +57,8 @@ files!(coldness, error_paths, exceptions, guards, parts);
 #[test]
 fn a_region_may_have_hundreds_of_inputs() {
     let parameters: Vec<String> = (0..300).map(|number| format!("i32 %p{number}")).collect();
-    let calls: String = parameters
-        .iter()
-        .map(|parameter| format!("call void @rare({parameter}, ptr @f, ptr @f)\n"))
-        .collect();
+    let calls: String =
+        parameters.iter().map(|parameter| format!("call void @rare({parameter}, ptr @f, ptr @f)\n")).collect();
     check(&format!(
         "; passes: hotcold-split\n; has f.cold.1: i32 %299\ndeclare void @rare(i32, ptr, ptr) cold
          define void @f(i1 %c, {}) {{ br i1 %c, label %cold, label %end\ncold:\n{calls}br label %end\nend: ret void }}",

@@ -117,4 +117,3 @@ fn damage_never_causes_a_panic() {
     assert!((1..1000).contains(&parsed));
     (0..1500).for_each(|_| process(&damaged("prog")));
 }
-

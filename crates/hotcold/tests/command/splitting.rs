@@ -20,7 +20,8 @@ fn blocks_that_never_ran_go_to_the_cold_fragment() {
     let found = fragments(&Scratch::trained(CHAIN, "1"), "classify", "--split-strategy profile2");
     assert_eq!(found.len(), 2);
     assert!(found[0][0].starts_with("block 0: count 2"), "{found:?}");
-    let never_ran = |block: &String| block.contains(": count 0"); assert!(!found[0].iter().any(never_ran) && found[1].iter().all(never_ran), "{found:?}");
+    let never_ran = |block: &String| block.contains(": count 0");
+    assert!(!found[0].iter().any(never_ran) && found[1].iter().all(never_ran), "{found:?}");
 }
 
 #[test]

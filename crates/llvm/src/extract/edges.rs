@@ -17,19 +17,14 @@ type Side = Option<usize>;
 /// A block that ends the function abnormally, and costs no more to copy than to exit to.
 pub fn is_small_dead_end(block: Block) -> bool {
     const SMALL: i64 = 16;
-    matches!(
-        block.terminator().opcode(),
-        Opcode::LLVMUnreachable | Opcode::LLVMResume
-    ) && size::of_block(block) <= SMALL
+    matches!(block.terminator().opcode(), Opcode::LLVMUnreachable | Opcode::LLVMResume)
+        && size::of_block(block) <= SMALL
 }
 
 pub fn isolate(parent: Function, requests: &mut [Request], is_copied: impl Fn(Block) -> bool) {
     let mut sides = super::sides(requests);
     let original: Vec<Block> = parent.blocks().collect();
-    let copied: Vec<bool> = original
-        .iter()
-        .map(|&block| !sides.contains_key(&block) && is_copied(block))
-        .collect();
+    let copied: Vec<bool> = original.iter().map(|&block| !sides.contains_key(&block) && is_copied(block)).collect();
     for (&block, copied) in original.iter().zip(copied) {
         let own = sides.get(&block).copied();
         let side_of = |source: Block| sides.get(&source).copied();
@@ -37,9 +32,7 @@ pub fn isolate(parent: Function, requests: &mut [Request], is_copied: impl Fn(Bl
             continue;
         }
         let splits_pad = !copied && block.landing_pad().is_some();
-        let group = |source| {
-            Some(side_of(source)).filter(|&side| splits_pad || (side.is_some() && side != own))
-        };
+        let group = |source| Some(side_of(source)).filter(|&side| splits_pad || (side.is_some() && side != own));
         for (side, stub) in insert_stubs::<Side>(block, group, copied) {
             sides.extend(side.map(|side| (stub, side)));
         }
@@ -48,11 +41,7 @@ pub fn isolate(parent: Function, requests: &mut [Request], is_copied: impl Fn(Bl
         let Some(&own) = sides.get(&block) else {
             continue;
         };
-        insert_stubs(
-            block,
-            |source| (sides.get(&source) != Some(&own)).then_some(()),
-            false,
-        );
+        insert_stubs(block, |source| (sides.get(&source) != Some(&own)).then_some(()), false);
         if block.returns() {
             let rest = parent.append_block();
             Builder::at_end(rest).copy(block.terminator());
@@ -60,9 +49,7 @@ pub fn isolate(parent: Function, requests: &mut [Request], is_copied: impl Fn(Bl
         }
     }
     parent.remove_dead_blocks();
-    requests
-        .iter_mut()
-        .for_each(|request| request.blocks.clear());
+    requests.iter_mut().for_each(|request| request.blocks.clear());
     for block in parent.blocks() {
         if let Some(&side) = sides.get(&block) {
             requests[side].blocks.push(block);
@@ -95,31 +82,21 @@ fn insert_stubs<Group: Copy + Eq + std::hash::Hash>(
     // Where many regions exit to one block, each gets a relay outside it, with phis of its own.
     // Otherwise every extraction would have to search the long phis of `block`.
     let relayed = !copy && block.landing_pad().is_none() && stubs.len() > MOST_SHARING_PHIS;
-    let relays: Vec<Option<Block>> = stubs
-        .iter()
-        .map(|_| relayed.then(|| block.new_before()))
-        .collect();
+    let relays: Vec<Option<Block>> = stubs.iter().map(|_| relayed.then(|| block.new_before())).collect();
     let mut renamed: Vec<FxHashMap<Value, Value>> = vec![FxHashMap::default(); stubs.len()];
     for phi in block.phis().collect::<Vec<_>>() {
         let (mut direct, mut grouped) = (Vec::new(), vec![Vec::new(); stubs.len()]);
         for (value, source) in phi.incoming() {
-            number(source)
-                .map_or(&mut direct, |number| &mut grouped[number])
-                .push((value, source));
+            number(source).map_or(&mut direct, |number| &mut grouped[number]).push((value, source));
         }
-        let join =
-            |((incoming, &(_, stub)), relay): ((&Vec<_>, &(Group, Block)), &Option<Block>)| {
-                let value = join_values(stub, incoming);
-                match *relay {
-                    Some(relay) => (
-                        Builder::at_end(relay).phi(phi.ty(), &[(value, stub)]),
-                        relay,
-                    ),
-                    None => (value, stub),
-                }
-            };
-        let joined: Vec<(Value, Block)> =
-            grouped.iter().zip(&stubs).zip(&relays).map(join).collect();
+        let join = |((incoming, &(_, stub)), relay): ((&Vec<_>, &(Group, Block)), &Option<Block>)| {
+            let value = join_values(stub, incoming);
+            match *relay {
+                Some(relay) => (Builder::at_end(relay).phi(phi.ty(), &[(value, stub)]), relay),
+                None => (value, stub),
+            }
+        };
+        let joined: Vec<(Value, Block)> = grouped.iter().zip(&stubs).zip(&relays).map(join).collect();
         if !copy {
             direct.extend(&joined);
         }
@@ -163,9 +140,7 @@ fn join_values(stub: Block, incoming: &[(Value, Block)]) -> Value {
 }
 
 fn replace_pad(pad: Instruction, stubs: impl Iterator<Item = Block>) {
-    let copies: Vec<(Value, Block)> = stubs
-        .map(|stub| (Builder::at_end(stub).copy(pad).value(), stub))
-        .collect();
+    let copies: Vec<(Value, Block)> = stubs.map(|stub| (Builder::at_end(stub).copy(pad).value(), stub)).collect();
     pad.replace_uses(Builder::at_start(pad.block()).phi(pad.ty(), &copies));
     pad.erase();
 }

@@ -41,21 +41,10 @@ const OWN_KEYS: [&str; 9] = [
 ];
 
 pub fn attributes(part: Function, parent: Function, call: Call) {
-    let is_own = |key: &[u8]| {
-        OWN_KEYS
-            .iter()
-            .any(|prefix| key.starts_with(prefix.as_bytes()))
-    };
-    let named = parent
-        .attributes()
-        .into_iter()
-        .filter(|attribute| attribute.key().is_some_and(|key| !is_own(key)));
-    let listed = INHERITED
-        .iter()
-        .filter_map(|name| parent.attribute(Place::Function, name));
-    named
-        .chain(listed)
-        .for_each(|attribute| part.attach(Place::Function, attribute));
+    let is_own = |key: &[u8]| OWN_KEYS.iter().any(|prefix| key.starts_with(prefix.as_bytes()));
+    let named = parent.attributes().into_iter().filter(|attribute| attribute.key().is_some_and(|key| !is_own(key)));
+    let listed = INHERITED.iter().filter_map(|name| parent.attribute(Place::Function, name));
+    named.chain(listed).for_each(|attribute| part.attach(Place::Function, attribute));
 
     let share = |place, name| {
         if let Some(attribute) = parent.attribute(place, name) {
@@ -73,12 +62,7 @@ pub fn attributes(part: Function, parent: Function, call: Call) {
     if !part.blocks().any(Block::returns) {
         part.mark("noreturn");
     }
-    let unwinds = |block: Block| {
-        matches!(
-            block.terminator().opcode(),
-            Opcode::LLVMInvoke | Opcode::LLVMResume
-        )
-    };
+    let unwinds = |block: Block| matches!(block.terminator().opcode(), Opcode::LLVMInvoke | Opcode::LLVMResume);
     if let Some(personality) = parent.personality().filter(|_| part.blocks().any(unwinds)) {
         part.set_personality(personality);
     }

@@ -48,17 +48,11 @@ pub struct Part {
 /// Extracts disjoint regions of one function, which must have no unreachable blocks.
 ///
 /// `is_copied` names dead ends, outside the regions, of which each region gets its own copy.
-pub fn extract(
-    parent: Function,
-    mut requests: Vec<Request>,
-    is_copied: impl Fn(Block) -> bool,
-) -> Vec<Part> {
+pub fn extract(parent: Function, mut requests: Vec<Request>, is_copied: impl Fn(Block) -> bool) -> Vec<Part> {
     edges::isolate(parent, &mut requests, is_copied);
     let unwinding = Unwinding::prepare(parent, &requests);
     let mut stand_ins = FxHashMap::default();
-    let parts = requests
-        .into_iter()
-        .map(|request| extract_one(parent, request, &unwinding, &mut stand_ins));
+    let parts = requests.into_iter().map(|request| extract_one(parent, request, &unwinding, &mut stand_ins));
     let parts: Vec<Part> = parts.collect();
     if stack::is_unused(parent) {
         parts.iter().for_each(|part| part.call.allow_tail_call());
@@ -74,11 +68,7 @@ fn extract_one(
     stand_ins: &mut FxHashMap<Value, Value>,
 ) -> Part {
     let shape = Shape::new(request.blocks);
-    let stubs: Vec<Block> = shape
-        .entries
-        .iter()
-        .map(|&entry| shape.stub_before(entry))
-        .collect();
+    let stubs: Vec<Block> = shape.entries.iter().map(|&entry| shape.stub_before(entry)).collect();
     let call_block = shape.entries[0].new_before();
     let placeholder = Builder::at_end(call_block).unreachable();
     placeholder.copy_location(shape.entries[0].landmark());
@@ -91,17 +81,10 @@ fn extract_one(
     let inputs = Inputs::new(&shape, &stubs, call_block, &own_slots);
     let outputs = Outputs::new(&shape);
 
-    let next = placeholder
-        .block()
-        .instructions()
-        .find(|at| at.is_lifetime_marker())
-        .unwrap_or(placeholder);
+    let next = placeholder.block().instructions().find(|at| at.is_lifetime_marker()).unwrap_or(placeholder);
     let builder = Builder::before(next);
-    let arguments: Vec<Value> = inputs
-        .arguments
-        .iter()
-        .map(|&argument| unwinding.lighten(argument, &builder))
-        .collect();
+    let arguments: Vec<Value> =
+        inputs.arguments.iter().map(|&argument| unwinding.lighten(argument, &builder)).collect();
     let types: Vec<Type> = arguments.iter().map(|argument| argument.ty()).collect();
     let part = parent.new_sibling(&request.name, outputs.result_type, &types);
     let call = builder.call(part, &arguments);
@@ -114,33 +97,22 @@ fn extract_one(
     let start = part.append_block();
     let builder = Builder::at_end(start);
     own_slots.iter().for_each(|&slot| builder.take(slot));
-    builder.dispatch(
-        part.parameters().next().filter(|_| stubs.len() > 1),
-        &shape.entries,
-    );
+    builder.dispatch(part.parameters().next().filter(|_| stubs.len() > 1), &shape.entries);
     for (entry, &stub) in shape.entries.iter().zip(&stubs) {
         entry.rename_incoming(stub, start);
     }
-    shape
-        .blocks
-        .iter()
-        .for_each(|block| block.move_to_end_of(part));
+    shape.blocks.iter().for_each(|block| block.move_to_end_of(part));
     inputs.bind(part);
 
     inherit::attributes(part, parent, call);
     part.adopt_debug_info(parent);
-    Part {
-        function: part,
-        call,
-    }
+    Part { function: part, call }
 }
 
 /// For each block of a region, the position of its request.
 fn sides(requests: &[Request]) -> FxHashMap<Block, usize> {
     let numbered = requests.iter().enumerate();
-    numbered
-        .flat_map(|(side, request)| request.blocks.iter().map(move |&block| (block, side)))
-        .collect()
+    numbered.flat_map(|(side, request)| request.blocks.iter().map(move |&block| (block, side))).collect()
 }
 
 /// The smallest type that can number so many choices, unless there is no choice.

@@ -20,8 +20,7 @@ pub struct Outputs {
 impl Outputs {
     pub fn new(shape: &Shape) -> Self {
         let exits: Vec<(Block, Block)> = shape.exits().collect();
-        let numbers: FxHashMap<Block, usize> =
-            exits.iter().map(|&(stub, _)| stub).zip(0..).collect();
+        let numbers: FxHashMap<Block, usize> = exits.iter().map(|&(stub, _)| stub).zip(0..).collect();
         let dominators = Dominators::new(&shape.graph);
         let mut needs = Needs::default();
         for output in shape.instructions().filter(|&output| shape.exports(output)) {
@@ -40,10 +39,7 @@ impl Outputs {
             }
             if used_past_exits {
                 let mut ways = FixedBitSet::with_capacity(exits.len());
-                ways.extend(
-                    (0..exits.len())
-                        .filter(|&exit| is_available(shape, &dominators, output, exits[exit].0)),
-                );
+                ways.extend((0..exits.len()).filter(|&exit| is_available(shape, &dominators, output, exits[exit].0)));
                 needs.add(output.value(), &ways);
             }
         }
@@ -56,12 +52,7 @@ impl Outputs {
             [field] => field,
             _ => function.context().structure(&fields),
         };
-        Self {
-            exits,
-            index,
-            slots,
-            result_type,
-        }
+        Self { exits, index, slots, result_type }
     }
 
     /// Makes the exit stubs return, and the parent go on from the call.
@@ -73,11 +64,7 @@ impl Outputs {
         let fields = self.slots.len() + usize::from(self.index.is_some());
         let builder = Builder::before(call_block.terminator());
         let field = |position| {
-            if fields == 1 {
-                call.value()
-            } else {
-                builder.extract(call.value(), position)
-            }
+            if fields == 1 { call.value() } else { builder.extract(call.value(), position) }
         };
         for (position, slot) in self.slots.iter().enumerate() {
             let received = field(position);
@@ -96,22 +83,14 @@ impl Outputs {
         for (exit, &(stub, target)) in self.exits.iter().enumerate() {
             target.rename_incoming(stub, call_block);
             let number = self.index.map(|ty| ty.constant(exit as u64));
-            let values = self
-                .slots
-                .iter()
-                .map(|slot| slot.value_on(exit).unwrap_or(slot.ty.poison()));
+            let values = self.slots.iter().map(|slot| slot.value_on(exit).unwrap_or(slot.ty.poison()));
             let values: Vec<Value> = values.chain(number).collect();
             Builder::replace_terminator(stub, |builder| {
                 let insert = |sum, (position, &value)| builder.insert(sum, position, value);
                 builder.ret(match values[..] {
                     [] => None,
                     [value] => Some(value),
-                    _ => Some(
-                        values
-                            .iter()
-                            .enumerate()
-                            .fold(self.result_type.poison(), insert),
-                    ),
+                    _ => Some(values.iter().enumerate().fold(self.result_type.poison(), insert)),
                 })
             });
         }
@@ -120,10 +99,7 @@ impl Outputs {
 
 fn outside_users(shape: &Shape, output: Instruction) -> Vec<Instruction> {
     let mut seen = FxHashSet::default();
-    output
-        .using_instructions()
-        .filter(|&user| !shape.contains(user.block()) && seen.insert(user))
-        .collect()
+    output.using_instructions().filter(|&user| !shape.contains(user.block()) && seen.insert(user)).collect()
 }
 
 /// Whether every path to the end of `block` computes `value`.
@@ -134,10 +110,6 @@ fn is_available(shape: &Shape, dominators: &Dominators, value: Instruction, bloc
     }
     // The result exists only past the normal edge.
     let normal = shape.graph.successors(source)[0];
-    let mut others = shape
-        .graph
-        .predecessors(normal)
-        .iter()
-        .filter(|&&before| before != source);
+    let mut others = shape.graph.predecessors(normal).iter().filter(|&&before| before != source);
     dominators.dominates(normal, node) && others.all(|&before| dominators.dominates(normal, before))
 }

@@ -21,25 +21,13 @@ impl Shape {
         let nodes: FxHashMap<Block, Node> = blocks.iter().copied().zip(1..).collect();
         let (mut entries, mut edges) = (Vec::new(), Vec::new());
         for (&block, node) in blocks.iter().zip(1..) {
-            if block
-                .predecessors()
-                .any(|source| !nodes.contains_key(&source))
-            {
+            if block.predecessors().any(|source| !nodes.contains_key(&source)) {
                 entries.push(block);
                 edges.push((0, node));
             }
-            edges.extend(
-                block
-                    .successors()
-                    .filter_map(|next| Some((node, *nodes.get(&next)?))),
-            );
+            edges.extend(block.successors().filter_map(|next| Some((node, *nodes.get(&next)?))));
         }
-        Self {
-            graph: Graph::new(blocks.len() + 1, &edges),
-            blocks,
-            entries,
-            nodes,
-        }
+        Self { graph: Graph::new(blocks.len() + 1, &edges), blocks, entries, nodes }
     }
 
     pub fn contains(&self, block: Block) -> bool {
@@ -64,17 +52,12 @@ impl Shape {
 
     /// Whether something outside uses the result.
     pub fn exports(&self, instruction: Instruction) -> bool {
-        instruction
-            .using_instructions()
-            .any(|user| !self.contains(user.block()))
+        instruction.using_instructions().any(|user| !self.contains(user.block()))
     }
 
     /// The edges that leave the region.
     pub fn exits(&self) -> impl Iterator<Item = (Block, Block)> {
-        let edges = self
-            .blocks
-            .iter()
-            .flat_map(|&from| from.successors().map(move |to| (from, to)));
+        let edges = self.blocks.iter().flat_map(|&from| from.successors().map(move |to| (from, to)));
         edges.filter(|&(_, to)| !self.contains(to))
     }
 
@@ -86,8 +69,7 @@ impl Shape {
 
     /// For each node, the entries from which it can be reached inside the region.
     pub fn entries_reaching(&self) -> Vec<FixedBitSet> {
-        let mut sets =
-            vec![FixedBitSet::with_capacity(self.entries.len()); self.graph.node_count()];
+        let mut sets = vec![FixedBitSet::with_capacity(self.entries.len()); self.graph.node_count()];
         for (number, &entry) in self.entries.iter().enumerate() {
             sets[self.node(entry) as usize].insert(number);
         }
@@ -111,8 +93,6 @@ impl Shape {
     /// Whether every entry reaches each of the blocks by which the region is left.
     pub fn adds_no_paths(&self, leaving: &[Block]) -> bool {
         let sets = self.entries_reaching();
-        leaving
-            .iter()
-            .all(|&block| sets[self.node(block) as usize].is_full())
+        leaving.iter().all(|&block| sets[self.node(block) as usize].is_full())
     }
 }

@@ -31,21 +31,14 @@ impl Needs {
     pub fn into_slots(self) -> Vec<Slot> {
         let (mut open, mut full): (Vec<Slot>, Vec<Slot>) = (Vec::new(), Vec::new());
         for (value, ways) in self.values {
-            match open
-                .iter_mut()
-                .find(|slot| slot.ty == value.ty() && slot.taken.is_disjoint(&ways))
-            {
+            match open.iter_mut().find(|slot| slot.ty == value.ty() && slot.taken.is_disjoint(&ways)) {
                 Some(slot) => {
                     slot.taken.union_with(&ways);
                     slot.values.push((value, ways));
                 }
                 None => {
                     let list = if ways.is_full() { &mut full } else { &mut open };
-                    list.push(Slot {
-                        ty: value.ty(),
-                        taken: ways.clone(),
-                        values: vec![(value, ways)],
-                    });
+                    list.push(Slot { ty: value.ty(), taken: ways.clone(), values: vec![(value, ways)] });
                 }
             }
         }
@@ -57,18 +50,12 @@ impl Needs {
 impl Slot {
     /// What the slot carries on one entry or exit.
     pub fn value_on(&self, way: usize) -> Option<Value> {
-        self.values
-            .iter()
-            .find(|(_, ways)| ways.contains(way))
-            .map(|&(value, _)| value)
+        self.values.iter().find(|(_, ways)| ways.contains(way)).map(|&(value, _)| value)
     }
 
     /// The value, if it is the same on every entry or exit.
     pub fn only_value(&self) -> Option<Value> {
-        self.values
-            .first()
-            .filter(|(_, ways)| ways.is_full())
-            .map(|&(value, _)| value)
+        self.values.first().filter(|(_, ways)| ways.is_full()).map(|&(value, _)| value)
     }
 }
 

@@ -15,19 +15,14 @@ pub fn is_unused(function: Function) -> bool {
             || at.is_intrinsic("llvm.frameaddress")
             || at.is_intrinsic("llvm.addressofreturnaddress")
     };
-    !function.is_variadic()
-        && !function.any_parameter_has("byval")
-        && !function.instructions().any(takes_stack)
+    !function.is_variadic() && !function.any_parameter_has("byval") && !function.instructions().any(takes_stack)
 }
 
 /// Whether the slot is used nowhere else, except by markers and by constant offsets that are not.
 pub fn is_used_only_in(slot: Instruction, is_inside: impl Fn(Block) -> bool) -> bool {
     let mut waiting = vec![slot];
     while let Some(pointer) = waiting.pop() {
-        for user in pointer
-            .using_instructions()
-            .filter(|user| !is_inside(user.block()))
-        {
+        for user in pointer.using_instructions().filter(|user| !is_inside(user.block())) {
             if user.is_constant_offset() {
                 waiting.push(user);
             } else if !user.is_lifetime_marker() {
@@ -43,13 +38,8 @@ pub fn divide(shape: &Shape, after_call: Instruction) -> Vec<Instruction> {
     let exits: Vec<Block> = shape.exits().map(|(_, target)| target).collect();
     let nothing_follows = exits.iter().all(|&exit| only_returns(exit));
     let mut seen = FxHashSet::default();
-    let operands = shape
-        .instructions()
-        .flat_map(Instruction::operands)
-        .filter_map(|value| value.as_instruction());
-    let slots: Vec<Instruction> = operands
-        .filter(|&slot| slot.is(Opcode::LLVMAlloca) && seen.insert(slot))
-        .collect();
+    let operands = shape.instructions().flat_map(Instruction::operands).filter_map(|value| value.as_instruction());
+    let slots: Vec<Instruction> = operands.filter(|&slot| slot.is(Opcode::LLVMAlloca) && seen.insert(slot)).collect();
     let mut markers: FxHashMap<Value, Vec<Instruction>> = FxHashMap::default();
     for marker in shape.instructions().filter(|at| at.is_lifetime_marker()) {
         markers.entry(marker.operand(0)).or_default().push(marker);
@@ -57,16 +47,8 @@ pub fn divide(shape: &Shape, after_call: Instruction) -> Vec<Instruction> {
     let mut moving = Vec::new();
     for slot in slots {
         let inside = markers.remove(&slot.value()).unwrap_or_default();
-        let all = || {
-            slot.using_instructions()
-                .filter(|user| user.is_lifetime_marker())
-        };
-        let erase_all = || {
-            all()
-                .collect::<Vec<_>>()
-                .into_iter()
-                .for_each(Instruction::erase)
-        };
+        let all = || slot.using_instructions().filter(|user| user.is_lifetime_marker());
+        let erase_all = || all().collect::<Vec<_>>().into_iter().for_each(Instruction::erase);
         let all_inside = || all().all(|marker| shape.contains(marker.block()));
         let moves = slot.is_stack_slot()
             && is_used_only_in(slot, |block| shape.contains(block))
@@ -103,8 +85,7 @@ fn erase_offsets_outside(shape: &Shape, pointer: Instruction) -> bool {
     let mut next = 0;
     while let Some(&base) = offsets.get(next) {
         offsets.extend(
-            base.using_instructions()
-                .filter(|user| user.is_constant_offset() && !shape.contains(user.block())),
+            base.using_instructions().filter(|user| user.is_constant_offset() && !shape.contains(user.block())),
         );
         next += 1;
     }
@@ -124,34 +105,17 @@ pub fn only_returns(block: Block) -> bool {
     let is_inert = |at: Instruction| {
         use Opcode::*;
         at.is_lifetime_marker()
-            || matches!(
-                at.opcode(),
-                LLVMBr | LLVMRet | LLVMInsertValue | LLVMTrunc | LLVMZExt | LLVMSExt
-            )
+            || matches!(at.opcode(), LLVMBr | LLVMRet | LLVMInsertValue | LLVMTrunc | LLVMZExt | LLVMSExt)
     };
-    let only_successor = |block: &Block| {
-        block
-            .successors()
-            .next()
-            .filter(|_| block.successors().count() == 1)
-    };
+    let only_successor = |block: &Block| block.successors().next().filter(|_| block.successors().count() == 1);
     let path = std::iter::successors(Some(block), only_successor).take(MOST_BLOCKS);
-    path.take_while(|block| block.body().all(is_inert))
-        .any(Block::returns)
+    path.take_while(|block| block.body().all(is_inert)).any(Block::returns)
 }
 
 /// Whether the slot of these markers has a start, and every path from a start to an exit an end.
 fn dies_inside(shape: &Shape, markers: &[Instruction]) -> bool {
-    let ends: FxHashSet<Instruction> = markers
-        .iter()
-        .copied()
-        .filter(|&marker| !is_start(marker))
-        .collect();
-    let mut waiting: Vec<Instruction> = markers
-        .iter()
-        .copied()
-        .filter(|&marker| is_start(marker))
-        .collect();
+    let ends: FxHashSet<Instruction> = markers.iter().copied().filter(|&marker| !is_start(marker)).collect();
+    let mut waiting: Vec<Instruction> = markers.iter().copied().filter(|&marker| is_start(marker)).collect();
     let has_start = !waiting.is_empty();
     let mut seen = FxHashSet::default();
     while let Some(from) = waiting.pop() {

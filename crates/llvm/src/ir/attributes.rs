@@ -29,10 +29,7 @@ impl Place {
 }
 
 fn kind(name: &str) -> u32 {
-    let kind = llvm!(LLVMGetEnumAttributeKindForName(
-        name.as_ptr().cast(),
-        name.len()
-    ));
+    let kind = llvm!(LLVMGetEnumAttributeKindForName(name.as_ptr().cast(), name.len()));
     assert!(kind != 0, "LLVM has no attribute `{name}`");
     kind
 }
@@ -56,12 +53,7 @@ impl Context {
 
 impl Function {
     pub fn attribute(self, place: Place, name: &str) -> Option<Attribute> {
-        present(llvm!(LLVMGetEnumAttributeAtIndex(
-            self.raw(),
-            place.index(),
-            kind(name)
-        )))
-        .map(Attribute)
+        present(llvm!(LLVMGetEnumAttributeAtIndex(self.raw(), place.index(), kind(name)))).map(Attribute)
     }
 
     pub fn has(self, name: &str) -> bool {
@@ -69,28 +61,19 @@ impl Function {
     }
 
     pub fn any_parameter_has(self, name: &str) -> bool {
-        (0..self.parameters().count())
-            .any(|at| self.attribute(Place::Parameter(at), name).is_some())
+        (0..self.parameters().count()).any(|at| self.attribute(Place::Parameter(at), name).is_some())
     }
 
     pub fn attributes(self) -> Vec<Attribute> {
         let index = Place::Function.index();
         let count = llvm!(LLVMGetAttributeCountAtIndex(self.raw(), index));
         let mut all = vec![Attribute(std::ptr::null_mut()); count as usize];
-        llvm!(LLVMGetAttributesAtIndex(
-            self.raw(),
-            index,
-            all.as_mut_ptr().cast()
-        ));
+        llvm!(LLVMGetAttributesAtIndex(self.raw(), index, all.as_mut_ptr().cast()));
         all
     }
 
     pub fn attach(self, place: Place, attribute: Attribute) {
-        llvm!(LLVMAddAttributeAtIndex(
-            self.raw(),
-            place.index(),
-            attribute.0
-        ));
+        llvm!(LLVMAddAttributeAtIndex(self.raw(), place.index(), attribute.0));
     }
 
     /// Adds a function attribute that has no argument.
@@ -99,30 +82,18 @@ impl Function {
     }
 
     pub fn unmark(self, name: &str) {
-        llvm!(LLVMRemoveEnumAttributeAtIndex(
-            self.raw(),
-            Place::Function.index(),
-            kind(name)
-        ));
+        llvm!(LLVMRemoveEnumAttributeAtIndex(self.raw(), Place::Function.index(), kind(name)));
     }
 }
 
 impl Call {
     /// Whether the call itself, as opposed to its callee, has the attribute.
     pub fn has_own(self, place: Place, name: &str) -> bool {
-        !llvm!(LLVMGetCallSiteEnumAttribute(
-            self.raw(),
-            place.index(),
-            kind(name)
-        ))
-        .is_null()
+        !llvm!(LLVMGetCallSiteEnumAttribute(self.raw(), place.index(), kind(name))).is_null()
     }
 
     pub fn has_at(self, place: Place, name: &str) -> bool {
-        self.has_own(place, name)
-            || self
-                .callee()
-                .is_some_and(|callee| callee.attribute(place, name).is_some())
+        self.has_own(place, name) || self.callee().is_some_and(|callee| callee.attribute(place, name).is_some())
     }
 
     pub fn has(self, name: &str) -> bool {
@@ -130,28 +101,17 @@ impl Call {
     }
 
     pub fn detach(self, place: Place, name: &str) {
-        llvm!(LLVMRemoveCallSiteEnumAttribute(
-            self.raw(),
-            place.index(),
-            kind(name)
-        ));
+        llvm!(LLVMRemoveCallSiteEnumAttribute(self.raw(), place.index(), kind(name)));
     }
 
     /// From one `call` instruction to another, the permission for a tail call included.
     pub fn copy_attributes(self, from: Call) {
         assert!(self.is(Opcode::LLVMCall) && from.is(Opcode::LLVMCall));
         llvm!(shim::hotcold_copy_call_attributes(self.raw(), from.raw()));
-        llvm!(LLVMSetTailCallKind(
-            self.raw(),
-            LLVMGetTailCallKind(from.raw())
-        ));
+        llvm!(LLVMSetTailCallKind(self.raw(), LLVMGetTailCallKind(from.raw())));
     }
 
     pub fn attach(self, place: Place, attribute: Attribute) {
-        llvm!(LLVMAddCallSiteAttribute(
-            self.raw(),
-            place.index(),
-            attribute.0
-        ));
+        llvm!(LLVMAddCallSiteAttribute(self.raw(), place.index(), attribute.0));
     }
 }

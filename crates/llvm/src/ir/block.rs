@@ -14,10 +14,8 @@ impl Block {
     }
 
     pub fn instructions(self) -> impl Iterator<Item = Instruction> {
-        list(llvm!(LLVMGetFirstInstruction(self.0)), |at| {
-            llvm!(LLVMGetNextInstruction(at))
-        })
-        .map(|raw| Instruction(Value(raw)))
+        list(llvm!(LLVMGetFirstInstruction(self.0)), |at| llvm!(LLVMGetNextInstruction(at)))
+            .map(|raw| Instruction(Value(raw)))
     }
 
     pub fn phis(self) -> impl Iterator<Item = Phi> {
@@ -26,14 +24,11 @@ impl Block {
 
     /// The instructions after the phis.
     pub fn body(self) -> impl Iterator<Item = Instruction> {
-        self.instructions()
-            .skip_while(|instruction| instruction.is(Opcode::LLVMPHI))
+        self.instructions().skip_while(|instruction| instruction.is(Opcode::LLVMPHI))
     }
 
     pub fn landing_pad(self) -> Option<Instruction> {
-        self.body()
-            .next()
-            .filter(|first| first.is(Opcode::LLVMLandingPad))
+        self.body().next().filter(|first| first.is(Opcode::LLVMLandingPad))
     }
 
     pub fn terminator(self) -> Instruction {
@@ -49,8 +44,7 @@ impl Block {
     /// One entry for each edge. An `invoke` has its normal destination first.
     pub fn successors(self) -> impl Iterator<Item = Block> {
         let terminator = self.terminator().raw();
-        (0..llvm!(LLVMGetNumSuccessors(terminator)))
-            .map(move |index| Block(llvm!(LLVMGetSuccessor(terminator, index))))
+        (0..llvm!(LLVMGetNumSuccessors(terminator))).map(move |index| Block(llvm!(LLVMGetSuccessor(terminator, index))))
     }
 
     /// One entry for each edge.
@@ -70,10 +64,7 @@ impl Block {
     /// Points the edges into this block elsewhere, by their source. Phis are not touched.
     pub fn redirect_predecessors(self, target: impl Fn(Block) -> Option<Block>) {
         let mut seen = rustc_hash::FxHashSet::default();
-        let sources: Vec<Block> = self
-            .predecessors()
-            .filter(|&source| seen.insert(source))
-            .collect();
+        let sources: Vec<Block> = self.predecessors().filter(|&source| seen.insert(source)).collect();
         for source in sources {
             if let Some(target) = target(source) {
                 let edge = |_, operand| (operand == self.value()).then(|| target.value());
@@ -90,11 +81,7 @@ impl Block {
     /// A new, empty block, laid out before this one.
     pub fn new_before(self) -> Block {
         let context = self.function().context();
-        Block(llvm!(LLVMInsertBasicBlockInContext(
-            context.0,
-            self.0,
-            c"".as_ptr()
-        )))
+        Block(llvm!(LLVMInsertBasicBlockInContext(context.0, self.0, c"".as_ptr())))
     }
 
     pub fn move_to_end_of(self, function: Function) {
@@ -104,9 +91,7 @@ impl Block {
 
     /// The instruction that best stands for this block in a message or a backtrace.
     pub fn landmark(self) -> Instruction {
-        let located = self
-            .body()
-            .find(|instruction| instruction.has_source_line());
+        let located = self.body().find(|instruction| instruction.has_source_line());
         located.unwrap_or_else(|| self.terminator())
     }
 }

@@ -43,11 +43,7 @@ impl Builder {
     pub fn at_start(block: Block) -> Self {
         let builder = Self::at_end(block);
         if let Some(first) = block.instructions().next() {
-            llvm!(LLVMPositionBuilderBeforeDbgRecords(
-                builder.raw,
-                block.0,
-                first.raw()
-            ));
+            llvm!(LLVMPositionBuilderBeforeDbgRecords(builder.raw, block.0, first.raw()));
         }
         builder
     }
@@ -68,11 +64,7 @@ impl Builder {
     pub fn take(&self, moved: Instruction) {
         let name = std::ffi::CString::new(moved.name()).unwrap_or_default();
         llvm!(LLVMInstructionRemoveFromParent(moved.raw()));
-        llvm!(LLVMInsertIntoBuilderWithName(
-            self.raw,
-            moved.raw(),
-            name.as_ptr()
-        ));
+        llvm!(LLVMInsertIntoBuilderWithName(self.raw, moved.raw(), name.as_ptr()));
     }
 
     pub fn phi(&self, ty: Type, incoming: &[(Value, Block)]) -> Value {
@@ -93,25 +85,11 @@ impl Builder {
             return self.branch(targets[0]);
         };
         if index.ty().integer_bits() == Some(1) {
-            return instruction(llvm!(LLVMBuildCondBr(
-                self.raw,
-                index.0,
-                targets[1].0,
-                targets[0].0
-            )));
+            return instruction(llvm!(LLVMBuildCondBr(self.raw, index.0, targets[1].0, targets[0].0)));
         }
-        let switch = llvm!(LLVMBuildSwitch(
-            self.raw,
-            index.0,
-            targets[0].0,
-            targets.len() as u32
-        ));
+        let switch = llvm!(LLVMBuildSwitch(self.raw, index.0, targets[0].0, targets.len() as u32));
         for (number, target) in targets.iter().enumerate().skip(1) {
-            llvm!(LLVMAddCase(
-                switch,
-                index.ty().constant(number as u64).0,
-                target.0
-            ));
+            llvm!(LLVMAddCase(switch, index.ty().constant(number as u64).0, target.0));
         }
         instruction(switch)
     }
@@ -129,14 +107,7 @@ impl Builder {
 
     pub fn call(&self, callee: Function, arguments: &[Value]) -> Call {
         let (values, count) = (arguments.as_ptr().cast_mut().cast(), arguments.len() as u32);
-        let call = llvm!(LLVMBuildCall2(
-            self.raw,
-            callee.signature().0,
-            callee.raw(),
-            values,
-            count,
-            UNNAMED
-        ));
+        let call = llvm!(LLVMBuildCall2(self.raw, callee.signature().0, callee.raw(), values, count, UNNAMED));
         llvm!(LLVMSetInstructionCallConv(call, callee.convention()));
         Call(instruction(call))
     }
@@ -153,66 +124,28 @@ impl Builder {
     pub fn call_unwind_resume(&self, exception: Value) -> Call {
         const NAME: &std::ffi::CStr = c"_Unwind_Resume";
         let (module, mut parameter) = (self.function.module().0, exception.ty().0);
-        let signature = llvm!(LLVMFunctionType(
-            self.function.context().void().0,
-            &mut parameter,
-            1,
-            0
-        ));
+        let signature = llvm!(LLVMFunctionType(self.function.context().void().0, &mut parameter, 1, 0));
         let callee = llvm!(shim::hotcold_declare(module, NAME.as_ptr(), signature));
         let mut argument = exception.0;
-        let call = Call(instruction(llvm!(LLVMBuildCall2(
-            self.raw,
-            signature,
-            callee,
-            &mut argument,
-            1,
-            UNNAMED
-        ))));
-        call.attach(
-            Place::Function,
-            self.function.context().attribute("noreturn"),
-        );
+        let call = Call(instruction(llvm!(LLVMBuildCall2(self.raw, signature, callee, &mut argument, 1, UNNAMED))));
+        call.attach(Place::Function, self.function.context().attribute("noreturn"));
         call
     }
 
     pub fn extract(&self, aggregate: Value, member: usize) -> Value {
-        Value(llvm!(LLVMBuildExtractValue(
-            self.raw,
-            aggregate.0,
-            member as u32,
-            UNNAMED
-        )))
+        Value(llvm!(LLVMBuildExtractValue(self.raw, aggregate.0, member as u32, UNNAMED)))
     }
 
     pub fn insert(&self, aggregate: Value, member: usize, value: Value) -> Value {
-        Value(llvm!(LLVMBuildInsertValue(
-            self.raw,
-            aggregate.0,
-            value.0,
-            member as u32,
-            UNNAMED
-        )))
+        Value(llvm!(LLVMBuildInsertValue(self.raw, aggregate.0, value.0, member as u32, UNNAMED)))
     }
 
     pub fn equal(&self, left: Value, right: Value) -> Value {
-        Value(llvm!(LLVMBuildICmp(
-            self.raw,
-            LLVMIntPredicate::LLVMIntEQ,
-            left.0,
-            right.0,
-            UNNAMED
-        )))
+        Value(llvm!(LLVMBuildICmp(self.raw, LLVMIntPredicate::LLVMIntEQ, left.0, right.0, UNNAMED)))
     }
 
     pub fn select(&self, condition: Value, then: Value, otherwise: Value) -> Value {
-        Value(llvm!(LLVMBuildSelect(
-            self.raw,
-            condition.0,
-            then.0,
-            otherwise.0,
-            UNNAMED
-        )))
+        Value(llvm!(LLVMBuildSelect(self.raw, condition.0, then.0, otherwise.0, UNNAMED)))
     }
 
     /// Whatever a register happens to hold. Unlike poison, a phi does not fold it away.

@@ -39,23 +39,12 @@ impl Function {
     /// A new internal function of the same module, with no blocks yet. LLVM makes the name unique.
     pub fn new_sibling(self, name: &[u8], result: Type, parameters: &[Type]) -> Function {
         let types = parameters.as_ptr().cast_mut().cast();
-        let signature = llvm!(LLVMFunctionType(
-            result.0,
-            types,
-            parameters.len() as u32,
-            0
-        ));
+        let signature = llvm!(LLVMFunctionType(result.0, types, parameters.len() as u32, 0));
         let raw = llvm!(LLVMAddFunction(self.module().0, c"".as_ptr(), signature));
         llvm!(LLVMSetValueName2(raw, name.as_ptr().cast(), name.len()));
         llvm!(LLVMSetLinkage(raw, LLVMLinkage::LLVMInternalLinkage));
-        llvm!(LLVMSetUnnamedAddress(
-            raw,
-            LLVMUnnamedAddr::LLVMGlobalUnnamedAddr
-        ));
-        llvm!(LLVMSetFunctionCallConv(
-            raw,
-            LLVMCallConv::LLVMFastCallConv as u32
-        ));
+        llvm!(LLVMSetUnnamedAddress(raw, LLVMUnnamedAddr::LLVMGlobalUnnamedAddr));
+        llvm!(LLVMSetFunctionCallConv(raw, LLVMCallConv::LLVMFastCallConv as u32));
         Function(Value(raw))
     }
 
@@ -64,24 +53,16 @@ impl Function {
         llvm!(shim::hotcold_take_identity(self.raw(), old.raw()));
         self.follow_comdat(Some(old));
         old.blocks().for_each(|block| block.move_to_end_of(self));
-        old.parameters()
-            .zip(self.parameters())
-            .for_each(|(old, new)| old.replace_uses(new));
+        old.parameters().zip(self.parameters()).for_each(|(old, new)| old.replace_uses(new));
     }
 
     pub fn erase(self) {
-        assert!(
-            self.users().next().is_none(),
-            "erasing a function that is in use"
-        );
+        assert!(self.users().next().is_none(), "erasing a function that is in use");
         llvm!(LLVMDeleteFunction(self.raw()));
     }
 
     pub fn blocks(self) -> impl Iterator<Item = Block> {
-        list(llvm!(LLVMGetFirstBasicBlock(self.raw())), |at| {
-            llvm!(LLVMGetNextBasicBlock(at))
-        })
-        .map(Block)
+        list(llvm!(LLVMGetFirstBasicBlock(self.raw())), |at| llvm!(LLVMGetNextBasicBlock(at))).map(Block)
     }
 
     pub fn instructions(self) -> impl Iterator<Item = Instruction> {
@@ -93,11 +74,7 @@ impl Function {
     }
 
     pub fn append_block(self) -> Block {
-        Block(llvm!(LLVMAppendBasicBlockInContext(
-            self.context().0,
-            self.raw(),
-            c"".as_ptr()
-        )))
+        Block(llvm!(LLVMAppendBasicBlockInContext(self.context().0, self.raw(), c"".as_ptr())))
     }
 
     pub fn remove_dead_blocks(self) -> bool {
@@ -105,8 +82,7 @@ impl Function {
     }
 
     pub fn parameters(self) -> impl Iterator<Item = Value> {
-        (0..llvm!(LLVMCountParams(self.raw())))
-            .map(move |at| Value(llvm!(LLVMGetParam(self.raw(), at))))
+        (0..llvm!(LLVMCountParams(self.raw()))).map(move |at| Value(llvm!(LLVMGetParam(self.raw(), at))))
     }
 
     pub fn signature(self) -> Type {
@@ -134,9 +110,7 @@ impl Function {
     pub fn is_only_called(self) -> bool {
         self.users().all(|user| {
             let call = user.as_instruction().and_then(Instruction::as_call);
-            call.is_some_and(|call| {
-                call.callee() == Some(self) && call.arguments().all(|value| value != self.0)
-            })
+            call.is_some_and(|call| call.callee() == Some(self) && call.arguments().all(|value| value != self.0))
         })
     }
 
@@ -147,12 +121,7 @@ impl Function {
     /// Whether it is called in a way that makes no special promise about registers or the stack.
     pub fn has_ordinary_convention(self) -> bool {
         use LLVMCallConv::*;
-        [
-            LLVMCCallConv as u32,
-            LLVMFastCallConv as u32,
-            LLVMColdCallConv as u32,
-        ]
-        .contains(&self.convention())
+        [LLVMCCallConv as u32, LLVMFastCallConv as u32, LLVMColdCallConv as u32].contains(&self.convention())
     }
 
     /// Whether it has a garbage collector, or bytes that are to be placed around its entry.
@@ -168,23 +137,16 @@ impl Function {
 
     /// Whether this module emits code for it.
     pub fn is_defined_here(self) -> bool {
-        llvm!(LLVMIsDeclaration(self.raw())) == 0
-            && self.linkage() != LLVMLinkage::LLVMAvailableExternallyLinkage
+        llvm!(LLVMIsDeclaration(self.raw())) == 0 && self.linkage() != LLVMLinkage::LLVMAvailableExternallyLinkage
     }
 
     pub fn is_internal(self) -> bool {
-        matches!(
-            self.linkage(),
-            LLVMLinkage::LLVMInternalLinkage | LLVMLinkage::LLVMPrivateLinkage
-        )
+        matches!(self.linkage(), LLVMLinkage::LLVMInternalLinkage | LLVMLinkage::LLVMPrivateLinkage)
     }
 
     /// Whether other modules may hold equivalent copies, of which the linker keeps one.
     pub fn has_copies(self) -> bool {
-        matches!(
-            self.linkage(),
-            LLVMLinkage::LLVMLinkOnceODRLinkage | LLVMLinkage::LLVMWeakODRLinkage
-        )
+        matches!(self.linkage(), LLVMLinkage::LLVMLinkOnceODRLinkage | LLVMLinkage::LLVMWeakODRLinkage)
     }
 
     /// Whether no other module counts on this definition.
@@ -201,8 +163,7 @@ impl Function {
     }
 
     pub fn personality(self) -> Option<Value> {
-        (llvm!(LLVMHasPersonalityFn(self.raw())) != 0)
-            .then(|| Value(llvm!(LLVMGetPersonalityFn(self.raw()))))
+        (llvm!(LLVMHasPersonalityFn(self.raw())) != 0).then(|| Value(llvm!(LLVMGetPersonalityFn(self.raw()))))
     }
 
     pub fn set_personality(self, personality: Value) {
@@ -228,9 +189,7 @@ impl Function {
 
     /// Makes the linker keep or discard this function together with `leader`, or on its own.
     pub fn follow_comdat(self, leader: Option<Function>) {
-        let comdat = leader.map_or(std::ptr::null_mut(), |leader| {
-            llvm!(LLVMGetComdat(leader.raw()))
-        });
+        let comdat = leader.map_or(std::ptr::null_mut(), |leader| llvm!(LLVMGetComdat(leader.raw())));
         llvm!(LLVMSetComdat(self.raw(), comdat));
     }
 
@@ -242,16 +201,13 @@ impl Function {
             .find(|&index| llvm!(LLVMValueMetadataEntriesGetKind(entries, index)) == kind)
             .map(|index| llvm!(LLVMValueMetadataEntriesGetMetadata(entries, index)));
         llvm!(LLVMDisposeValueMetadataEntries(entries));
-        let numbers =
-            Value(llvm!(LLVMMetadataAsValue(context.0, node?))).profile_numbers(ENTRY_COUNT)?;
+        let numbers = Value(llvm!(LLVMMetadataAsValue(context.0, node?))).profile_numbers(ENTRY_COUNT)?;
         // A sampled profile gives all ones for a function that it knows nothing of.
         numbers.first().copied().filter(|&count| count != u64::MAX)
     }
 
     pub fn set_entry_count(self, count: u64) {
-        let number = llvm!(LLVMValueAsMetadata(
-            self.context().integer(64).constant(count).raw()
-        ));
+        let number = llvm!(LLVMValueAsMetadata(self.context().integer(64).constant(count).raw()));
         self.set_labelled_metadata(c"prof", ENTRY_COUNT, number);
     }
 
@@ -264,16 +220,8 @@ impl Function {
     fn set_labelled_metadata(self, kind: &CStr, label: &str, item: LLVMMetadataRef) {
         let context = self.context();
         let mut items = [context.metadata_string(label), item];
-        let node = llvm!(LLVMMDNodeInContext2(
-            context.0,
-            items.as_mut_ptr(),
-            items.len()
-        ));
-        llvm!(LLVMGlobalSetMetadata(
-            self.raw(),
-            context.metadata_kind(kind),
-            node
-        ));
+        let node = llvm!(LLVMMDNodeInContext2(context.0, items.as_mut_ptr(), items.len()));
+        llvm!(LLVMGlobalSetMetadata(self.raw(), context.metadata_kind(kind), node));
     }
 
     /// LLVM's comparison of two bodies. It overlooks personalities and some metadata.
@@ -298,15 +246,7 @@ impl Function {
             map(Value(value)).map_or(std::ptr::null_mut(), Value::raw)
         }
         let at_home = |value: &Value| value.owner().is_none_or(|owner| owner == self);
-        let mut map: Map = &|value| {
-            Some(value)
-                .filter(at_home)
-                .or_else(|| stand_in(value).filter(at_home))
-        };
-        llvm!(shim::hotcold_map_debug_values(
-            self.raw(),
-            apply,
-            (&raw mut map).cast()
-        ));
+        let mut map: Map = &|value| Some(value).filter(at_home).or_else(|| stand_in(value).filter(at_home));
+        llvm!(shim::hotcold_map_debug_values(self.raw(), apply, (&raw mut map).cast()));
     }
 }

@@ -81,8 +81,7 @@ impl Instruction {
     }
 
     pub fn operands(self) -> impl Iterator<Item = Value> {
-        (0..self.operand_count() as u32)
-            .map(move |index| Value(llvm!(LLVMGetOperand(self.raw(), index))))
+        (0..self.operand_count() as u32).map(move |index| Value(llvm!(LLVMGetOperand(self.raw(), index))))
     }
 
     /// Replaces the operands for which `map` has an answer. It is given their position too.
@@ -97,9 +96,7 @@ impl Instruction {
     /// Whether this calls an intrinsic whose name starts with `prefix`.
     pub fn is_intrinsic(self, prefix: &str) -> bool {
         let callee = self.as_call().and_then(Call::callee);
-        callee.is_some_and(|callee| {
-            callee.is_intrinsic() && callee.name().starts_with(prefix.as_bytes())
-        })
+        callee.is_some_and(|callee| callee.is_intrinsic() && callee.name().starts_with(prefix.as_bytes()))
     }
 
     /// A call of anything but an intrinsic.
@@ -143,10 +140,7 @@ impl Instruction {
 
     /// `Some(true)` for an integer or pointer `==`, `Some(false)` for `!=`.
     pub fn tests_equality(self) -> Option<bool> {
-        match self
-            .is(Opcode::LLVMICmp)
-            .then(|| llvm!(LLVMGetICmpPredicate(self.raw())))?
-        {
+        match self.is(Opcode::LLVMICmp).then(|| llvm!(LLVMGetICmpPredicate(self.raw())))? {
             LLVMIntPredicate::LLVMIntEQ => Some(true),
             LLVMIntPredicate::LLVMIntNE => Some(false),
             _ => None,
@@ -183,10 +177,7 @@ impl Instruction {
     }
 
     pub fn copy_location(self, from: Instruction) {
-        llvm!(LLVMInstructionSetDebugLoc(
-            self.raw(),
-            LLVMInstructionGetDebugLoc(from.raw())
-        ));
+        llvm!(LLVMInstructionSetDebugLoc(self.raw(), LLVMInstructionGetDebugLoc(from.raw())));
     }
 
     /// Gives the instruction the line of its function, if it has no location and that has one.
@@ -196,29 +187,18 @@ impl Instruction {
         if !scope.is_null() && llvm!(LLVMInstructionGetDebugLoc(self.raw())).is_null() {
             let (context, nowhere) = (Context::of(self.0).0, std::ptr::null_mut());
             let line = llvm!(LLVMDISubprogramGetLine(scope));
-            let location = llvm!(LLVMDIBuilderCreateDebugLocation(
-                context, line, 0, scope, nowhere
-            ));
+            let location = llvm!(LLVMDIBuilderCreateDebugLocation(context, line, 0, scope, nowhere));
             llvm!(LLVMInstructionSetDebugLoc(self.raw(), location));
         }
     }
 
     /// Hands the host an optimization remark about this place.
     pub fn remark(self, pass: &'static CStr, name: &CStr, done: bool, message: &CStr) {
-        llvm!(shim::hotcold_remark(
-            pass.as_ptr(),
-            name.as_ptr(),
-            done,
-            self.raw(),
-            message.as_ptr()
-        ));
+        llvm!(shim::hotcold_remark(pass.as_ptr(), name.as_ptr(), done, self.raw(), message.as_ptr()));
     }
 
     pub fn erase(self) {
-        assert!(
-            self.users().next().is_none(),
-            "erasing a value that is in use"
-        );
+        assert!(self.users().next().is_none(), "erasing a value that is in use");
         llvm!(LLVMInstructionEraseFromParent(self.raw()));
     }
 }
@@ -233,8 +213,7 @@ impl Call {
     }
 
     pub fn arguments(self) -> impl Iterator<Item = Value> {
-        self.operands()
-            .take(llvm!(LLVMGetNumArgOperands(self.raw())) as usize)
+        self.operands().take(llvm!(LLVMGetNumArgOperands(self.raw())) as usize)
     }
 
     /// Whether this calls `function` with its own type and calling convention.

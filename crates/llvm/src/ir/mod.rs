@@ -35,9 +35,7 @@ pub use value::{Type, Value};
 /// The major and minor version of the host's LLVM.
 pub fn host_version() -> (u32, u32) {
     let (mut major, mut minor, mut patch) = (0, 0, 0);
-    llvm!(llvm_sys::core::LLVMGetVersion(
-        &mut major, &mut minor, &mut patch
-    ));
+    llvm!(llvm_sys::core::LLVMGetVersion(&mut major, &mut minor, &mut patch));
     (major, minor)
 }
 

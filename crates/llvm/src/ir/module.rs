@@ -22,23 +22,16 @@ impl Module {
     }
 
     pub fn functions(self) -> impl Iterator<Item = Function> {
-        list(llvm!(LLVMGetFirstFunction(self.0)), |at| {
-            llvm!(LLVMGetNextFunction(at))
-        })
-        .map(|raw| Function(Value(raw)))
+        list(llvm!(LLVMGetFirstFunction(self.0)), |at| llvm!(LLVMGetNextFunction(at))).map(|raw| Function(Value(raw)))
     }
 
     /// The functions for which this module emits code.
     pub fn definitions(self) -> Vec<Function> {
-        self.functions()
-            .filter(|function| function.is_defined_here())
-            .collect()
+        self.functions().filter(|function| function.is_defined_here()).collect()
     }
 
     pub fn target(self) -> String {
-        llvm!(CStr::from_ptr(LLVMGetTarget(self.0)))
-            .to_string_lossy()
-            .into_owned()
+        llvm!(CStr::from_ptr(LLVMGetTarget(self.0))).to_string_lossy().into_owned()
     }
 
     fn has_flag(self, name: &str) -> bool {
@@ -51,8 +44,7 @@ impl Module {
 
     /// If the module has a profile, the greatest count that its summary calls cold.
     pub fn cold_count(self) -> Option<u64> {
-        self.has_flag("ProfileSummary")
-            .then(|| llvm!(shim::hotcold_cold_count(self.0)))
+        self.has_flag("ProfileSummary").then(|| llvm!(shim::hotcold_cold_count(self.0)))
     }
 
     pub fn wants_remarks(self, pass: &CStr) -> bool {
@@ -71,19 +63,11 @@ impl Context {
     }
 
     pub(super) fn metadata_kind(self, name: &CStr) -> u32 {
-        llvm!(LLVMGetMDKindIDInContext(
-            self.0,
-            name.as_ptr(),
-            name.count_bytes() as u32
-        ))
+        llvm!(LLVMGetMDKindIDInContext(self.0, name.as_ptr(), name.count_bytes() as u32))
     }
 
     pub(super) fn metadata_string(self, text: &str) -> LLVMMetadataRef {
-        llvm!(LLVMMDStringInContext2(
-            self.0,
-            text.as_ptr().cast(),
-            text.len()
-        ))
+        llvm!(LLVMMDStringInContext2(self.0, text.as_ptr().cast(), text.len()))
     }
 
     pub fn void(self) -> Type {
@@ -96,11 +80,6 @@ impl Context {
 
     pub fn structure(self, members: &[Type]) -> Type {
         let types = members.as_ptr().cast_mut().cast();
-        Type(llvm!(LLVMStructTypeInContext(
-            self.0,
-            types,
-            members.len() as u32,
-            0
-        )))
+        Type(llvm!(LLVMStructTypeInContext(self.0, types, members.len() as u32, 0)))
     }
 }

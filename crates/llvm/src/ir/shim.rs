@@ -2,9 +2,7 @@
 
 use std::ffi::{c_char, c_void};
 
-use llvm_sys::prelude::{
-    LLVMBasicBlockRef as BlockRef, LLVMModuleRef, LLVMTypeRef, LLVMValueRef as ValueRef,
-};
+use llvm_sys::prelude::{LLVMBasicBlockRef as BlockRef, LLVMModuleRef, LLVMTypeRef, LLVMValueRef as ValueRef};
 
 use super::Function;
 
@@ -22,23 +20,13 @@ unsafe extern "C" {
     pub fn hotcold_rename_incoming(block: BlockRef, from: BlockRef, to: BlockRef);
     pub fn hotcold_inline(call: ValueRef) -> bool;
     pub fn hotcold_same_body(first: ValueRef, second: ValueRef) -> bool;
-    pub fn hotcold_declare(
-        module: LLVMModuleRef,
-        name: *const c_char,
-        signature: LLVMTypeRef,
-    ) -> ValueRef;
+    pub fn hotcold_declare(module: LLVMModuleRef, name: *const c_char, signature: LLVMTypeRef) -> ValueRef;
     pub fn hotcold_take_identity(to: ValueRef, from: ValueRef);
     pub fn hotcold_copy_call_attributes(to: ValueRef, from: ValueRef);
     pub fn hotcold_cold_count(module: LLVMModuleRef) -> u64;
     pub fn hotcold_error(module: LLVMModuleRef, text: *const c_char);
     pub fn hotcold_wants_remarks(module: LLVMModuleRef, pass: *const c_char) -> bool;
-    pub fn hotcold_remark(
-        pass: *const c_char,
-        name: *const c_char,
-        done: bool,
-        at: ValueRef,
-        text: *const c_char,
-    );
+    pub fn hotcold_remark(pass: *const c_char, name: *const c_char, done: bool, at: ValueRef, text: *const c_char);
     pub fn hotcold_adopt_debug_info(part: ValueRef, parent: ValueRef);
     pub fn hotcold_map_debug_values(
         function: ValueRef,
@@ -61,10 +49,6 @@ impl Host {
     /// Whether target features and attributes let code of `callee` run inside `caller`.
     pub fn can_inline(self, caller: Function, callee: Function) -> bool {
         llvm!(hotcold_attributes_can_inline(caller.raw(), callee.raw()))
-            && llvm!(hotcold_target_can_inline(
-                self.0,
-                caller.raw(),
-                callee.raw()
-            ))
+            && llvm!(hotcold_target_can_inline(self.0, caller.raw(), callee.raw()))
     }
 }

@@ -61,9 +61,7 @@ impl Value {
     pub fn owner(self) -> Option<Function> {
         match self.as_instruction() {
             Some(instruction) => Some(instruction.block().function()),
-            None => self
-                .is_argument()
-                .then(|| Function(Value(llvm!(LLVMGetParamParent(self.0))))),
+            None => self.is_argument().then(|| Function(Value(llvm!(LLVMGetParamParent(self.0))))),
         }
     }
 
@@ -73,8 +71,8 @@ impl Value {
 
     /// The bytes of a constant global that holds a string.
     pub fn as_string<'a>(self) -> Option<&'a [u8]> {
-        let is_constant = self.kind() == LLVMValueKind::LLVMGlobalVariableValueKind
-            && llvm!(LLVMIsGlobalConstant(self.0)) != 0;
+        let is_constant =
+            self.kind() == LLVMValueKind::LLVMGlobalVariableValueKind && llvm!(LLVMIsGlobalConstant(self.0)) != 0;
         let data = present(is_constant.then(|| llvm!(LLVMGetInitializer(self.0)))?)?;
         let is_string = Value(data).kind() == LLVMValueKind::LLVMConstantDataArrayValueKind
             && llvm!(LLVMIsConstantString(data)) != 0;
@@ -99,10 +97,7 @@ impl Value {
 
     /// One entry for each use.
     pub fn users(self) -> impl Iterator<Item = Value> {
-        list(llvm!(LLVMGetFirstUse(self.0)), |at| {
-            llvm!(LLVMGetNextUse(at))
-        })
-        .map(|at| Value(llvm!(LLVMGetUser(at))))
+        list(llvm!(LLVMGetFirstUse(self.0)), |at| llvm!(LLVMGetNextUse(at))).map(|at| Value(llvm!(LLVMGetUser(at))))
     }
 
     /// The users of a local value, which are all instructions.
@@ -116,13 +111,9 @@ impl Value {
 
     /// The items of a metadata node.
     pub(super) fn metadata_items(self) -> Vec<Option<Value>> {
-        let mut items =
-            vec![std::ptr::null_mut(); llvm!(LLVMGetMDNodeNumOperands(self.0)) as usize];
+        let mut items = vec![std::ptr::null_mut(); llvm!(LLVMGetMDNodeNumOperands(self.0)) as usize];
         llvm!(LLVMGetMDNodeOperands(self.0, items.as_mut_ptr()));
-        items
-            .into_iter()
-            .map(|item| present(item).map(Value))
-            .collect()
+        items.into_iter().map(|item| present(item).map(Value)).collect()
     }
 
     /// The numbers of a profile node, if it is of the named kind.
@@ -132,9 +123,7 @@ impl Value {
         let start = llvm!(LLVMGetMDString(label.0, &mut length));
         (text(start, length as usize) == kind.as_bytes()).then(|| {
             let numbers = items.filter(|item| item.as_integer().is_some());
-            numbers
-                .map(|item| llvm!(LLVMConstIntGetZExtValue(item.0)))
-                .collect()
+            numbers.map(|item| llvm!(LLVMConstIntGetZExtValue(item.0))).collect()
         })
     }
 }
@@ -145,8 +134,7 @@ impl Type {
     }
 
     pub fn integer_bits(self) -> Option<u32> {
-        (self.kind() == LLVMTypeKind::LLVMIntegerTypeKind)
-            .then(|| llvm!(LLVMGetIntTypeWidth(self.0)))
+        (self.kind() == LLVMTypeKind::LLVMIntegerTypeKind).then(|| llvm!(LLVMGetIntTypeWidth(self.0)))
     }
 
     pub fn is_pointer(self) -> bool {
@@ -158,19 +146,14 @@ impl Type {
         use LLVMTypeKind::*;
         !matches!(
             self.kind(),
-            LLVMTokenTypeKind
-                | LLVMX86_AMXTypeKind
-                | LLVMTargetExtTypeKind
-                | LLVMScalableVectorTypeKind
+            LLVMTokenTypeKind | LLVMX86_AMXTypeKind | LLVMTargetExtTypeKind | LLVMScalableVectorTypeKind
         )
     }
 
     pub fn holds_vector(self) -> bool {
         match self.kind() {
             LLVMTypeKind::LLVMVectorTypeKind => true,
-            LLVMTypeKind::LLVMArrayTypeKind => {
-                Type(llvm!(LLVMGetElementType(self.0))).holds_vector()
-            }
+            LLVMTypeKind::LLVMArrayTypeKind => Type(llvm!(LLVMGetElementType(self.0))).holds_vector(),
             LLVMTypeKind::LLVMStructTypeKind => (0..llvm!(LLVMCountStructElementTypes(self.0)))
                 .any(|index| Type(llvm!(LLVMStructGetTypeAtIndex(self.0, index))).holds_vector()),
             _ => false,

@@ -48,11 +48,7 @@ pub struct Candidate {
 
 impl Candidate {
     /// `Ok(None)` if the function has no guard.
-    pub fn find(
-        function: Function,
-        heat: &Heat,
-        options: &Options,
-    ) -> Result<Option<Self>, Refusal> {
+    pub fn find(function: Function, heat: &Heat, options: &Options) -> Result<Option<Self>, Refusal> {
         if function.has("optnone") {
             return Ok(None);
         }
@@ -62,54 +58,34 @@ impl Candidate {
         function.remove_dead_blocks();
         let cfg = Cfg::new(function);
         let dominators = Dominators::new(&cfg.graph);
-        let limits = Limits {
-            blocks: options.guard_blocks,
-            size: options.guard_instructions,
-        };
+        let limits = Limits { blocks: options.guard_blocks, size: options.guard_instructions };
         let length = |node| guard_length(cfg.block(node));
-        let guards = find_guards(&cfg.graph, &dominators, limits, length, |node| {
-            cfg.block(node).returns()
-        });
+        let guards = find_guards(&cfg.graph, &dominators, limits, length, |node| cfg.block(node).returns());
         if guards.is_empty() {
             return Ok(None);
         }
         movable::check_function(function)?;
-        if let Some(mark) = ["noinline", "cold"]
-            .into_iter()
-            .find(|mark| function.has(mark))
-        {
+        if let Some(mark) = ["noinline", "cold"].into_iter().find(|mark| function.has(mark)) {
             return Err(Untouchable::Marked(mark).into());
         }
         if function.is_variadic() || function.parameters().any(|value| value.ty().holds_vector()) {
             return Err(Refusal::Parameters);
         }
-        if !function.blocks().skip(1).all(movable::can_move)
-            || !movable::has_itanium_unwinding(function)
-        {
+        if !function.blocks().skip(1).all(movable::can_move) || !movable::has_itanium_unwinding(function) {
             return Err(Refusal::Pinned);
         }
-        if function.has_copies()
-            && !options.force
-            && size::of_function(function) > LARGEST_REPEATED_BODY
-        {
+        if function.has_copies() && !options.force && size::of_function(function) > LARGEST_REPEATED_BODY {
             return Err(Refusal::Repeated);
         }
 
         let cold = heat.cold_blocks(&cfg);
-        let frequencies = cfg.frequencies(&Loops::new(&cfg.graph, &dominators), |node| {
-            cold[node as usize]
-        });
+        let frequencies = cfg.frequencies(&Loops::new(&cfg.graph, &dominators), |node| cold[node as usize]);
         let weigh = |guard: &Guard| {
             let edges = guard.blocks.iter().flat_map(|&from| {
-                cfg.graph
-                    .edges_from(from)
-                    .zip(cfg.graph.successors(from))
-                    .map(move |(edge, &to)| (from, edge, to))
+                cfg.graph.edges_from(from).zip(cfg.graph.successors(from)).map(move |(edge, &to)| (from, edge, to))
             });
-            let late: u64 = edges
-                .filter(|&(_, _, to)| to == guard.body)
-                .map(|(from, edge, _)| frequencies.edge(from, edge))
-                .sum();
+            let late: u64 =
+                edges.filter(|&(_, _, to)| to == guard.body).map(|(from, edge, _)| frequencies.edge(from, edge)).sum();
             Self::new(
                 function,
                 cfg.blocks(&guard.blocks),
@@ -117,81 +93,41 @@ impl Candidate {
                 ENTRY.saturating_sub(late),
             )
         };
-        let worthwhile = guards
-            .iter()
-            .map(weigh)
-            .filter(|candidate| options.force || candidate.saving > 0);
+        let worthwhile = guards.iter().map(weigh).filter(|candidate| options.force || candidate.saving > 0);
         // A guard that the profile has measured may be as long as it likes; a guess should be short.
         let measured = options.force || heat.entry_count(function).is_some();
         let merit = |candidate: &Self| {
-            if measured {
-                candidate.saving
-            } else {
-                candidate.saving / (candidate.size + 16)
-            }
+            if measured { candidate.saving } else { candidate.saving / (candidate.size + 16) }
         };
-        worthwhile
-            .max_by_key(merit)
-            .map(Some)
-            .ok_or(Refusal::NoGain)
+        worthwhile.max_by_key(merit).map(Some).ok_or(Refusal::NoGain)
     }
 
     fn new(function: Function, guard: Vec<Block>, body: Vec<Block>, early: u64) -> Self {
         let in_body = |block| !guard.contains(&block);
-        let stays =
-            |at: &Instruction| at.is(Opcode::LLVMAlloca) && !extract::is_used_only_in(*at, in_body);
+        let stays = |at: &Instruction| at.is(Opcode::LLVMAlloca) && !extract::is_used_only_in(*at, in_body);
         let has_frame = function.entry().instructions().any(|at| stays(&at));
-        let from_guard = |value: &Value| {
-            value
-                .as_instruction()
-                .is_some_and(|at| !in_body(at.block()) && !at.is(Opcode::LLVMAlloca))
-        };
-        let operands = body
-            .iter()
-            .flat_map(|block| block.instructions())
-            .flat_map(Instruction::operands);
-        let extra = operands
-            .filter(from_guard)
-            .map(extract::origin)
-            .filter(from_guard)
-            .collect::<FxHashSet<_>>()
-            .len() as i64;
+        let from_guard =
+            |value: &Value| value.as_instruction().is_some_and(|at| !in_body(at.block()) && !at.is(Opcode::LLVMAlloca));
+        let operands = body.iter().flat_map(|block| block.instructions()).flat_map(Instruction::operands);
+        let extra =
+            operands.filter(from_guard).map(extract::origin).filter(from_guard).collect::<FxHashSet<_>>().len() as i64;
 
         let calls = |blocks: &[Block]| {
-            blocks
-                .iter()
-                .flat_map(|block| block.instructions())
-                .filter(|&at| at.is_real_call())
-                .count() as i64
+            blocks.iter().flat_map(|block| block.instructions()).filter(|&at| at.is_real_call()).count() as i64
         };
         // An early return skips the call, its arguments and the return, and often the saving and
         // restoring of registers for the body's own calls.
-        let registers = if calls(&guard) > 0 {
-            0
-        } else {
-            calls(&body).min(3)
-        };
+        let registers = if calls(&guard) > 0 { 0 } else { calls(&body).min(3) };
         let skipped = 2 + function.parameters().count().min(3) as i64 + 2 * registers;
         // A late one passes more arguments, and may have to come back to finish.
-        let finishes = guard.iter().any(|block| {
-            block.predecessors().any(in_body) && block.body().any(|at| size::of_instruction(at) > 2)
-        });
-        let added = extra
-            + if finishes { 2 } else { 0 }
-            + if has_frame { 4 } else { 0 }
-            + 2 * calls(&guard).min(1);
+        let finishes = guard
+            .iter()
+            .any(|block| block.predecessors().any(in_body) && block.body().any(|at| size::of_instruction(at) > 2));
+        let added = extra + if finishes { 2 } else { 0 } + if has_frame { 4 } else { 0 } + 2 * calls(&guard).min(1);
         Self {
             function,
-            size: guard
-                .iter()
-                .map(|&block| size::of_block(block))
-                .sum::<i64>()
-                + extra * size::MOVE,
-            copied: guard
-                .iter()
-                .copied()
-                .filter(|&block| extract::is_small_dead_end(block))
-                .collect(),
+            size: guard.iter().map(|&block| size::of_block(block)).sum::<i64>() + extra * size::MOVE,
+            copied: guard.iter().copied().filter(|&block| extract::is_small_dead_end(block)).collect(),
             body,
             early,
             saving: skipped * early as i64 - added * (ENTRY - early) as i64,
@@ -204,20 +140,11 @@ fn guard_length(block: Block) -> Option<u64> {
     // How a vector is passed to the body would depend on the features of whoever inlined the guard.
     let is_own = |at: Instruction| at.block() == block && !at.is(Opcode::LLVMPHI);
     let keeps_vectors = |at: Instruction| {
-        let is_foreign =
-            |value: Value| value.is_local() && !value.as_instruction().is_some_and(is_own);
+        let is_foreign = |value: Value| value.is_local() && !value.as_instruction().is_some_and(is_own);
         (!at.ty().holds_vector() || at.using_instructions().all(is_own))
-            && !at
-                .operands()
-                .any(|value| value.ty().holds_vector() && is_foreign(value))
+            && !at.operands().any(|value| value.ty().holds_vector() && is_foreign(value))
     };
-    let allowed = |at: Instruction| {
-        at.is_stack_slot() || (movable::can_move_instruction(at) && keeps_vectors(at))
-    };
-    (!movable::handles_exceptions(block) && block.instructions().all(allowed)).then(|| {
-        block
-            .body()
-            .filter(|&at| size::of_instruction(at) > 0)
-            .count() as u64
-    })
+    let allowed = |at: Instruction| at.is_stack_slot() || (movable::can_move_instruction(at) && keeps_vectors(at));
+    (!movable::handles_exceptions(block) && block.instructions().all(allowed))
+        .then(|| block.body().filter(|&at| size::of_instruction(at) > 0).count() as u64)
 }

@@ -19,18 +19,11 @@ use sites::Site;
 pub fn run(module: Module, host: Host, options: &Options, report: &mut Report) {
     let heat = Heat::new(module, options);
     let mut candidates = Vec::new();
-    for function in module
-        .definitions()
-        .into_iter()
-        .filter(|function| function.calls().next().is_some())
-    {
+    for function in module.definitions().into_iter().filter(|function| function.calls().next().is_some()) {
         match Candidate::find(function, &heat, options) {
             Ok(candidate) => candidates.extend(candidate),
             Err(reason) => report.missed("LeftAlone", function.entry().landmark(), || {
-                format!(
-                    "the guard of {} is not inlined: {reason}",
-                    function.display_name()
-                )
+                format!("the guard of {} is not inlined: {reason}", function.display_name())
             }),
         }
     }
@@ -38,34 +31,22 @@ pub fn run(module: Module, host: Host, options: &Options, report: &mut Report) {
 
     // Every function is split before any guard is inlined, so recursion cannot feed the pass.
     let used: FxHashSet<usize> = sites.iter().map(|site| site.candidate).collect();
-    let chosen: Vec<&Candidate> = (0..candidates.len())
-        .filter(|number| used.contains(number))
-        .map(|number| &candidates[number])
-        .collect();
+    let chosen: Vec<&Candidate> =
+        (0..candidates.len()).filter(|number| used.contains(number)).map(|number| &candidates[number]).collect();
     chosen.iter().for_each(|candidate| split(candidate, report));
 
     let mut changed = Vec::new();
-    for Site {
-        call, candidate, ..
-    } in sites
-    {
+    for Site { call, candidate, .. } in sites {
         let (caller, callee) = (call.block().function(), candidates[candidate].function);
         report.done("Inlined", *call, || {
-            format!(
-                "the guard of {} is inlined into {}",
-                callee.display_name(),
-                caller.display_name()
-            )
+            format!("the guard of {} is inlined into {}", callee.display_name(), caller.display_name())
         });
         if call.inline() {
             changed.push(caller);
         }
     }
     let mut seen = FxHashSet::default();
-    changed
-        .into_iter()
-        .filter(|&caller| seen.insert(caller))
-        .for_each(|caller| host.clean_up(caller));
+    changed.into_iter().filter(|&caller| seen.insert(caller)).for_each(|caller| host.clean_up(caller));
     for function in chosen.iter().map(|candidate| candidate.function) {
         if function.is_internal() && !function.is_in_comdat() && function.users().next().is_none() {
             function.erase();
@@ -75,18 +56,11 @@ pub fn run(module: Module, host: Host, options: &Options, report: &mut Report) {
 
 fn split(candidate: &Candidate, report: &mut Report) {
     let function: Function = candidate.function;
-    let request = Request {
-        blocks: candidate.body.clone(),
-        name: [function.name(), b".body"].concat(),
-    };
+    let request = Request { blocks: candidate.body.clone(), name: [function.name(), b".body"].concat() };
     // The body joins no comdat: callers in this module need it whichever copy of the guard is kept.
-    for part in extract::extract(function, vec![request], |block| {
-        candidate.copied.contains(&block)
-    }) {
+    for part in extract::extract(function, vec![request], |block| candidate.copied.contains(&block)) {
         if let Some(count) = function.entry_count() {
-            part.function.set_entry_count(
-                count - hotcold_flow::frequency::scale(count, candidate.early).min(count),
-            );
+            part.function.set_entry_count(count - hotcold_flow::frequency::scale(count, candidate.early).min(count));
         }
         report.done("Split", *part.call, || {
             format!(

@@ -34,19 +34,13 @@ pub fn choose(
     if options.force || sites.is_empty() {
         return sites;
     }
-    let module_size: i64 = module
-        .definitions()
-        .into_iter()
-        .map(size::of_function)
-        .sum();
+    let module_size: i64 = module.definitions().into_iter().map(size::of_function).sum();
     let allowance = i64::try_from(options.guard_growth).unwrap_or(i64::MAX);
-    let mut budget = (module_size.saturating_mul(allowance) / 1000)
-        .max(LEAST_BUDGET.min(allowance.saturating_mul(LEAST_BUDGET)));
+    let mut budget =
+        (module_size.saturating_mul(allowance) / 1000).max(LEAST_BUDGET.min(allowance.saturating_mul(LEAST_BUDGET)));
     sites.sort_by_cached_key(|site| {
         let candidate = &candidates[site.candidate];
-        std::cmp::Reverse(
-            u128::from(site.runs) * candidate.saving as u128 / candidate.size.max(1) as u128,
-        )
+        std::cmp::Reverse(u128::from(site.runs) * candidate.saving as u128 / candidate.size.max(1) as u128)
     });
     sites.retain(|site| {
         let candidate = &candidates[site.candidate];
@@ -54,12 +48,7 @@ pub fn choose(
         if fits {
             budget -= candidate.size;
         } else {
-            refuse(
-                site.call,
-                "OverBudget",
-                "calls that gain more have used up guard-growth",
-                report,
-            );
+            refuse(site.call, "OverBudget", "calls that gain more have used up guard-growth", report);
         }
         fits
     });
@@ -69,10 +58,7 @@ pub fn choose(
 fn refuse(call: Call, name: &'static str, reason: &str, report: &mut Report) {
     report.missed(name, *call, || {
         let callee = String::from_utf8_lossy(call.called().name());
-        format!(
-            "the guard of {callee} is not inlined into {}: {reason}",
-            call.block().function().display_name()
-        )
+        format!("the guard of {callee} is not inlined into {}: {reason}", call.block().function().display_name())
     });
 }
 
@@ -84,45 +70,27 @@ fn possible(
     options: &Options,
     report: &mut Report,
 ) -> Vec<Site> {
-    let numbers: FxHashMap<Function, usize> = candidates
-        .iter()
-        .map(|candidate| candidate.function)
-        .zip(0..)
-        .collect();
-    let callers: FxHashSet<Function> = numbers
-        .keys()
-        .flat_map(|callee| callee.calls())
-        .map(|call| call.block().function())
-        .collect();
+    let numbers: FxHashMap<Function, usize> = candidates.iter().map(|candidate| candidate.function).zip(0..).collect();
+    let callers: FxHashSet<Function> =
+        numbers.keys().flat_map(|callee| callee.calls()).map(|call| call.block().function()).collect();
     let mut sites = Vec::new();
-    for caller in module
-        .definitions()
-        .into_iter()
-        .filter(|caller| callers.contains(caller))
-    {
+    for caller in module.definitions().into_iter().filter(|caller| callers.contains(caller)) {
         let cfg = Cfg::new(caller);
         let cold = heat.cold_blocks(&cfg);
         let loops = cfg.loops();
         let is_fragile = heat.entry_count(caller).is_none() && cfg.is_interpreter(&loops);
         let frequencies = cfg.frequencies(&loops, |node| cold[node as usize]);
-        let own_body: Option<FxHashSet<Block>> = numbers
-            .get(&caller)
-            .map(|&own| candidates[own].body.iter().copied().collect());
+        let own_body: Option<FxHashSet<Block>> =
+            numbers.get(&caller).map(|&own| candidates[own].body.iter().copied().collect());
         let caller_is_off_limits = movable::check_function(caller).is_err();
         for call in caller.instructions().filter_map(Instruction::as_call) {
-            let Some((&callee, &candidate)) = call
-                .callee()
-                .and_then(|callee| numbers.get_key_value(&callee))
-            else {
+            let Some((&callee, &candidate)) = call.callee().and_then(|callee| numbers.get_key_value(&callee)) else {
                 continue;
             };
             let node = cfg.node(call.block());
-            let count = heat
-                .entry_count(caller)
-                .map(|calls| scale(calls, frequencies.block(node)));
-            let is_cold = cold[node as usize]
-                || caller.has("cold")
-                || count.is_some_and(|count| heat.is_cold_count(count));
+            let count = heat.entry_count(caller).map(|calls| scale(calls, frequencies.block(node)));
+            let is_cold =
+                cold[node as usize] || caller.has("cold") || count.is_some_and(|count| heat.is_cold_count(count));
             if caller_is_off_limits {
                 refuse(call, "CallerLeftAlone", "the caller is left alone", report);
             } else if !call.matches(callee)
@@ -131,44 +99,16 @@ fn possible(
                 || call.has_own(Place::Function, "noinline")
                 || !host.can_inline(caller, callee)
             {
-                refuse(
-                    call,
-                    "Incompatible",
-                    "the call or the caller's attributes forbid it",
-                    report,
-                );
-            } else if own_body
-                .as_ref()
-                .is_some_and(|body| !body.contains(&call.block()))
-            {
-                refuse(
-                    call,
-                    "InsideGuard",
-                    "the call is part of a guard itself",
-                    report,
-                );
+                refuse(call, "Incompatible", "the call or the caller's attributes forbid it", report);
+            } else if own_body.as_ref().is_some_and(|body| !body.contains(&call.block())) {
+                refuse(call, "InsideGuard", "the call is part of a guard itself", report);
             } else if !options.force && (is_cold || caller.has("optsize")) {
-                refuse(
-                    call,
-                    "ColdCall",
-                    "the call is cold or is compiled for size",
-                    report,
-                );
+                refuse(call, "ColdCall", "the call is cold or is compiled for size", report);
             } else if !options.force && is_fragile {
-                refuse(
-                    call,
-                    "Interpreter",
-                    &Untouchable::Interpreter.to_string(),
-                    report,
-                );
+                refuse(call, "Interpreter", &Untouchable::Interpreter.to_string(), report);
             } else {
-                let runs =
-                    count.map_or(frequencies.block(node), |count| count.saturating_mul(ENTRY));
-                sites.push(Site {
-                    call,
-                    candidate,
-                    runs,
-                });
+                let runs = count.map_or(frequencies.block(node), |count| count.saturating_mul(ENTRY));
+                sites.push(Site { call, candidate, runs });
             }
         }
     }

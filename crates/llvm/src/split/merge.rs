@@ -46,12 +46,7 @@ pub fn merge(parts: &[Function], report: &mut Report) {
     let mut groups: Vec<Vec<Function>> = Vec::new();
     let mut numbers = FxHashMap::default();
     for &part in parts {
-        let key = (
-            part.signature(),
-            part.personality(),
-            part.section().map(CStr::to_owned),
-            fingerprint(part),
-        );
+        let key = (part.signature(), part.personality(), part.section().map(CStr::to_owned), fingerprint(part));
         let number = *numbers.entry(key).or_insert(groups.len());
         groups.resize_with(groups.len().max(number + 1), Vec::new);
         groups[number].push(part);
@@ -60,12 +55,8 @@ pub fn merge(parts: &[Function], report: &mut Report) {
         group.iter().for_each(|&part| drop_promises(part));
         let columns = differences(&group);
         // Passing a constant adds to the hot code, so it has to buy several times its size.
-        if !columns.is_empty()
-            && size::of_function(group[0]) > 8 * size::ADDRESS * columns.len() as i64
-        {
-            group
-                .iter_mut()
-                .for_each(|part| *part = pass_constants(*part, &columns));
+        if !columns.is_empty() && size::of_function(group[0]) > 8 * size::ADDRESS * columns.len() as i64 {
+            group.iter_mut().for_each(|part| *part = pass_constants(*part, &columns));
         }
         merge_identical(&group, report);
     }
@@ -74,24 +65,13 @@ pub fn merge(parts: &[Function], report: &mut Report) {
 fn merge_identical(group: &[Function], report: &mut Report) {
     let mut kept: FxHashMap<Vec<Value>, Vec<Function>> = FxHashMap::default();
     for &part in group {
-        let alike = kept
-            .entry(
-                variables(part)
-                    .into_iter()
-                    .map(|(_, value)| value)
-                    .collect(),
-            )
-            .or_default();
+        let alike = kept.entry(variables(part).into_iter().map(|(_, value)| value).collect()).or_default();
         let Some(&twin) = alike.iter().find(|twin| twin.has_same_body(part)) else {
             alike.push(part);
             continue;
         };
         report.done("Merged", *only_call(part), || {
-            format!(
-                "{} is merged into {}",
-                part.display_name(),
-                twin.display_name()
-            )
+            format!("{} is merged into {}", part.display_name(), twin.display_name())
         });
         // The linker must not discard it with one parent while it keeps the other.
         if !twin.shares_comdat(part) {
@@ -110,8 +90,7 @@ fn drop_promises(function: Function) {
     for instruction in function.instructions() {
         instruction.drop_metadata(&PROMISES);
         if let Some(call) = instruction.as_call() {
-            (0..call.arguments().count())
-                .for_each(|at| call.detach(Place::Parameter(at), "dereferenceable"));
+            (0..call.arguments().count()).for_each(|at| call.detach(Place::Parameter(at), "dereferenceable"));
         }
     }
 }
@@ -121,18 +100,13 @@ fn is_variable(user: Instruction, index: usize, operand: Value) -> bool {
         Some(call) => !call.is_intrinsic("llvm.") && index < call.arguments().count(),
         None => user.is(Opcode::LLVMStore) && index == 0,
     };
-    takes_any
-        && operand.is_constant()
-        && (operand.ty().is_pointer() || operand.as_integer().is_some())
+    takes_any && operand.is_constant() && (operand.ty().is_pointer() || operand.as_integer().is_some())
 }
 
 fn variables(function: Function) -> Vec<(Position, Value)> {
     let mut found = Vec::new();
     for (number, user) in function.instructions().enumerate() {
-        let operands = user
-            .operands()
-            .enumerate()
-            .filter(|&(index, operand)| is_variable(user, index, operand));
+        let operands = user.operands().enumerate().filter(|&(index, operand)| is_variable(user, index, operand));
         found.extend(operands.map(|(index, operand)| ((number, index), operand)));
     }
     found
@@ -149,18 +123,12 @@ fn fingerprint(function: Function) -> Vec<Token> {
             Token::Local(*locals.entry(value).or_insert(next))
         };
         tokens.push(number(at.value()));
-        tokens.push(Token::Instruction {
-            opcode: at.opcode() as u32,
-            ty: at.ty(),
-            is_cleanup: at.is_cleanup_pad(),
-        });
-        tokens.extend(at.operands().enumerate().map(
-            |(index, operand)| match operand.is_constant() {
-                true if is_variable(at, index, operand) => Token::Variable(operand.ty()),
-                true => Token::Constant(operand),
-                false => number(operand),
-            },
-        ));
+        tokens.push(Token::Instruction { opcode: at.opcode() as u32, ty: at.ty(), is_cleanup: at.is_cleanup_pad() });
+        tokens.extend(at.operands().enumerate().map(|(index, operand)| match operand.is_constant() {
+            true if is_variable(at, index, operand) => Token::Variable(operand.ty()),
+            true => Token::Constant(operand),
+            false => number(operand),
+        }));
     }
     tokens
 }
@@ -186,17 +154,12 @@ fn differences(group: &[Function]) -> Vec<Vec<Position>> {
 fn pass_constants(part: Function, columns: &[Vec<Position>]) -> Function {
     let instructions: Vec<Instruction> = part.instructions().collect();
     let old_call = only_call(part);
-    let constants = columns
-        .iter()
-        .map(|column| instructions[column[0].0].operand(column[0].1));
+    let constants = columns.iter().map(|column| instructions[column[0].0].operand(column[0].1));
     let arguments: Vec<Value> = old_call.arguments().chain(constants).collect();
     let types: Vec<Type> = arguments.iter().map(|argument| argument.ty()).collect();
     let wider = part.new_sibling(b"", part.result_type(), &types);
     wider.take_over(part);
-    for (column, parameter) in columns
-        .iter()
-        .zip(wider.parameters().skip(types.len() - columns.len()))
-    {
+    for (column, parameter) in columns.iter().zip(wider.parameters().skip(types.len() - columns.len())) {
         for &(number, operand) in column {
             instructions[number].map_operands(|index, _| (index == operand).then_some(parameter));
         }

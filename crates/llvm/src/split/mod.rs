@@ -29,11 +29,8 @@ pub fn run(module: Module, options: &Options, report: &mut Report) {
             Err(reason) => leave_alone(function, reason, report),
         }
     }
-    let cold_callees = if options.cold_callees {
-        callees::called_only_when_cold(module, &surveys, &heat)
-    } else {
-        Default::default()
-    };
+    let cold_callees =
+        if options.cold_callees { callees::called_only_when_cold(module, &surveys, &heat) } else { Default::default() };
 
     let mut parts = Vec::new();
     for Survey { cfg, cold } in &surveys {
@@ -44,28 +41,19 @@ pub fn run(module: Module, options: &Options, report: &mut Report) {
             function.mark("cold");
             set_aside(cfg, options);
             report.done("ColdFunction", function.entry().landmark(), || {
-                format!(
-                    "{} is marked cold: it is cold from its entry",
-                    function.display_name()
-                )
+                format!("{} is marked cold: it is cold from its entry", function.display_name())
             });
         } else if cold_callees.contains(&function) {
             // Without the attribute, which would reshuffle its callers on the strength of a guess.
             set_aside(cfg, options);
             report.done("ColdCallee", function.entry().landmark(), || {
-                format!(
-                    "{} is placed with the cold code: only cold code calls it",
-                    function.display_name()
-                )
+                format!("{} is placed with the cold code: only cold code calls it", function.display_name())
             });
         } else if function.has("minsize") {
             leave_alone(function, Untouchable::Marked("minsize"), report);
         } else if cold[0] || !cold.contains(&true) {
             continue;
-        } else if !options.force
-            && heat.entry_count(function).is_none()
-            && cfg.is_interpreter(&cfg.loops())
-        {
+        } else if !options.force && heat.entry_count(function).is_none() && cfg.is_interpreter(&cfg.loops()) {
             leave_alone(function, Untouchable::Interpreter, report);
         } else {
             parts.extend(split(cfg, cold, options, report));
@@ -88,19 +76,12 @@ fn survey(function: Function, heat: &Heat, options: &Options, report: &mut Repor
         pads::merge_identical(function, report);
     }
     let cfg = Cfg::new(function);
-    Survey {
-        cold: heat.cold_blocks(&cfg),
-        cfg,
-    }
+    Survey { cold: heat.cold_blocks(&cfg), cfg }
 }
 
 fn place(function: Function, options: &Options) {
     function.set_section_prefix("unlikely");
-    if let Some(section) = options
-        .section
-        .as_ref()
-        .filter(|_| function.section().is_none())
-    {
+    if let Some(section) = options.section.as_ref().filter(|_| function.section().is_none()) {
         function.set_section(section);
     }
 }
@@ -142,11 +123,7 @@ fn split(cfg: &Cfg, cold: &[bool], options: &Options, report: &mut Report) -> Ve
         function.follow_comdat(Some(parent));
         report.add("BytesOutlined", region.size as u64);
         report.done("Outlined", *part.call, || {
-            format!(
-                "{} is outlined from {}: {region}",
-                function.display_name(),
-                parent.display_name()
-            )
+            format!("{} is outlined from {}: {region}", function.display_name(), parent.display_name())
         });
     }
     parts.iter().map(|part| part.function).collect()

@@ -19,50 +19,34 @@ enum Given {
 pub fn merge_identical(function: Function, report: &mut Report) {
     let mut merged = false;
     for join in function.blocks() {
-        let pads: Vec<(Block, Instruction)> = join
-            .predecessors()
-            .filter_map(|block| Some((block, forwarding_pad(block, join)?)))
-            .collect();
+        let pads: Vec<(Block, Instruction)> =
+            join.predecessors().filter_map(|block| Some((block, forwarding_pad(block, join)?))).collect();
         if pads.len() < 2 {
             continue;
         }
-        let mut given: FxHashMap<Block, Vec<Given>> =
-            pads.iter().map(|&(block, _)| (block, Vec::new())).collect();
+        let mut given: FxHashMap<Block, Vec<Given>> = pads.iter().map(|&(block, _)| (block, Vec::new())).collect();
         for (value, source) in join.phis().flat_map(|phi| phi.incoming()) {
             if let Some(list) = given.get_mut(&source) {
-                list.push(
-                    match value.as_instruction().filter(|own| own.block() == source) {
-                        Some(own) => own
-                            .extracted_member()
-                            .map_or(Given::Exception, Given::Member),
-                        None => Given::Other(value),
-                    },
-                );
+                list.push(match value.as_instruction().filter(|own| own.block() == source) {
+                    Some(own) => own.extracted_member().map_or(Given::Exception, Given::Member),
+                    None => Given::Other(value),
+                });
             }
         }
         // A pad whose value comes round a loop must stay apart from the pads inside that loop.
         let is_carried = |(value, source): (Value, Block)| {
-            value
-                .as_instruction()
-                .is_some_and(|own| own.block() != source && given.contains_key(&own.block()))
+            value.as_instruction().is_some_and(|own| own.block() != source && given.contains_key(&own.block()))
         };
         if join.phis().flat_map(|phi| phi.incoming()).any(is_carried) {
             continue;
         }
         let mut first_of_kind = FxHashMap::default();
         for (block, pad) in pads {
-            let kind = (
-                pad.is_cleanup_pad(),
-                pad.operands().collect::<Vec<_>>(),
-                &given[&block],
-            );
+            let kind = (pad.is_cleanup_pad(), pad.operands().collect::<Vec<_>>(), &given[&block]);
             let first = *first_of_kind.entry(kind).or_insert(block);
             if first != block {
                 report.done("PadMerged", pad, || {
-                    format!(
-                        "a landing pad of {} is merged with an identical one",
-                        function.display_name()
-                    )
+                    format!("a landing pad of {} is merged with an identical one", function.display_name())
                 });
                 block.redirect_predecessors(|_| Some(first));
                 merged = true;
@@ -76,21 +60,13 @@ pub fn merge_identical(function: Function, report: &mut Report) {
 
 /// The pad of `block`, if that does nothing but pass the exception to the phis of `join`.
 fn forwarding_pad(block: Block, join: Block) -> Option<Instruction> {
-    let pad = block
-        .instructions()
-        .next()
-        .filter(|first| first.is(Opcode::LLVMLandingPad))?;
+    let pad = block.instructions().next().filter(|first| first.is(Opcode::LLVMLandingPad))?;
     let forwards = |at: Instruction| {
-        let reads_pad =
-            at == pad || (at.extracted_member().is_some() && at.operand(0) == pad.value());
-        let is_received = |user: Instruction| {
-            user.block() == block || (user.block() == join && user.is(Opcode::LLVMPHI))
-        };
+        let reads_pad = at == pad || (at.extracted_member().is_some() && at.operand(0) == pad.value());
+        let is_received =
+            |user: Instruction| user.block() == block || (user.block() == join && user.is(Opcode::LLVMPHI));
         reads_pad && at.using_instructions().all(is_received)
     };
     let is_jump = |at: Instruction| at.is(Opcode::LLVMBr) && at.condition().is_none();
-    block
-        .instructions()
-        .all(|at| is_jump(at) || forwards(at))
-        .then_some(pad)
+    block.instructions().all(|at| is_jump(at) || forwards(at)).then_some(pad)
 }

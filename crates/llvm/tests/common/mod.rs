@@ -43,11 +43,7 @@ impl Scratch {
     pub fn run_with(&self, command: &str, variables: &[(&str, &str)]) -> String {
         let output = self.attempt(command, variables);
         let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-        assert!(
-            output.status.success(),
-            "{command} with {variables:?}: {}\n{text}",
-            output.status
-        );
+        assert!(output.status.success(), "{command} with {variables:?}: {}\n{text}", output.status);
         text
     }
 

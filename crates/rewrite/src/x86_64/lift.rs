@@ -168,8 +168,11 @@ fn is_invisible(
         (TableForm::Relocated { .. }, into) if into == shape.base => false,
         (_, into) => into.into_iter().chain(jumped).all(|register| !after.address_in(register)),
     };
-let sum_sets_live_flags = |(line, _): (usize, Register)| live.before[line + 1].flags() && listing.instructions[line].rflags_modified() != 0;
-let flags_change = resolution.checked && live.before[shape.load].flags() || shape.anchor.is_some_and(sum_sets_live_flags);
+    let sum_sets_live_flags = |(line, _): (usize, Register)| {
+        live.before[line + 1].flags() && listing.instructions[line].rflags_modified() != 0
+    };
+    let flags_change =
+        resolution.checked && live.before[shape.load].flags() || shape.anchor.is_some_and(sum_sets_live_flags);
     registers_dead && !flags_change && listing.lines[shape.load + 1..=shape.jump].iter().all(|line| !line.leader)
 }
 

@@ -11,8 +11,13 @@ static SEED: LazyLock<Vec<u8>> = LazyLock::new(|| std::fs::read(std::env::var("S
 
 libfuzzer_sys::fuzz_target!(|changes: &[u8]| {
     let seed = object::read::elf::ElfFile64::<object::LittleEndian>::parse(&SEED[..]).unwrap();
-    let ranges = [".gcc_except_table", ".eh_frame"].map(|name| seed.section_by_name(name).unwrap().file_range().unwrap());
+    let ranges =
+        [".gcc_except_table", ".eh_frame"].map(|name| seed.section_by_name(name).unwrap().file_range().unwrap());
     let mut file = SEED.clone();
-    ranges.into_iter().flat_map(|(start, size)| start..start + size).zip(changes).for_each(|(at, change)| file[at as usize] ^= change);
+    ranges
+        .into_iter()
+        .flat_map(|(start, size)| start..start + size)
+        .zip(changes)
+        .for_each(|(at, change)| file[at as usize] ^= change);
     pipeline::run(&file);
 });

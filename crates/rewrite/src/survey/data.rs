@@ -1,9 +1,11 @@
 //! Mentions of code addresses outside instructions.
 
+use super::regions::Regions;
 use super::{Field, Mention, Reference};
 use crate::Address;
 use crate::elf::relocations::{self, DynamicRelocations, Source};
 use crate::elf::{Elf, LE, Section, Symbol, to_address};
+use crate::x86_64::scan::call_before;
 use object::elf;
 use rustc_hash::FxHashSet;
 
@@ -95,7 +97,10 @@ pub fn references(elf: &Elf, relocations: &DynamicRelocations) -> Vec<Reference>
     for section in elf.sections.iter().filter(|section| holds_data(section)) {
         let listed = is_table(section);
         if !elf.position_independent {
-            let kind = if section.name.starts_with(b".got") { Mention::Pointer } else { Mention::Number };
+            // Without relocations to tell, what a program lists in a section of its own is taken for an address.
+            let is_certain = section.name.starts_with(b".got")
+                || is_custom(section) && !elf.sections.iter().any(Section::is_static_relocations);
+            let kind = if is_certain { Mention::Pointer } else { Mention::Number };
             for (place, word) in words(section) {
                 add(
                     u64::from_le_bytes(word),
@@ -121,6 +126,24 @@ pub fn references(elf: &Elf, relocations: &DynamicRelocations) -> Vec<Reference>
         }
     }
     found
+}
+
+/// Numbers close together that each lead right behind a call are a table of return addresses.
+pub fn recognize_return_addresses(elf: &Elf, regions: &Regions, references: &mut [Reference]) {
+    const NEARBY: Address = 64;
+    let follows_call = |address: Address| {
+        call_before(elf, address).is_some_and(|callee| regions.starting_at(callee).is_some() || regions.is_plt(callee))
+    };
+    let is_label = |address: Address| regions.starting_at(address).is_none();
+    let mut found: Vec<_> = references
+        .iter_mut()
+        .filter(|reference| reference.kind == Mention::Number && follows_call(reference.to) && is_label(reference.to))
+        .collect();
+    for table in
+        found.chunk_by_mut(|a, b| a.from.abs_diff(b.from) <= NEARBY && a.to != b.to).filter(|table| table.len() > 1)
+    {
+        table.iter_mut().for_each(|reference| reference.kind = Mention::Pointer);
+    }
 }
 
 /// Uses the relocations that `--emit-relocs` kept to tell addresses from numbers, and to add the

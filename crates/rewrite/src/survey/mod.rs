@@ -101,6 +101,9 @@ impl<'a> Survey<'a> {
         let scan::Scan { facts, mut references, mut data_starts } = scan;
         references.extend(in_data);
         let fully_relocated = data::apply_static_relocations(&elf, &mut references);
+        if !fully_relocated {
+            data::recognize_return_addresses(&elf, &regions, &mut references);
+        }
         references.par_sort_unstable();
         data_starts.par_sort_unstable();
         data_starts.dedup();

@@ -14,6 +14,9 @@ use crate::unwind::Unwind;
 use iced_x86::{Code, Instruction};
 use std::ops::Range;
 
+/// A number in other code seldom equals an address in a function of so few instructions.
+const SMALL_FUNCTION: usize = 128;
+
 pub fn lift<'a>(survey: &Survey<'a>, id: RegionId) -> Result<Function<'a>, SkipReason> {
     let mut regions: Vec<RegionId> = survey.cold_parts(id).chain([id]).collect();
     regions.sort_unstable();
@@ -90,7 +93,8 @@ fn mark_mentions(survey: &Survey, listing: &mut Listing) -> Result<(Labels, Vec<
                     listing.lines[line].targeted = true;
                     let taken = own && matches!(kind, Mention::Taken | Mention::Immediate);
                     labels.taken |= taken;
-                    certain.extend((taken || kind == Mention::Pointer).then_some(line));
+                    let is_unlikely_by_chance = kind == Mention::Immediate && listing.lines.len() <= SMALL_FUNCTION;
+                    certain.extend((taken || is_unlikely_by_chance || kind == Mention::Pointer).then_some(line));
                     labels.lines.extend((taken || matches!(kind, Mention::Pointer | Mention::Number)).then_some(line));
                 }
                 (_, None) => {}

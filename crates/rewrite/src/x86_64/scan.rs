@@ -197,6 +197,12 @@ impl Stack {
     }
 }
 
+/// The target, if the bytes before `address` read as a direct call.
+pub fn call_before(elf: &Elf, address: Address) -> Option<Address> {
+    let [0xe8, distance @ ..] = elf.read::<5>(address.checked_sub(5)?)? else { return None };
+    address.checked_add_signed(i32::from_le_bytes(distance))
+}
+
 /// The slot of a stub that does nothing but jump through it.
 pub fn stub_slot(bytes: &[u8], address: Address) -> Option<Address> {
     let jump = decoder(bytes, address).into_iter().take(2).find(|instruction| instruction.code() != Code::Endbr64)?;

@@ -157,8 +157,10 @@ fn fixup_table(survey: &Survey, start: Address) -> Vec<Address> {
             break;
         }
     }
-    // With functions alone, it is a table of functions.
-    if labels.iter().any(is_label) { labels } else { Vec::new() }
+    // With functions alone it is a table of functions, and a misread jump table leads into instructions.
+    let is_plausible =
+        |&address: &Address| survey.regions.at(address).is_none() || inspect::starts_instruction(survey, address);
+    if labels.len() > 1 && labels.iter().any(is_label) && labels.iter().all(is_plausible) { labels } else { Vec::new() }
 }
 
 /// The linker defines `__start_NAME` and `__stop_NAME` for a section named like a C identifier.

@@ -114,6 +114,13 @@ impl Regions {
         first as RegionId..self.list.partition_point(|region| region.range.start < range.end) as RegionId
     }
 
+    /// Whether `address` lies in an executable section, or at its end. Data may lie between two.
+    pub fn is_code(&self, address: Address) -> bool {
+        self.sections
+            .get(self.sections.partition_point(|section| section.end < address))
+            .is_some_and(|section| section.start <= address)
+    }
+
     pub fn is_plt(&self, address: Address) -> bool {
         self.plt.iter().any(|range| range.contains(&address))
     }

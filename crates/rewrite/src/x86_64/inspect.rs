@@ -16,6 +16,14 @@ pub(super) fn instructions<'a>(survey: &Survey<'a>, region: RegionId) -> impl It
     decoder(survey.elf.bytes(range.clone()), range.start).into_iter().filter(|instruction| !is_padding(instruction))
 }
 
+pub fn starts_instruction(survey: &Survey, address: Address) -> bool {
+    let Some(part) = survey.regions.at(address).map(|region| survey.regions.range(region)) else { return false };
+    decoder(survey.elf.bytes(part.clone()), part.start)
+        .into_iter()
+        .find(|instruction| instruction.ip32() >= address)
+        .is_some_and(|instruction| instruction.ip32() == address)
+}
+
 /// Whether a function reads the program counter out of its third argument, as a signal handler can.
 pub fn reads_interrupted_address(survey: &Survey, region: RegionId) -> bool {
     let mut holders = vec![Operand::Register(Register::RDX)];

@@ -95,7 +95,7 @@ impl Tracer<'_, '_> {
         let elf = &self.survey.elf;
         if instruction.mnemonic() == Mnemonic::Lea && instruction.is_ip_rel_memory_operand() {
             return to_address(instruction.ip_rel_memory_address())
-                .filter(|address| (elf.code.start..=elf.code.end).contains(address));
+                .filter(|&address| self.survey.regions.is_code(address));
         }
         let number = wide_immediate(instruction).and_then(to_address).filter(|_| !elf.position_independent)?;
         let ends_function = || {
@@ -156,8 +156,7 @@ impl Tracer<'_, '_> {
             survey.import_name(callee),
             b"memcpy" | b"memmove" | b"memcmp" | b"bcmp" | b"__memcpy_chk" | b"write" | b"fwrite" | b"crc32"
         );
-        let ends_at_label =
-            survey.regions.starting_at(highest).is_none() && !survey.regions.is_plt(highest) && lowest < highest;
+        let ends_at_label = survey.regions.starting_at(highest).is_none() && lowest < highest;
         if reads_bytes || ends_at_label || self.found.read.len() > known {
             self.found.read.push(lowest..highest.max(lowest + 1));
             self.found.computed_from.extend(passed);

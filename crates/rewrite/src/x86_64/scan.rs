@@ -123,7 +123,7 @@ impl Scanner<'_, '_> {
     fn note_operands(&self, instruction: &Instruction, decoder: &Decoder, out: &mut Scan) {
         let (from, end) = (instruction.ip32(), instruction.next_ip32());
         let mut note = |target: u64, kind, field: &dyn Fn() -> Option<Field>| match to_address(target) {
-            Some(to) if self.elf.code.contains(&to) => {
+            Some(to) if self.elf.code.contains(&to) && self.regions.is_code(to) => {
                 out.references.push(Reference { to, from, kind, field: field() })
             }
             Some(to) if self.elf.is_constant(to) => out.data_starts.push(to),

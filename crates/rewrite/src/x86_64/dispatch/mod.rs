@@ -5,9 +5,10 @@ mod shape;
 
 pub use shape::Shape;
 
+use super::inspect::starts_instruction;
 use super::listing::Listing;
 use super::values::{Effect, Values};
-use super::{Flow, Operand, decoder};
+use super::{Flow, Operand};
 use crate::Address;
 use crate::elf::relocations::Source;
 use crate::elf::to_address;
@@ -289,12 +290,9 @@ impl Resolver<'_, '_> {
         };
         let plausible = match self.survey.regions.at(target) {
             _ if self.listing.contains(target) => self.listing.line_at(target).is_some(),
-            Some(region) if self.survey.is_fragment(region) => {
-                let part = self.survey.regions.range(region);
-                decoder(elf.bytes(part.clone()), part.start).into_iter().any(|instruction| instruction.ip32() == target)
-            }
+            Some(region) if self.survey.is_fragment(region) => starts_instruction(self.survey, target),
             Some(region) => self.survey.regions.range(region).start == target,
-            None => (elf.code.start..=elf.code.end).contains(&target),
+            None => self.survey.regions.is_code(target),
         };
         plausible.then_some(target)
     }

@@ -126,7 +126,9 @@ def optimize(tool: str, name: str, options: str) -> dict[str, float]:
         figures["executed_share"] = round(summary["executed_share"], 4)
         figures["bouncing_share"] = round(summary["calls"]["bouncing"] / summary["calls"]["total"], 4)
     elif workload.is_stock():  # BOLT cannot instrument these, so it gets samples
-        figures["train_s"] = seconds(f"perf record -e cpu-clock:u -F 20000 {command_for(workload, 'train')}")
+        figures["train_s"] = seconds(
+            f"perf record -o perf.data -e cpu-clock:u -F 20000 {command_for(workload, 'train')}"
+        )
         step("convert", f"perf2bolt-22 {target} --allow-stripped --basic-events -p perf.data -o {profile}")
         step("rewrite", f"llvm-bolt-22 {target} --allow-stripped -data {profile} -o {output} {BOLT_LAYOUT}")
     else:

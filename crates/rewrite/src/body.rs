@@ -72,17 +72,14 @@ pub struct Piece {
     pub count: u64,
     /// It is a landing pad, or has a call that may reach one.
     pub handles_exceptions: bool,
-    /// The boundary at which it should start, and the most padding that this is worth.
-    pub alignment: Option<(u8, u8)>,
+    /// The boundary at which it should start, if above one.
+    pub alignment: u8,
 }
 
 impl Piece {
     /// The padding before it, were it to come at `offset` in an aligned fragment.
     pub fn padding(&self, offset: u32) -> u32 {
-        let worthwhile = |(boundary, most): (u8, u8)| {
-            Some(offset.wrapping_neg() % u32::from(boundary)).filter(|&bytes| bytes <= most.into())
-        };
-        self.alignment.and_then(worthwhile).unwrap_or(0)
+        offset.wrapping_neg() % u32::from(self.alignment.max(1))
     }
 }
 

@@ -7,11 +7,11 @@ use crate::function::Function;
 
 /// How long a chain of empty pieces is followed; it may be an endless loop.
 const HOP_LIMIT: usize = 8;
-const LONGEST_TAIL: u64 = 96;
-/// For the head of a loop and for another jump target: the boundary, the most padding, and how
-/// many bytes of hot code the jumps to it must be worth.
-const LOOP_ALIGNMENT: (u8, u8, u64) = (64, 31, 256);
-const TARGET_ALIGNMENT: (u8, u8, u64) = (32, 31, 10_000);
+const LONGEST_TAIL: u64 = 24;
+const BOUNDARY: u8 = 16;
+/// How many bytes of hot code the jumps to a loop's head, and to another target, must be worth.
+const LOOP_WORTH: u64 = 256;
+const TARGET_WORTH: u64 = 1000;
 
 /// Leads edges past pieces that only jump. A branch to a tail call so becomes a conditional one.
 pub fn thread_jumps(body: &mut Body) {
@@ -97,14 +97,14 @@ pub fn align(body: &mut Body, fragment: &mut Fragment, count_per_byte: u64) {
     for &[before, id] in fragment.pieces.array_windows() {
         let falling_in = body.piece(before).end.edges().find(|edge| edge.piece() == Some(id));
         let back = from_behind[id as usize];
-        let ((boundary, most, worth), jumps) = match falling_in {
-            _ if back / 4 > falling_in.map_or(0, |edge| edge.count) => (LOOP_ALIGNMENT, back),
-            None => (TARGET_ALIGNMENT, body.piece(id).count),
+        let (worth, jumps) = match falling_in {
+            _ if back / 4 > falling_in.map_or(0, |edge| edge.count) => (LOOP_WORTH, back),
+            None => (TARGET_WORTH, body.piece(id).count),
             Some(_) => continue,
         };
         if jumps / worth >= count_per_byte {
-            body.pieces[id as usize].alignment = Some((boundary, most));
-            fragment.alignment = fragment.alignment.max(boundary.into());
+            body.pieces[id as usize].alignment = BOUNDARY;
+            fragment.alignment = fragment.alignment.max(BOUNDARY.into());
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Mentions of code addresses outside instructions.
 
 use super::regions::Regions;
-use super::{Field, Mention, Reference};
+use super::{Field, Mention, Reference, is_text_or_mask};
 use crate::Address;
 use crate::elf::relocations::{self, DynamicRelocations, Source};
 use crate::elf::{Elf, LE, Section, Symbol, to_address};
@@ -98,16 +98,18 @@ pub fn references(elf: &Elf, relocations: &DynamicRelocations) -> Vec<Reference>
         let listed = is_table(section);
         if !elf.position_independent {
             // Without relocations to tell, what a program lists in a section of its own is taken for an address.
-            let is_certain = section.name.starts_with(b".got")
-                || is_custom(section) && !elf.sections.iter().any(Section::is_static_relocations);
-            let kind = if is_certain { Mention::Pointer } else { Mention::Number };
+            let is_own_list = is_custom(section) && !elf.sections.iter().any(Section::is_static_relocations);
+            let is_got = section.name.starts_with(b".got");
             for (place, word) in words(section) {
-                add(
-                    u64::from_le_bytes(word),
-                    place,
-                    if listed { Mention::Listed } else { kind },
-                    Some(Field::Absolute64(place)),
-                );
+                let word = u64::from_le_bytes(word);
+                let kind = if listed {
+                    Mention::Listed
+                } else if is_got || is_own_list && !is_text_or_mask(word as Address) {
+                    Mention::Pointer
+                } else {
+                    Mention::Number
+                };
+                add(word, place, kind, Some(Field::Absolute64(place)));
             }
         } else if listed {
             for pointer in super::within(&relocations.pointers, section.range(), |pointer| pointer.place) {
@@ -139,8 +141,9 @@ pub fn recognize_return_addresses(elf: &Elf, regions: &Regions, references: &mut
         .iter_mut()
         .filter(|reference| reference.kind == Mention::Number && follows_call(reference.to) && is_label(reference.to))
         .collect();
-    for table in
-        found.chunk_by_mut(|a, b| a.from.abs_diff(b.from) <= NEARBY && a.to != b.to).filter(|table| table.len() > 1)
+    for table in found
+        .chunk_by_mut(|a, b| a.from.abs_diff(b.from) <= NEARBY && a.to != b.to)
+        .filter(|table| table.len() > 1 && !table.iter().all(|reference| is_text_or_mask(reference.to)))
     {
         table.iter_mut().for_each(|reference| reference.kind = Mention::Pointer);
     }

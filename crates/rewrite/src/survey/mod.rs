@@ -222,6 +222,11 @@ pub fn within<T>(sorted: &[T], range: Range<u32>, key: impl Fn(&T) -> u32) -> &[
     &rest[..rest[..reach.min(rest.len())].partition_point(|item| key(item) < range.end)]
 }
 
+/// Whether a number that could be an address is more likely three letters, or up to two runs of bits.
+pub fn is_text_or_mask(number: Address) -> bool {
+    number.to_le_bytes()[..3].iter().all(u8::is_ascii_graphic) || (number ^ number << 1).count_ones() <= 4
+}
+
 /// Library functions that their standards declare not to return.
 fn never_returns(name: &[u8]) -> bool {
     matches!(

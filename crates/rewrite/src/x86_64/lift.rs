@@ -9,7 +9,7 @@ use crate::Address;
 use crate::error::SkipReason;
 use crate::function::{Block, Destination, Dispatch, Exit, Forward, Function, Indirect, Role, Table, TableForm};
 use crate::survey::regions::RegionId;
-use crate::survey::{Mention, Survey};
+use crate::survey::{Mention, Survey, is_text_or_mask};
 use crate::unwind::Unwind;
 use iced_x86::{Code, Instruction};
 use std::ops::Range;
@@ -93,7 +93,9 @@ fn mark_mentions(survey: &Survey, listing: &mut Listing) -> Result<(Labels, Vec<
                     listing.lines[line].targeted = true;
                     let taken = own && matches!(kind, Mention::Taken | Mention::Immediate);
                     labels.taken |= taken;
-                    let is_unlikely_by_chance = kind == Mention::Immediate && listing.lines.len() <= SMALL_FUNCTION;
+                    let is_unlikely_by_chance = kind == Mention::Immediate
+                        && listing.lines.len() <= SMALL_FUNCTION
+                        && !is_text_or_mask(reference.to);
                     certain.extend((taken || is_unlikely_by_chance || kind == Mention::Pointer).then_some(line));
                     labels.lines.extend((taken || matches!(kind, Mention::Pointer | Mention::Number)).then_some(line));
                 }

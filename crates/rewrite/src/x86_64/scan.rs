@@ -193,7 +193,11 @@ impl Stack {
             _ => {}
         }
         let pops_it = instruction.code() == Code::Pop_r64 && self.depth == -8 && self.settled == 0;
-        pops_it || at_slot && instruction.memory_size().size() == 8 && instruction.mnemonic() != Mnemonic::Lea
+        // Compilers make a memory fence, or probe the stack, by changing nothing at its top.
+        pops_it
+            || at_slot
+                && instruction.memory_size().size() == 8
+                && !matches!(instruction.mnemonic(), Mnemonic::Lea | Mnemonic::Or)
     }
 }
 

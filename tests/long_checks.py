@@ -234,6 +234,7 @@ def rustc(scratch: Path, sample: bool) -> str:
     sysroot = Path(run(["rustc", "--print", "sysroot"]).strip())
     package = "hotcold-profile" if sample else "hotcold"
     script = f"""
+        export SOURCE_DATE_EPOCH=0  # C dependencies record the time of their build
         export CARGO_INCREMENTAL=0 CARGO_PROFILE_DEV_DEBUG=0 CARGO_TARGET_DIR=$PWD
         cargo build --quiet --offline --manifest-path {shlex.quote(str(ROOT))}/Cargo.toml --package {package}
         cksum debug/*hotcold* | grep -v '\\.d$'

@@ -65,7 +65,7 @@ impl End {
 pub struct Piece {
     pub bytes: Range<u32>,
     pub fixups: Range<u32>,
-    /// The last one is at the end of the bytes, and holds for the jumps that the order needs.
+    /// The last one also holds for the jumps that the order needs.
     pub states: Range<u32>,
     pub notes: Range<u32>,
     pub end: End,

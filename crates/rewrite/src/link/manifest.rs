@@ -48,7 +48,7 @@ pub(super) fn write(linker: &Linker) -> Vec<u8> {
         }
     }
     linker.program.moved.iter().for_each(|&function| record(Record::Moved, &[function, linker.copy_of(function)]));
-    for (field, _) in linker.redirections() {
+    for &(field, _) in &linker.redirections {
         record(
             if matches!(field, Field::Relative(_)) { Record::RelativeField } else { Record::AbsoluteField },
             &[field.address()],

@@ -42,6 +42,7 @@ struct Linker<'l, 'a> {
     layout: Layout,
     /// Old addresses and those of their copies, sorted.
     entrances: Vec<(Address, Address)>,
+    redirections: Vec<(Field, Address)>,
 }
 
 pub fn link(survey: &Survey, program: &Program) -> Result<Image> {
@@ -52,13 +53,24 @@ pub fn link(survey: &Survey, program: &Program) -> Result<Image> {
     });
     let mut entrances: Vec<_> = entrances.collect();
     entrances.par_sort_unstable();
-    let linker = Linker { survey, program, layout, entrances };
+    let linker = Linker { survey, program, layout, entrances, redirections: redirections(program) };
 
     let (symbols, manifest) = rayon::join(|| symbols::extend(survey, linker.fragments()), || manifest::write(&linker));
     let mut unloaded = vec![NewSection::unloaded(format!("{SECTION_PREFIX}.manifest"), manifest)];
     unloaded.extend(linker.probe_notes());
     let output = Output::new(&survey.elf, &linker.layout.segments, linker.layout.sections(), unloaded, symbols);
     output.write(|editor| linker.edit_old(editor), |image| linker.write_new(image))
+}
+
+/// The redirected fields, less those in instructions that a forwarding jump has replaced.
+fn redirections(program: &Program) -> Vec<(Field, Address)> {
+    let mut forwards: Vec<Address> =
+        program.functions.iter().flat_map(|function| &function.forwards).map(|forward| forward.0).collect();
+    forwards.sort_unstable();
+    let survives = |&(field, _): &(Field, Address)| {
+        within(&forwards, field.address().saturating_sub(4)..field.address() + 1, |&at| at).is_empty()
+    };
+    program.redirected.iter().copied().filter(survives).collect()
 }
 
 impl Linker<'_, '_> {
@@ -139,7 +151,7 @@ impl Linker<'_, '_> {
                 editor.put(at + 1, &distance(at + 1, self.layout.address(number, place)));
             }
         }
-        for (field, function) in self.redirections() {
+        for &(field, function) in &self.redirections {
             match field {
                 Field::Relative(at) => editor.put(at, &distance(at, self.copy_of(function))),
                 Field::Absolute32(at) | Field::Absolute64(at) => editor.put(at, &self.copy_of(function).to_le_bytes()),
@@ -148,17 +160,6 @@ impl Linker<'_, '_> {
         if self.program.counting.as_ref().is_some_and(|counting| counting.hooks_init) {
             editor.set_dynamic(object::elf::DT_INIT, self.resolve(0, Target::Routine(Routine::Init)));
         }
-    }
-
-    /// The redirected fields, less those in instructions that a forwarding jump has replaced.
-    fn redirections(&self) -> Vec<(Field, Address)> {
-        let mut forwards: Vec<Address> =
-            self.program.functions.iter().flat_map(|function| &function.forwards).map(|forward| forward.0).collect();
-        forwards.sort_unstable();
-        let survives = |&(field, _): &(Field, Address)| {
-            within(&forwards, field.address().saturating_sub(4)..field.address() + 1, |&at| at).is_empty()
-        };
-        self.program.redirected.iter().copied().filter(survives).collect()
     }
 
     fn fragments(&self) -> impl Iterator<Item = symbols::Fragment> {

@@ -1,8 +1,8 @@
-//! The command line.
+//! The command line, and the options that several subcommands share.
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use crate::commands::Command;
+use clap::{Args, Parser, ValueEnum};
 use hotcold_rewrite::{Levers, Options, Selection, SplitOptions, SplitStrategy};
-use std::ffi::OsString;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 
@@ -27,43 +27,6 @@ pub struct Cli {
     /// How many threads to use [default: one for each processor]
     #[arg(long, global = true, value_name = "N")]
     pub threads: Option<NonZeroUsize>,
-}
-
-#[derive(Subcommand)]
-pub enum Command {
-    /// Instrument FILE, run COMMAND once to train it, and rewrite it
-    Optimize {
-        #[command(flatten)]
-        job: Job,
-        /// Where to keep the profile [default: OUT.profile]
-        #[arg(long, value_name = "P")]
-        profile: Option<PathBuf>,
-        #[command(flatten)]
-        tuning: Tuning,
-        /// Runs unchanged, and gets the instrumented file wherever it opens FILE. Or, write {} for that file
-        #[arg(last = true, required = true)]
-        command: Vec<OsString>,
-    },
-    /// Write a copy of FILE that adds to a profile whenever it runs
-    Instrument {
-        #[command(flatten)]
-        job: Job,
-        /// The profile to create
-        #[arg(long, value_name = "P")]
-        profile: PathBuf,
-    },
-    /// Write a faster FILE, guided by a profile
-    Rewrite {
-        #[command(flatten)]
-        job: Job,
-        /// A profile of this very FILE
-        #[arg(long, value_name = "P", required_unless_present = "all_functions")]
-        profile: Option<PathBuf>,
-        #[command(flatten)]
-        tuning: Tuning,
-    },
-    /// Verify that a file which hotcold wrote does what its original does
-    Check { original: PathBuf, output: PathBuf },
 }
 
 #[derive(Args)]

@@ -4,7 +4,8 @@ mod cli;
 mod commands;
 mod files;
 mod progress;
-mod report;
+mod steps;
+mod summary;
 mod train;
 
 use clap::Parser;
@@ -15,12 +16,19 @@ use std::process::ExitCode;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    match commands::run(cli::Cli::parse()) {
+    match run(cli::Cli::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             // There is nobody left to tell if this fails.
-            let _ = writeln!(std::io::stderr(), "hotcold: {}", report::one_line(&format!("{error:#}")));
+            let _ = writeln!(std::io::stderr(), "hotcold: {}", summary::one_line(&format!("{error:#}")));
             ExitCode::FAILURE
         }
     }
+}
+
+fn run(cli: cli::Cli) -> anyhow::Result<()> {
+    if let Some(threads) = cli.threads {
+        rayon::ThreadPoolBuilder::new().num_threads(threads.get()).build_global()?;
+    }
+    cli.command.run(cli.json)
 }

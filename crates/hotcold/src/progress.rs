@@ -29,5 +29,5 @@ pub fn during<T>(message: &str, work: impl FnOnce() -> T) -> T {
 
 pub fn note(message: &str) {
     // A closed standard error must not stop the work.
-    let _ = writeln!(stderr(), "hotcold: {}", crate::report::one_line(message));
+    let _ = writeln!(stderr(), "hotcold: {}", crate::summary::one_line(message));
 }

@@ -27,6 +27,14 @@ impl Fingerprint {
     pub fn of(file: &[u8]) -> Self {
         Self(xxh3_128(file))
     }
+
+    pub fn from_bytes(bytes: [u8; 16]) -> Self {
+        Self(u128::from_le_bytes(bytes))
+    }
+
+    pub fn to_bytes(self) -> [u8; 16] {
+        self.0.to_le_bytes()
+    }
 }
 
 /// One thing that is counted. Addresses are those of the input file, and at least 2.

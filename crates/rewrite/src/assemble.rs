@@ -4,6 +4,7 @@ use crate::body::{Body, Edge, End, PieceId};
 use crate::chunk::{Area, Assembled, Chunk, Fixup, Place, Target};
 use crate::elf::Elf;
 use crate::function::Function;
+use crate::origins::{self, Kind, Origin};
 use crate::unwind::encode::{self as unwind, FragmentStates};
 use crate::x86_64::Condition;
 use crate::x86_64::encode::{self, BRANCH_BYTES, JUMP_BYTES, SHORT_JUMP_BYTES};
@@ -89,8 +90,7 @@ impl Plan {
         for &id in &fragment.pieces {
             offset += body.piece(id).padding(offset);
             self.places[id as usize].offset = offset;
-            offset += body.piece(id).bytes.len() as u32
-                + self.jumps[id as usize].iter().flatten().map(|jump| jump.size()).sum::<u32>();
+            offset += self.size_of(body, id);
         }
         offset
     }
@@ -116,6 +116,12 @@ impl Plan {
 
     pub fn place_of(&self, piece: PieceId) -> Place {
         self.places[piece as usize]
+    }
+
+    /// With its jumps.
+    pub fn size_of(&self, body: &Body, piece: PieceId) -> u32 {
+        body.piece(piece).bytes.len() as u32
+            + self.jumps[piece as usize].iter().flatten().map(|jump| jump.size()).sum::<u32>()
     }
 
     fn write(&self, body: &Body, fragment: &Fragment, size: u32, out: &mut Assembled) -> FragmentStates {
@@ -163,6 +169,34 @@ impl Plan {
         out.chunks.push(chunk);
         FragmentStates { size, states }
     }
+
+    /// Where in a fragment each run of new code starts.
+    fn origins(&self, body: &Body, fragment: &Fragment, size: u32) -> Vec<(u32, Origin)> {
+        let mut starts: Vec<(u32, Origin)> = Vec::new();
+        let mut end = 0;
+        for &id in &fragment.pieces {
+            let (piece, offset) = (body.piece(id), self.place_of(id).offset);
+            let own = body.origins_of(piece);
+            let padding = own
+                .iter()
+                .rfind(|origin| origin.0 == piece.bytes.start)
+                .map(|&(_, origin)| (end, Origin { kind: Kind::Added, ..origin }));
+            for (at, origin) in
+                padding.into_iter().chain(own.iter().map(|&(at, origin)| (at - piece.bytes.start + offset, origin)))
+            {
+                starts.pop_if(|last| last.0 == at);
+                let continues = |&(from, last): &(u32, Origin)| {
+                    let advance = if last.kind == Kind::Copied { at - from } else { 0 };
+                    origin == Origin { old: last.old + advance, ..last }
+                };
+                if at < size && !starts.last().is_some_and(continues) {
+                    starts.push((at, origin));
+                }
+            }
+            end = offset + self.size_of(body, id);
+        }
+        starts
+    }
 }
 
 pub fn assemble(elf: &Elf, function: &Function, body: &Body, fragments: &[Fragment], plan: &Plan) -> Assembled {
@@ -174,6 +208,10 @@ pub fn assemble(elf: &Elf, function: &Function, body: &Body, fragments: &[Fragme
     };
     let states: Vec<_> =
         fragments.iter().zip(&plan.sizes).map(|(fragment, &size)| plan.write(body, fragment, size, &mut out)).collect();
+    if body.keeps_origins {
+        let runs = |(fragment, &size)| origins::encode_runs(&plan.origins(body, fragment, size), size);
+        out.origins = fragments.iter().zip(&plan.sizes).map(runs).collect();
+    }
     for table in &body.tables {
         let mut chunk = Chunk::new(Area::Tables, table.entry_bytes);
         for &target in &table.targets {

@@ -3,6 +3,7 @@
 use crate::Address;
 use crate::chunk::{Fixup, Target};
 use crate::function::BlockId;
+use crate::origins::{Kind, Origin};
 use crate::unwind::FrameState;
 use crate::x86_64::Condition;
 use std::ops::Range;
@@ -68,6 +69,8 @@ pub struct Piece {
     /// The last one also holds for the jumps that the order needs.
     pub states: Range<u32>,
     pub notes: Range<u32>,
+    /// As with the states.
+    pub origins: Range<u32>,
     pub end: End,
     pub count: u64,
     /// It is a landing pad, or has a call that may reach one.
@@ -108,6 +111,11 @@ pub struct Body {
     pub fixups: Vec<Fixup>,
     pub states: Vec<(u32, FrameState)>,
     pub notes: Vec<(u32, Note)>,
+    /// Empty unless `keeps_origins`.
+    pub origins: Vec<(u32, Origin)>,
+    pub keeps_origins: bool,
+    /// The call in whose place a callee is being written.
+    pub inlined_at: Option<Address>,
     pub tables: Vec<NewTable>,
     /// For each block, where control that does not come from a branch of the function goes.
     pub arrivals: Vec<PieceId>,
@@ -140,6 +148,10 @@ impl Body {
         slice(&self.notes, &piece.notes)
     }
 
+    pub fn origins_of(&self, piece: &Piece) -> &[(u32, Origin)] {
+        slice(&self.origins, &piece.origins)
+    }
+
     pub fn reserve(&mut self) -> PieceId {
         self.pieces.push(Piece::default());
         self.pieces.len() as PieceId - 1
@@ -150,7 +162,11 @@ impl Body {
         let empty = |length: usize| length as u32..length as u32;
         let (bytes, fixups, states, notes) =
             (empty(self.bytes.len()), empty(self.fixups.len()), empty(self.states.len()), empty(self.notes.len()));
-        self.pieces[id as usize] = Piece { bytes, fixups, states, notes, count, ..Piece::default() };
+        let origins = empty(self.origins.len());
+        self.pieces[id as usize] = Piece { bytes, fixups, states, notes, origins, count, ..Piece::default() };
+        if let Some(&(_, origin)) = self.origins.last() {
+            self.origins.push((self.position(), origin));
+        }
         self.sequence.push(id);
         self.states.push((self.position(), state));
     }
@@ -165,10 +181,10 @@ impl Body {
     }
 
     pub fn end(&mut self, end: End) {
-        let lengths =
-            [self.bytes.len(), self.fixups.len(), self.states.len(), self.notes.len()].map(|length| length as u32);
+        let lengths = [self.bytes.len(), self.fixups.len(), self.states.len(), self.notes.len(), self.origins.len()]
+            .map(|length| length as u32);
         let piece = self.open_piece();
-        [piece.bytes.end, piece.fixups.end, piece.states.end, piece.notes.end] = lengths;
+        [piece.bytes.end, piece.fixups.end, piece.states.end, piece.notes.end, piece.origins.end] = lengths;
         piece.end = end;
     }
 
@@ -184,6 +200,13 @@ impl Body {
     pub fn set_state(&mut self, state: FrameState) {
         if self.state() != state {
             self.states.push((self.position(), state));
+        }
+    }
+
+    /// Says what the bytes that follow stand for.
+    pub fn set_origin(&mut self, kind: Kind, old: Address) {
+        if self.keeps_origins {
+            self.origins.push((self.position(), Origin { old, kind, inlined_at: self.inlined_at }));
         }
     }
 

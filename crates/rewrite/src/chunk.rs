@@ -113,6 +113,8 @@ pub struct Assembled {
     /// Where old code is overwritten with a jump, and to where.
     pub forwards: Vec<(Address, Place)>,
     pub notes: Vec<(Place, Note)>,
+    /// For each fragment, its encoded runs.
+    pub origins: Vec<Vec<u8>>,
     /// The profile's number of its first counting word.
     pub first_word: u32,
 }

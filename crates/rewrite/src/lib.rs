@@ -16,6 +16,7 @@ mod instrument;
 mod link;
 mod lower;
 mod optimize;
+pub mod origins;
 mod select;
 mod summary;
 mod survey;

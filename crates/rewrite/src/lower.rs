@@ -5,6 +5,7 @@ use crate::body::{Body, Edge, End, NewTable, Note, Piece, PieceId};
 use crate::chunk::{Fixup, Target};
 use crate::elf::Elf;
 use crate::function::{BlockId, Destination, Dispatch, Exit, Function, HeldAddress, Role, Site, TableForm, Usage};
+use crate::origins::Kind;
 use crate::unwind::FrameState;
 use crate::x86_64::{Condition, encode};
 use std::ops::Range;
@@ -86,12 +87,14 @@ impl<'l, 'a> Lowering<'l, 'a> {
     fn block(&mut self, id: BlockId, transformation: &mut impl Transformation) {
         let (function, block) = (self.function, self.function.block(id));
         self.body.begin(id, transformation.count(id), self.state_at(block.body.start));
+        self.body.set_origin(Kind::Added, block.body.start);
         self.body.open_piece().handles_exceptions = block.is_landing_pad;
         let mut copied = block.body.start;
         for site in function.sites_in(block.body.clone()).iter().filter(|site| !matches!(site.role, Role::Plain)) {
             self.copy(copied..site.at);
             let state = self.state_at(site.at);
             self.body.set_state(state);
+            self.body.set_origin(Kind::Replaced, site.at);
             let first_piece = self.body.sequence.len() - 1;
             let replaced = match site.role {
                 Role::Dispatch(dispatch) => {
@@ -115,6 +118,7 @@ impl<'l, 'a> Lowering<'l, 'a> {
 
         // A jump that the input lacks runs in the state of its target.
         self.body.set_state(self.state_at(block.last.start));
+        self.set_exit_origin(function, id);
         let end = match block.exit {
             Exit::Next(next) => End::Jump(transformation.edge(self, id, 0, next)),
             Exit::Branch { condition, taken, next } => {
@@ -132,6 +136,19 @@ impl<'l, 'a> Lowering<'l, 'a> {
             }
         };
         self.body.end(end);
+    }
+
+    /// Says that what follows is the exit of a block of any function.
+    pub fn set_exit_origin(&mut self, function: &Function, id: BlockId) {
+        let block = function.block(id);
+        match block.exit {
+            Exit::Next(Destination::Block(next)) if block.last.is_empty() => {
+                self.body.set_origin(Kind::Added, function.block(next).body.start)
+            }
+            _ => {
+                self.body.set_origin(if block.last.is_empty() { Kind::Added } else { Kind::Replaced }, block.last.start)
+            }
+        }
     }
 
     /// Ends the open piece with a branch, and returns the pieces for its two sides.
@@ -164,6 +181,7 @@ impl<'l, 'a> Lowering<'l, 'a> {
             self.copy(site.at..block_end);
             self.body.end(End::Stop);
             self.body.begin(within, count, state);
+            self.body.set_origin(Kind::Replaced, site.at);
         }
         let anchor =
             if let TableForm::Distances { anchor } | TableForm::Relocated { anchor } = table.form { anchor } else { 0 };
@@ -189,7 +207,9 @@ impl<'l, 'a> Lowering<'l, 'a> {
     /// Copies whole instructions of any function, in the current state.
     pub fn copy_bytes(&mut self, source: &Function, range: Range<Address>) {
         let start = self.body.position();
+        self.body.set_origin(Kind::Copied, range.start);
         self.body.bytes.extend(self.elf.bytes(range.clone()));
+        self.body.set_origin(Kind::Added, range.end);
         for site in source.sites_in(range.clone()) {
             let field = |held: HeldAddress| start + (site.at - range.start) + u32::from(held.offset);
             let target = |held: HeldAddress| match held.usage {

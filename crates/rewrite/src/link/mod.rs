@@ -9,11 +9,13 @@ use crate::elf::edit::Editor;
 use crate::elf::write::{NewSection, Output};
 use crate::elf::{probes, symbols};
 use crate::error::Result;
+use crate::origins;
 use crate::survey::{Field, Survey, within};
 use crate::unwind::encode::{self, COMMON_POINTER_OFFSET};
 use crate::x86_64::encode::{JUMP, TRAP};
 use crate::x86_64::runtime::Routine;
 use crate::{Address, SECTION_PREFIX};
+use hotcold_profile::Fingerprint;
 use layout::Layout;
 use rayon::prelude::*;
 
@@ -25,6 +27,8 @@ pub struct Program {
     /// In the order in which they are placed. With `counting`, the routines come first.
     pub functions: Vec<Assembled>,
     pub counting: Option<Counting>,
+    /// Given if the output is to hold its origins.
+    pub input: Option<Fingerprint>,
     /// The functions whose address, as a value, becomes that of their copy. Sorted.
     pub moved: Vec<Address>,
     /// The places in the old file that receive the address of a function's copy.
@@ -57,6 +61,7 @@ pub fn link(survey: &Survey, program: &Program) -> Result<Image> {
 
     let (symbols, manifest) = rayon::join(|| symbols::extend(survey, linker.fragments()), || manifest::write(&linker));
     let mut unloaded = vec![NewSection::unloaded(format!("{SECTION_PREFIX}.manifest"), manifest)];
+    unloaded.extend(linker.origins().map(|section| NewSection::unloaded(origins::SECTION.into(), section)));
     unloaded.extend(linker.probe_notes());
     let output = Output::new(&survey.elf, &linker.layout.segments, linker.layout.sections(), unloaded, symbols);
     output.write(|editor| linker.edit_old(editor), |image| linker.write_new(image))
@@ -172,6 +177,15 @@ impl Linker<'_, '_> {
                 size: chunk.bytes.len() as u32,
             })
         })
+    }
+
+    fn origins(&self) -> Option<Vec<u8>> {
+        let fragments = self.program.functions.iter().enumerate().flat_map(|(index, function)| {
+            (0..)
+                .zip(&function.origins)
+                .map(move |(chunk, runs)| (self.layout.address(index, Place { chunk, offset: 0 }), &runs[..]))
+        });
+        Some(origins::section(self.program.input?, fragments))
     }
 
     fn notes(&self) -> impl Iterator<Item = (Address, Note)> {

@@ -6,10 +6,12 @@ use crate::body::{Edge, End, PieceId};
 use crate::chunk::Target;
 use crate::function::{BlockId, Destination, Indirect, Role, Site};
 use crate::lower::{Lowering, Transformation};
+use crate::origins::Kind;
 use crate::summary::Calls;
 use crate::survey::within;
 use crate::unwind::FrameState;
 use crate::x86_64::{Condition, Operand, encode};
+use std::ops::Range;
 
 /// A function that an indirect call or jump reaches, and how often.
 type Candidate = (Address, u64);
@@ -25,6 +27,8 @@ pub struct CallOptimizer<'c, 'a> {
     hot: &'c Hot<'a>,
     /// Jumps through PLT slots that wait for their block to end.
     tail_calls: Vec<(PieceId, Address, u64, FrameState)>,
+    /// The call or jump that is being replaced.
+    site: Range<Address>,
     /// Calls that stay indirect, for the order of functions.
     pub indirect: Vec<(PieceId, Candidate)>,
     pub calls: Calls,
@@ -32,7 +36,7 @@ pub struct CallOptimizer<'c, 'a> {
 
 impl<'c, 'a> CallOptimizer<'c, 'a> {
     pub fn new(context: &'c Context<'c, 'a>, hot: &'c Hot<'a>) -> Self {
-        Self { context, hot, tail_calls: Vec::new(), indirect: Vec::new(), calls: Calls::default() }
+        Self { context, hot, tail_calls: Vec::new(), site: 0..0, indirect: Vec::new(), calls: Calls::default() }
     }
 
     fn plt_slot(&self, target: Address, count: u64) -> Option<Address> {
@@ -55,16 +59,20 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
 
     /// Writes a call, within `depth` inlined callees.
     fn call(&mut self, out: &mut Lowering, callee: Address, count: u64, depth: u32) {
+        out.body.set_origin(Kind::Replaced, self.site.start);
         if let Some(slot) = self.plt_slot(callee, count) {
             return self.through_slot(out, slot, false, depth);
         }
         match self.inlines(callee, count).filter(|_| depth < INLINE_DEPTH) {
             Some((callee, part)) => {
                 self.calls.inlined += if depth == 0 { u128::from(count) } else { 0 };
-                part.write(out, callee, count, |out, next, count| self.call(out, next, count, depth + 1));
+                part.write(out, callee, self.site.clone(), count, |out, next, count| {
+                    self.call(out, next, count, depth + 1)
+                });
             }
             None => encode::call(&mut out.body, Target::Code(callee)),
         }
+        out.body.set_origin(Kind::Added, self.site.end);
     }
 
     /// Compares the operand with each likely target, and ends with `otherwise`.
@@ -112,8 +120,10 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
             };
             out.body.end(End::Jump(Edge { to: next, count: hits }));
             out.body.begin(miss, left, state);
+            out.body.set_origin(Kind::Replaced, self.site.start);
         }
         otherwise(out);
+        out.body.set_origin(Kind::Added, self.site.end);
         if let Some(after) = after {
             out.body.end(End::Jump(Edge::to_piece(after, left)));
             out.body.begin(after, count, state);
@@ -140,6 +150,7 @@ impl Transformation for CallOptimizer<'_, '_> {
     fn site(&mut self, out: &mut Lowering, site: &Site) -> bool {
         let count = out.body.open_piece().count;
         self.calls.total += u128::from(count);
+        self.site = site.at..site.end();
         match site.role {
             Role::Call(target) if self.plt_slot(target, count).is_some() || self.inlines(target, count).is_some() => {
                 self.call(out, target, count, 0)
@@ -164,6 +175,7 @@ impl Transformation for CallOptimizer<'_, '_> {
         {
             let piece = out.body.reserve();
             self.calls.total += u128::from(count);
+            self.site = self.hot.function.block(from).last.clone();
             self.tail_calls.push((piece, slot, count, out.body.state()));
             return Edge::to_piece(piece, count);
         }
@@ -186,6 +198,7 @@ impl Transformation for CallOptimizer<'_, '_> {
     fn after_block(&mut self, out: &mut Lowering) {
         for (piece, slot, count, state) in std::mem::take(&mut self.tail_calls) {
             out.body.begin(piece, count, state);
+            out.body.set_origin(Kind::Replaced, self.site.start);
             self.through_slot(out, slot, true, 0);
             out.body.end(End::Stop);
         }

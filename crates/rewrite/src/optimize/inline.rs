@@ -10,10 +10,12 @@ use crate::body::{Edge, End, PieceId};
 use crate::chunk::Target;
 use crate::function::{BlockId, Destination, Exit, Function, Role};
 use crate::lower::Lowering;
+use crate::origins::Kind;
 use crate::unwind::rows::Row;
 use crate::x86_64::encode;
 use hotcold_flow::Graph;
 use hotcold_flow::hot_path::hot_path;
+use std::ops::Range;
 
 /// What a branch at a block's end is taken to cost.
 const BRANCH_BYTES: u32 = 4;
@@ -98,11 +100,12 @@ impl Inlinable {
         successors.filter_map(Destination::block).filter(|id| !self.blocks.contains(id))
     }
 
-    /// Writes it in place of a call that runs `count` times. `call` writes what were its tail calls.
+    /// Writes it in place of the call at `site`, which runs `count` times. `call` writes what were its tail calls.
     pub fn write(
         &self,
         out: &mut Lowering,
         callee: &Hot,
+        site: Range<Address>,
         count: u64,
         mut call: impl FnMut(&mut Lowering, Address, u64),
     ) {
@@ -130,11 +133,13 @@ impl Inlinable {
         };
         let enter = edge(out, Destination::Block(function.entry), count);
         out.body.end(End::Jump(enter));
+        out.body.inlined_at = Some(site.start);
         for (&id, &piece) in self.blocks.iter().zip(&pieces) {
             let (block, runs) = (function.block(id), share(counts.blocks[id as usize]));
             let [next_count, taken_count] = counts.edges[id as usize].map(share);
             out.body.begin(piece, runs, state);
             out.copy_bytes(function, block.body.clone());
+            out.set_exit_origin(function, id);
             let end = match block.exit {
                 Exit::Next(next) => End::Jump(edge(out, next, runs)),
                 Exit::Branch { condition, taken, next } => {
@@ -144,12 +149,15 @@ impl Inlinable {
             };
             out.body.end(end);
         }
+        out.body.inlined_at = None;
         for (to, piece, count) in calls {
             out.body.begin(piece, count, state);
+            out.body.set_origin(Kind::Replaced, site.start);
             match to {
                 Destination::Block(_) => encode::call(&mut out.body, Target::Code(function.address_of(to))),
                 Destination::Outside(next) => call(out, next, count),
             }
+            out.body.set_origin(Kind::Added, site.end);
             out.body.end(End::Jump(Edge::to_piece(after, count)));
         }
         out.body.begin(after, count, state);

@@ -101,7 +101,10 @@ pub fn optimize(input: &[u8], profile: Option<&Profile>, options: &Options) -> R
     let placed: Vec<_> = order.into_iter().map(|index| std::mem::take(&mut copies[index].assembled)).collect();
     summary.add_copies(&survey, &placed);
     let Addresses { moved, redirected, .. } = addresses;
-    let image = link::link(&survey, &Program { functions: placed, counting: None, moved, redirected })?;
+    let image = link::link(
+        &survey,
+        &Program { functions: placed, counting: None, input: Some(fingerprint), moved, redirected },
+    )?;
     Ok(Optimized { image, summary, listing })
 }
 
@@ -176,7 +179,9 @@ impl<'a> Context<'_, 'a> {
     fn copy(&self, hot: &Hot<'a>, printed: Option<&FxHashSet<RegionId>>) -> Copy {
         let (function, levers, elf) = (&hot.function, self.options.levers, &self.survey.elf);
         let mut optimizer = CallOptimizer::new(self, hot);
-        let mut body = Lowering::new(elf, function).run(&mut optimizer);
+        let mut lowering = Lowering::new(elf, function);
+        lowering.body.keeps_origins = true;
+        let mut body = lowering.run(&mut optimizer);
         body.entrances.extend(hot.inlinable.iter().flat_map(|part| part.continuations(function)));
         body.entrances.sort_unstable();
         body.entrances.dedup();

@@ -20,11 +20,11 @@ pub struct FragmentStates {
     pub states: Vec<(u32, FrameState)>,
 }
 
-fn unsigned(out: &mut Vec<u8>, value: u64) {
+pub fn unsigned(out: &mut Vec<u8>, value: u64) {
     out.extend(leb128::Leb128::unsigned(value).bytes());
 }
 
-fn signed(out: &mut Vec<u8>, value: i64) {
+pub fn signed(out: &mut Vec<u8>, value: i64) {
     out.extend(leb128::Leb128::signed(value).bytes());
 }
 

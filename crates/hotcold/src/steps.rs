@@ -1,0 +1,81 @@
+//! The steps that several subcommands share.
+
+use crate::cli::Job;
+use crate::files::{self, Input, Pending, named};
+use crate::progress::{during, note};
+use crate::summary;
+use anyhow::{Context, Result, anyhow, bail};
+use hotcold_profile::Profile;
+use hotcold_rewrite::{Error, Options, Selection, Summary};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+pub fn print(text: &str) -> Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error).context("standard output"),
+        _ => Ok(()),
+    }
+}
+
+pub fn open(job: &Job, profiles: &[&Path]) -> Result<(Input, PathBuf)> {
+    let input = Input::open(&job.file)?;
+    input.ensure_no_checksum_file()?;
+    Ok((input, files::destination(&job.output, &[&[job.file.as_path()], profiles].concat())?))
+}
+
+/// Writes an image under a temporary name while the checker reads it.
+fn write_checked(input: &Input, output: &Path, image: &[u8], privileged: bool) -> Result<Pending> {
+    let (written, checked) = during("checking and writing", || {
+        rayon::join(|| Pending::program(output, image), || hotcold_check::check(&input.bytes, image))
+    });
+    checked.map_err(|fault| anyhow!("{}: nothing was written, as the result failed its check: {fault}. Please report this; --skip leaves a function out", named(&input.path)))?;
+    let written = written?;
+    if let Some(rights) = input.lost_rights(written.inherit(input, privileged)?) {
+        note(&format!("{} does not get the {rights} of {}", named(output), named(&input.path)));
+    }
+    Ok(written)
+}
+
+pub fn instrument(input: &Input, output: &Path, profile: &Path, selection: &Selection) -> Result<Summary> {
+    let instrumented = during("instrumenting", || {
+        hotcold_rewrite::instrument(&input.bytes, profile.as_os_str().as_bytes(), selection)
+    });
+    let instrumented = instrumented.with_context(|| named(&input.path))?;
+    let program = write_checked(input, output, &instrumented.image, false)?;
+    Pending::profile(profile, &instrumented.profile)?.finish()?;
+    program.finish()?;
+    Ok(instrumented.summary)
+}
+
+pub fn rewrite(
+    job: &Job,
+    input: &Input,
+    output: &Path,
+    profile: Option<(&Path, &Profile)>,
+    options: &Options,
+    json: bool,
+) -> Result<()> {
+    let optimized = match (
+        during("rewriting", || hotcold_rewrite::optimize(&input.bytes, profile.map(|pair| pair.1), options)),
+        profile,
+    ) {
+        (Err(Error::ForeignProfile), Some((path, _))) => {
+            bail!("{}: the profile was made for another build or another file than {}", named(path), named(&job.file))
+        }
+        (Ok(_), Some((path, profile))) if profile.is_empty() && !options.all_functions => {
+            bail!(
+                "{}: the profile holds no counts; run the instrumented file first, as a user who may write to the profile",
+                named(path)
+            )
+        }
+        (result, _) => result.with_context(|| named(&job.file))?,
+    };
+    write_checked(input, output, &optimized.image, true)?.finish()?;
+    if json {
+        io::stderr().write_all(optimized.listing.as_bytes()).context("standard error")?;
+        print(&format!("{}\n", summary::json(&optimized.summary, &job.output)))
+    } else {
+        print(&(optimized.listing + &summary::rewritten(&optimized.summary, &job.file, &job.output)))
+    }
+}

@@ -36,6 +36,12 @@ pub struct Job {
     /// The file to write
     #[arg(short, long, value_name = "OUT")]
     pub output: PathBuf,
+    #[command(flatten)]
+    narrowing: Narrowing,
+}
+
+#[derive(Args)]
+pub struct Narrowing {
     /// Copy only this function: a symbol, a demangled name, or an address such as 0x4011a0. May be repeated
     #[arg(long, value_name = "NAME", help_heading = "Narrowing a fault")]
     only: Vec<String>,
@@ -114,15 +120,25 @@ pub struct Tuning {
 
 impl Job {
     pub fn selection(&self) -> Selection {
+        self.narrowing.selection()
+    }
+}
+
+impl Narrowing {
+    pub fn selection(&self) -> Selection {
         Selection { only: self.only.clone(), skip: self.skip.clone(), max_functions: self.max_functions }
     }
 }
 
 impl Tuning {
     pub fn options(self, job: &Job) -> Options {
+        self.options_for(job.selection())
+    }
+
+    pub fn options_for(self, selection: Selection) -> Options {
         let with = |lever| !self.without.contains(&lever);
         Options {
-            selection: job.selection(),
+            selection,
             all_functions: self.all_functions,
             split: SplitOptions {
                 strategy: match self.split_strategy {
@@ -147,6 +163,7 @@ impl Tuning {
                 align: with(Lever::Align),
             },
             print: self.print_split.then_some(self.print_only),
+            heat: false,
         }
     }
 }

@@ -6,7 +6,7 @@ use crate::progress::{during, note};
 use crate::summary;
 use anyhow::{Context, Result, anyhow, bail};
 use hotcold_profile::Profile;
-use hotcold_rewrite::{Error, Options, Selection, Summary};
+use hotcold_rewrite::{Error, Optimized, Options, Selection, Summary};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -48,6 +48,25 @@ pub fn instrument(input: &Input, output: &Path, profile: &Path, selection: &Sele
     Ok(instrumented.summary)
 }
 
+/// Makes the output in memory.
+pub fn optimize(input: &Input, profile: Option<(&Path, &Profile)>, options: &Options) -> Result<Optimized> {
+    match (
+        during("rewriting", || hotcold_rewrite::optimize(&input.bytes, profile.map(|pair| pair.1), options)),
+        profile,
+    ) {
+        (Err(Error::ForeignProfile), Some((path, _))) => {
+            bail!("{}: the profile was made for another build or another file than {}", named(path), named(&input.path))
+        }
+        (Ok(_), Some((path, profile))) if profile.is_empty() && !options.all_functions => {
+            bail!(
+                "{}: the profile holds no counts; run the instrumented file first, as a user who may write to the profile",
+                named(path)
+            )
+        }
+        (result, _) => result.with_context(|| named(&input.path)),
+    }
+}
+
 pub fn rewrite(
     job: &Job,
     input: &Input,
@@ -56,21 +75,7 @@ pub fn rewrite(
     options: &Options,
     json: bool,
 ) -> Result<()> {
-    let optimized = match (
-        during("rewriting", || hotcold_rewrite::optimize(&input.bytes, profile.map(|pair| pair.1), options)),
-        profile,
-    ) {
-        (Err(Error::ForeignProfile), Some((path, _))) => {
-            bail!("{}: the profile was made for another build or another file than {}", named(path), named(&job.file))
-        }
-        (Ok(_), Some((path, profile))) if profile.is_empty() && !options.all_functions => {
-            bail!(
-                "{}: the profile holds no counts; run the instrumented file first, as a user who may write to the profile",
-                named(path)
-            )
-        }
-        (result, _) => result.with_context(|| named(&job.file))?,
-    };
+    let optimized = optimize(input, profile, options)?;
     write_checked(input, output, &optimized.image, true)?.finish()?;
     if json {
         io::stderr().write_all(optimized.listing.as_bytes()).context("standard error")?;

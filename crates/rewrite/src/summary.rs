@@ -1,5 +1,6 @@
 //! What a run did, for people and for scripts.
 
+use crate::Address;
 use crate::chunk::{Area, Assembled};
 use crate::error::SkipReason;
 use crate::select::name_of;
@@ -46,9 +47,16 @@ impl std::ops::AddAssign for Calls {
 
 pub struct Skipped {
     pub function: String,
+    pub address: Address,
     pub reason: SkipReason,
     /// Counted, or for a function that could not be counted, its calls times its length.
     pub executed_instructions: u128,
+}
+
+impl Skipped {
+    pub fn is_counted(&self) -> bool {
+        self.reason == SkipReason::Excluded
+    }
 }
 
 impl Summary {
@@ -63,7 +71,8 @@ impl Summary {
 
     pub(crate) fn skip(&mut self, survey: &Survey, id: RegionId, reason: SkipReason, executed_instructions: u128) {
         self.executed_instructions += executed_instructions;
-        self.skipped.push(Skipped { function: name_of(survey, id), reason, executed_instructions });
+        let address = survey.regions.range(id).start;
+        self.skipped.push(Skipped { function: name_of(survey, id), address, reason, executed_instructions });
     }
 
     pub(crate) fn add_copies(&mut self, survey: &Survey, functions: &[Assembled]) {

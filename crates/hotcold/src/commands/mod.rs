@@ -3,6 +3,7 @@
 mod check;
 mod instrument;
 mod optimize;
+mod report;
 mod rewrite;
 
 use anyhow::Result;
@@ -12,6 +13,7 @@ pub enum Command {
     Optimize(optimize::Arguments),
     Instrument(instrument::Arguments),
     Rewrite(rewrite::Arguments),
+    Report(report::Arguments),
     Check(check::Arguments),
 }
 
@@ -21,6 +23,7 @@ impl Command {
             Self::Optimize(arguments) => optimize::run(arguments, json),
             Self::Instrument(arguments) => instrument::run(arguments, json),
             Self::Rewrite(arguments) => rewrite::run(arguments, json),
+            Self::Report(arguments) => report::run(arguments, json),
             Self::Check(arguments) => check::run(arguments, json),
         }
     }

@@ -16,7 +16,7 @@ use crate::x86_64::encode::{JUMP, TRAP};
 use crate::x86_64::runtime::Routine;
 use crate::{Address, SECTION_PREFIX};
 use hotcold_profile::Fingerprint;
-use layout::Layout;
+pub use layout::Layout;
 use rayon::prelude::*;
 
 /// The bytes of an output file.

@@ -32,11 +32,21 @@ pub struct CallOptimizer<'c, 'a> {
     /// Calls that stay indirect, for the order of functions.
     pub indirect: Vec<(PieceId, Candidate)>,
     pub calls: Calls,
+    /// Kept only for the heat.
+    pub inlined: Vec<Candidate>,
 }
 
 impl<'c, 'a> CallOptimizer<'c, 'a> {
     pub fn new(context: &'c Context<'c, 'a>, hot: &'c Hot<'a>) -> Self {
-        Self { context, hot, tail_calls: Vec::new(), site: 0..0, indirect: Vec::new(), calls: Calls::default() }
+        Self {
+            context,
+            hot,
+            tail_calls: Vec::new(),
+            site: 0..0,
+            indirect: Vec::new(),
+            calls: Calls::default(),
+            inlined: Vec::new(),
+        }
     }
 
     fn plt_slot(&self, target: Address, count: u64) -> Option<Address> {
@@ -66,6 +76,7 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
         match self.inlines(callee, count).filter(|_| depth < INLINE_DEPTH) {
             Some((callee, part)) => {
                 self.calls.inlined += if depth == 0 { u128::from(count) } else { 0 };
+                self.inlined.extend(self.context.options.heat.then(|| (callee.function.address(), count)));
                 part.write(out, callee, self.site.clone(), count, |out, next, count| {
                     self.call(out, next, count, depth + 1)
                 });

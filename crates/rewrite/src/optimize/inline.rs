@@ -27,7 +27,7 @@ const LEAST_FINISHED_PER_MILLE: u64 = 200;
 /// The part of a function that callers may copy.
 pub struct Inlinable {
     /// Sorted.
-    blocks: Vec<BlockId>,
+    pub blocks: Vec<BlockId>,
     pub bytes: u32,
     /// Of each thousand calls, how many end within it.
     pub finished_per_mille: u64,

@@ -4,6 +4,7 @@ mod addresses;
 mod branches;
 mod calls;
 mod counts;
+pub mod heat;
 mod inline;
 mod options;
 mod placement;
@@ -42,6 +43,8 @@ pub struct Optimized {
     pub summary: Summary,
     /// What [`Options::print`] asked for.
     pub listing: String,
+    /// What [`Options::heat`] asked for.
+    pub heat: Option<heat::Heat>,
 }
 
 /// A function that will be copied.
@@ -75,6 +78,7 @@ struct Copy {
     usage: Usage,
     calls: Calls,
     listing: String,
+    draft: Option<Box<heat::Draft>>,
 }
 
 /// The profile decides what goes where; whatever it holds, the output does what the input does.
@@ -101,11 +105,12 @@ pub fn optimize(input: &[u8], profile: Option<&Profile>, options: &Options) -> R
     let placed: Vec<_> = order.into_iter().map(|index| std::mem::take(&mut copies[index].assembled)).collect();
     summary.add_copies(&survey, &placed);
     let Addresses { moved, redirected, .. } = addresses;
-    let image = link::link(
-        &survey,
-        &Program { functions: placed, counting: None, input: Some(fingerprint), moved, redirected },
-    )?;
-    Ok(Optimized { image, summary, listing })
+    let program = Program { functions: placed, counting: None, input: Some(fingerprint), moved, redirected };
+    let image = link::link(&survey, &program)?;
+    let drafts = copies.into_iter().filter_map(|copy| Some(*copy.draft?));
+    let measure = || heat::measure((&survey, profile, &summary), &functions, drafts.collect(), (&program, &image));
+    let heat = options.heat.then(measure).transpose()?;
+    Ok(Optimized { image, summary, listing, heat })
 }
 
 fn lift_chosen<'a>(
@@ -205,6 +210,10 @@ impl<'a> Context<'_, 'a> {
             usage: Usage::new(hot, &body, &fragments[0], &plan, &optimizer.indirect),
             calls: optimizer.calls,
             listing: if wanted { print::listing(self.survey, hot, &fragments, &plan.sizes) } else { String::new() },
+            draft: self.options.heat.then(|| {
+                let bounces = self.addresses.bounces(function.address(), false);
+                Box::new(heat::Draft { body, fragments, plan, inlined: optimizer.inlined, bounces })
+            }),
         }
     }
 }

@@ -11,6 +11,8 @@ pub struct Options {
     pub levers: Levers,
     /// List the blocks of these functions, or of all if there are no names.
     pub print: Option<Vec<String>>,
+    /// Work out where execution lies, before and after.
+    pub heat: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

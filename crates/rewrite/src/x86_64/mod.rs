@@ -10,6 +10,7 @@ mod liveness;
 pub mod pointer_use;
 pub mod runtime;
 pub mod scan;
+pub mod tally;
 mod values;
 
 use crate::Address;

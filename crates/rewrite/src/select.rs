@@ -4,6 +4,10 @@ use crate::error::{Error, Result};
 use crate::survey::Survey;
 use crate::survey::regions::{RegionId, is_function, name_table};
 use rustc_hash::FxHashSet;
+use std::fmt;
+
+/// A symbol whose readable name would be longer stays as it is.
+const LONGEST_NAME: usize = 16 << 10;
 
 /// Functions are given by symbol, by demangled name, or by an address in them such as `0x4011a0`.
 #[derive(Clone, Default)]
@@ -66,9 +70,23 @@ pub(crate) fn name_of(survey: &Survey, function: RegionId) -> String {
     }
 }
 
+/// A C++ symbol refers back to its own parts, so a short one can stand for gigabytes.
+struct Bounded(String);
+
+impl fmt::Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0.push_str(text);
+        if self.0.len() > LONGEST_NAME { Err(fmt::Error) } else { Ok(()) }
+    }
+}
+
 pub fn demangle(symbol: &str) -> String {
+    let cpp = || {
+        let parsed = cpp_demangle::Symbol::new(symbol).ok().filter(|_| symbol.starts_with("_Z"))?;
+        let mut name = Bounded(String::new());
+        parsed.structured_demangle(&mut name, &Default::default()).ok().map(|()| name.0)
+    };
     // Rust first, as its legacy names are valid C++ names too.
-    let cpp = || cpp_demangle::Symbol::new(symbol).ok().filter(|_| symbol.starts_with("_Z"))?.demangle().ok();
     rustc_demangle::try_demangle(symbol)
         .ok()
         .map(|name| format!("{name:#}"))

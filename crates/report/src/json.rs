@@ -23,7 +23,7 @@ impl Report<'_> {
                 "address": skipped.address,
                 "reason": skipped.reason.to_string(),
                 "executed_share": self.share(skipped.executed_instructions),
-                "estimated": self.inferred || !skipped.is_counted(),
+                "estimated": self.inferred || !skipped.counted,
             })
         });
         let mut report = json!({

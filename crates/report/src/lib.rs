@@ -3,6 +3,7 @@
 mod figures;
 mod json;
 mod map;
+mod names;
 mod page;
 mod text;
 
@@ -45,7 +46,7 @@ impl<'a> Report<'a> {
             }
             false => "~ is an estimate: the training's counts, carried over to the new code.".to_owned(),
         }];
-        let uncounted = self.summary.skipped.iter().filter(|skipped| !skipped.is_counted());
+        let uncounted = self.summary.skipped.iter().filter(|skipped| !skipped.counted);
         let share = self.share(uncounted.map(|skipped| skipped.executed_instructions).sum());
         if share > 0.0 {
             let share = text::percent(share, true);

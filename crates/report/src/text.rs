@@ -2,6 +2,7 @@
 
 use crate::Report;
 use crate::json::count;
+use crate::names::shortened;
 use hotcold_rewrite::demangle;
 use indicatif::HumanCount;
 
@@ -24,6 +25,7 @@ fn number(value: u128, estimated: bool) -> String {
 
 fn short_name(symbol: &str) -> String {
     let name = demangle(symbol);
+    let name = shortened(&name).unwrap_or(name);
     name.char_indices().nth(LONGEST_NAME).map_or(name.clone(), |(end, _)| format!("{}…", &name[..end]))
 }
 
@@ -58,7 +60,7 @@ impl Report<'_> {
             format!("{:>9}  skipped", "executed")
         });
         lines.extend(summary.skipped.iter().take(top).map(|skipped| {
-            let share = share(skipped.executed_instructions, inferred || !skipped.is_counted());
+            let share = share(skipped.executed_instructions, inferred || !skipped.counted);
             format!("{share:>9}  {}: {}", short_name(&skipped.function), skipped.reason)
         }));
         lines.extend(rest(summary.skipped.len()));
@@ -69,7 +71,7 @@ impl Report<'_> {
 
     pub(crate) fn headline(&self) -> String {
         let summary = self.summary;
-        let guessed = summary.skipped.iter().any(|skipped| !skipped.is_counted() && skipped.executed_instructions > 0);
+        let guessed = summary.skipped.iter().any(|skipped| !skipped.counted && skipped.executed_instructions > 0);
         format!(
             "{}: {} of {} functions are rewritten. They hold {} of the executed instructions.",
             self.file,

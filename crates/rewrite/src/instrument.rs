@@ -12,7 +12,7 @@ use crate::function::{BlockId, Destination, Exit, Function, Role, Site};
 use crate::link::{self, Counting, Image, Program};
 use crate::lower::{Lowering, Transformation};
 use crate::select::Selection;
-use crate::summary::Summary;
+use crate::summary::{Cost, Summary};
 use crate::survey::Survey;
 use crate::unwind::FrameState;
 use crate::x86_64::lift::lift;
@@ -37,7 +37,7 @@ pub fn instrument(input: &[u8], profile_path: &[u8], selection: &Selection) -> R
         chosen.par_iter().map(|&id| lift(&survey, id).map(|function| counted_copy(&survey, &function))).collect();
 
     let mut summary = Summary::default();
-    excluded.into_iter().for_each(|id| summary.skip(&survey, id, crate::SkipReason::Excluded, 0));
+    excluded.into_iter().for_each(|id| summary.skip(&survey, id, crate::SkipReason::Excluded, Cost::Calls(0)));
     let (mut functions, mut probes) = (vec![Assembled::default()], Vec::new());
     let mut words = u64::from(RESERVED_WORDS);
     for (&id, result) in chosen.iter().zip(results) {
@@ -47,7 +47,7 @@ pub fn instrument(input: &[u8], profile_path: &[u8], selection: &Selection) -> R
                 words += u64::from(counter.words);
                 probes.push(counter.probes);
             }
-            Err(reason) => summary.skip(&survey, id, reason, 0),
+            Err(reason) => summary.skip(&survey, id, reason, Cost::Calls(0)),
         }
     }
     if probes.is_empty() {

@@ -51,12 +51,13 @@ pub struct Skipped {
     pub reason: SkipReason,
     /// Counted, or for a function that could not be counted, its calls times its length.
     pub executed_instructions: u128,
+    pub counted: bool,
 }
 
-impl Skipped {
-    pub fn is_counted(&self) -> bool {
-        self.reason == SkipReason::Excluded
-    }
+/// What is known of how much a skipped function ran.
+pub(crate) enum Cost {
+    Counted(u128),
+    Calls(u128),
 }
 
 impl Summary {
@@ -69,10 +70,14 @@ impl Summary {
         }
     }
 
-    pub(crate) fn skip(&mut self, survey: &Survey, id: RegionId, reason: SkipReason, executed_instructions: u128) {
+    pub(crate) fn skip(&mut self, survey: &Survey, id: RegionId, reason: SkipReason, cost: Cost) {
+        let (counted, executed_instructions) = match cost {
+            Cost::Counted(instructions) => (true, instructions),
+            Cost::Calls(calls) => (false, calls * u128::from(survey.facts[id as usize].instructions)),
+        };
         self.executed_instructions += executed_instructions;
         let address = survey.regions.range(id).start;
-        self.skipped.push(Skipped { function: name_of(survey, id), address, reason, executed_instructions });
+        self.skipped.push(Skipped { function: name_of(survey, id), address, reason, executed_instructions, counted });
     }
 
     pub(crate) fn add_copies(&mut self, survey: &Survey, functions: &[Assembled]) {

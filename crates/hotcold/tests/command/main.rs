@@ -5,6 +5,7 @@ mod cases;
 mod checker;
 mod levers;
 mod output;
+mod report;
 mod splitting;
 mod support;
 mod training;

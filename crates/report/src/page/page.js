@@ -2,7 +2,7 @@
 const $ = (selector, within = document) => within.querySelector(selector);
 const report = JSON.parse($("#data").textContent);
 const inferred = report.before.estimated;
-const ROWS_AT_ONCE = 50;
+const ROWS_AT_ONCE = 25;
 // The least share of execution for each color but the first, which is for code that never ran.
 const LEVELS = [0, 1e-5, 1e-4, 1e-3, 1e-2];
 
@@ -67,7 +67,8 @@ function drawMap(key, title, estimated, scaleOf) {
     const cell = cellAt(event);
     if (cell < 0 || cell >= map.cells) return;
     const found = executed.get(cell);
-    const name = byAddress.get(found?.hottest)?.name ?? "stubs of the PLT";
+    const entry = byAddress.get(found?.hottest);
+    const name = entry?.short ?? entry?.name ?? "stubs of the PLT";
     const what = found ? `${percent(found.share, estimated)} of execution, most of it in ${visible(name)}` : "never ran";
     $("#cell").textContent = `${hex(map.address + cell * map.cell_bytes)}: ${what}`;
   };
@@ -88,7 +89,7 @@ function drawMaps() {
   drawMap("before", "Original code", inferred, larger);
   drawMap("after_old", "Original code", true, larger);
   drawMap("after_new", "New code", true, larger);
-  if (closer.cell_bytes < copies.cell_bytes) drawMap("after_new_closer", "New code, closer", true, closer);
+  if (2 * closer.cell_bytes < copies.cell_bytes) drawMap("after_new_closer", "New code, closer", true, closer);
 }
 
 function showLegend() {
@@ -99,8 +100,9 @@ function showLegend() {
 
 // The name, which opens to show all that is known. That is built only then, as a function may have thousands of fragments.
 function nameCell(entry) {
-  const details = element("details", {}, element("summary", {}, visible(entry.name)));
+  const details = element("details", {}, element("summary", {}, visible(entry.short ?? entry.name)));
   const fill = () => {
+    if (entry.short) details.append(element("p", {}, element("code", {}, visible(entry.name))));
     details.append(element("p", {}, element("code", {}, visible(entry.symbol)), ` at ${hex(entry.address)}`));
     if (!entry.fragments) return;
     const counts = `${number(entry.entries, inferred)} entries, ${number(entry.instructions, inferred)} instructions run`;
@@ -146,7 +148,7 @@ function table(section, columns, nothing) {
 const countColumn = (title, key, estimated, className) => ({ title, key, className, show: (entry) => number(key(entry), estimated) });
 const hotBytes = (entry) => entry.fragments.reduce((sum, part) => sum + (part.area === "cold" ? 0 : part.bytes), 0);
 const firstColumns = [
-  { title: "Function", key: (entry) => entry.name, show: nameCell },
+  { title: "Function", key: (entry) => entry.short ?? entry.name, show: nameCell },
   { title: "Executed", key: (entry) => entry.executed_share, show: (entry) => percent(entry.executed_share, entry.estimated ?? inferred) },
 ];
 const setFunctions = table($("#functions"), [

@@ -21,7 +21,7 @@ use crate::function::{Destination, Function, Role};
 use crate::link::{self, Image, Program};
 use crate::lower::Lowering;
 use crate::select;
-use crate::summary::{Calls, Summary};
+use crate::summary::{Calls, Cost, Summary};
 use crate::survey::Survey;
 use crate::survey::regions::RegionId;
 use crate::x86_64::lift::lift;
@@ -136,7 +136,7 @@ fn lift_chosen<'a>(
     };
     let executed = |hot: &Hot| hot.counts.instructions(&hot.function);
     for id in excluded.iter() {
-        summary.skip(survey, *id, SkipReason::Excluded, lift_one(id).as_ref().map_or(0, executed));
+        summary.skip(survey, *id, SkipReason::Excluded, Cost::Counted(lift_one(id).as_ref().map_or(0, executed)));
     }
     let mut functions = Vec::with_capacity(chosen.len());
     let mut failed = BTreeMap::new();
@@ -157,9 +157,12 @@ fn lift_chosen<'a>(
             *failed.entry(id).or_default() += u128::from(count);
         }
     }
+    // Nor was one that the options kept from being instrumented.
+    let (_, left_out) = options.selection.apply(survey, failed.keys().copied().collect())?;
+    let left_out: FxHashSet<RegionId> = left_out.into_iter().collect();
     for (id, calls) in failed {
-        if let Err(reason) = lift(survey, id) {
-            summary.skip(survey, id, reason, calls * u128::from(survey.facts[id as usize].instructions));
+        if let Some(reason) = lift(survey, id).err().or(left_out.contains(&id).then_some(SkipReason::Excluded)) {
+            summary.skip(survey, id, reason, Cost::Calls(calls));
         }
     }
     Ok(functions)

@@ -177,7 +177,7 @@ pub(super) fn measure(
     mut drafts: Vec<Draft>,
     (program, image): (&Program, &[u8]),
 ) -> Result<Heat> {
-    let excluded = summary.skipped.iter().filter(|skipped| skipped.is_counted());
+    let excluded = summary.skipped.iter().filter(|skipped| skipped.counted);
     let excluded: Vec<Hot> = excluded
         .filter_map(|skipped| lift(survey, survey.function_at(skipped.address)?).ok())
         .map(|function| Hot { counts: Counts::new(&function, profile), function, inlinable: None })

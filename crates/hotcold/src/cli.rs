@@ -7,6 +7,10 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 
 const EXAMPLES: &str = "Examples:
+  hotcold optimize -o fast -- clang++ -O2 -c main.cpp
+  hotcold compare fast -- clang++ -O2 -c other.cpp
+  hotcold run fast -- make -j8
+
   hotcold optimize ./server -o server.fast -- ./run-load-test.sh
   hotcold optimize $(gcc -print-prog-name=cc1) -o cc1.fast -- make -j8
 
@@ -37,7 +41,7 @@ pub struct Job {
     #[arg(short, long, value_name = "OUT")]
     pub output: PathBuf,
     #[command(flatten)]
-    narrowing: Narrowing,
+    pub narrowing: Narrowing,
 }
 
 #[derive(Args)]

@@ -30,7 +30,7 @@ fn open_regular(path: &Path, limit: u64) -> Result<(File, Metadata)> {
 pub struct Input {
     pub path: PathBuf,
     pub bytes: Mmap,
-    metadata: Metadata,
+    pub metadata: Metadata,
 }
 
 impl Input {

@@ -2,11 +2,18 @@
 
 mod cli;
 mod commands;
+mod compare;
 mod files;
+mod found;
+mod launch;
+mod overlay;
 mod progress;
+mod replay;
+mod set;
 mod steps;
 mod summary;
 mod train;
+mod watch;
 
 use clap::Parser;
 use std::io::Write;
@@ -27,7 +34,8 @@ fn main() -> ExitCode {
 }
 
 fn run(cli: cli::Cli) -> anyhow::Result<()> {
-    if let Some(threads) = cli.threads {
+    // `run` may have to enter a user namespace, which a process with threads cannot.
+    if let Some(threads) = cli.threads.filter(|_| !matches!(cli.command, commands::Command::Run(_))) {
         rayon::ThreadPoolBuilder::new().num_threads(threads.get()).build_global()?;
     }
     cli.command.run(cli.json)

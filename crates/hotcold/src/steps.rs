@@ -25,7 +25,7 @@ pub fn open(job: &Job, profiles: &[&Path]) -> Result<(Input, PathBuf)> {
 }
 
 /// Writes an image under a temporary name while the checker reads it.
-fn write_checked(input: &Input, output: &Path, image: &[u8], privileged: bool) -> Result<Pending> {
+pub fn write_checked(input: &Input, output: &Path, image: &[u8], privileged: bool) -> Result<Pending> {
     let (written, checked) = during("checking and writing", || {
         rayon::join(|| Pending::program(output, image), || hotcold_check::check(&input.bytes, image))
     });

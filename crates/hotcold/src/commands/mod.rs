@@ -1,30 +1,45 @@
 //! The subcommands, each with its arguments in a file of its own.
 
 mod check;
+mod compare;
+mod completions;
+mod doctor;
 mod instrument;
+mod manual;
 mod optimize;
 mod report;
 mod rewrite;
+mod run;
 
 use anyhow::Result;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     Optimize(optimize::Arguments),
+    Compare(compare::Arguments),
+    Run(run::Arguments),
     Instrument(instrument::Arguments),
     Rewrite(rewrite::Arguments),
     Report(report::Arguments),
     Check(check::Arguments),
+    Doctor(doctor::Arguments),
+    Completions(completions::Arguments),
+    Manual(manual::Arguments),
 }
 
 impl Command {
     pub fn run(self, json: bool) -> Result<()> {
         match self {
             Self::Optimize(arguments) => optimize::run(arguments, json),
+            Self::Compare(arguments) => compare::run(arguments, json),
+            Self::Run(arguments) => run::run(arguments),
             Self::Instrument(arguments) => instrument::run(arguments, json),
             Self::Rewrite(arguments) => rewrite::run(arguments, json),
             Self::Report(arguments) => report::run(arguments, json),
             Self::Check(arguments) => check::run(arguments, json),
+            Self::Doctor(arguments) => doctor::run(arguments, json),
+            Self::Completions(arguments) => completions::run(arguments),
+            Self::Manual(arguments) => manual::run(arguments),
         }
     }
 }

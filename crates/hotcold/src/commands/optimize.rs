@@ -1,72 +1,76 @@
 //! `hotcold optimize`: instrument, train and rewrite in one go.
 
-use crate::cli::{Job, Tuning};
-use crate::files::{self, Input, Pending, named};
-use crate::progress::note;
-use crate::steps::{self, instrument};
-use crate::train::{self, Ending};
-use anyhow::{Context, Result, anyhow, ensure};
+use crate::cli::{Job, Narrowing, Tuning};
+use crate::files::{self, Input, named};
+use crate::found::Search;
+use crate::launch::Launch;
+use crate::steps;
+use crate::train::{self, Trainee};
+use crate::watch::Watch;
+use anyhow::{Result, anyhow, ensure};
 use hotcold_profile::Profile;
 use std::ffi::OsString;
-use std::fs::{self, Permissions};
-use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-/// Instrument FILE, run COMMAND once to train it, and rewrite it
+const EXAMPLES: &str = "Examples:
+  hotcold optimize -o fast -- clang++ -O2 -c main.cpp
+  hotcold optimize ./server -o server.fast -- ./run-load-test.sh
+  hotcold optimize ./server -o server.fast -- {} --port 8080";
+
+/// Optimize FILE, or all the files in which COMMAND spends its time, with COMMAND as the training
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+#[command(override_usage = "hotcold optimize [OPTIONS] -o <DIR> -- <COMMAND>...
+       hotcold optimize [OPTIONS] <FILE> -o <OUT> -- <COMMAND>...")]
+#[command(mut_group("Narrowing", |group| group.requires("file")))]
 pub struct Arguments {
-    #[command(flatten)]
-    job: Job,
-    /// Where to keep the profile [default: OUT.profile]
-    #[arg(long, value_name = "P")]
+    /// An executable or a shared library; it is never changed. Without it, COMMAND runs twice: first to find the files
+    file: Option<PathBuf>,
+    /// The file to write or, without FILE, the folder
+    #[arg(short, long, value_name = "OUT|DIR")]
+    output: PathBuf,
+    /// Where to keep FILE's profile [default: OUT.profile]
+    #[arg(long, value_name = "P", requires = "file")]
     profile: Option<PathBuf>,
-    #[command(flatten)]
-    tuning: Tuning,
+    /// Without FILE, leave out the files that take less of the time than this
+    #[arg(long, value_name = "PERCENT", default_value_t = 2, conflicts_with = "file")]
+    #[arg(value_parser = clap::value_parser!(u8).range(..=100))]
+    min_share: u8,
     /// Runs unchanged, and gets the instrumented file wherever it opens FILE. Or, write {} for that file
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
+    #[command(flatten)]
+    narrowing: Narrowing,
+    #[command(flatten)]
+    tuning: Tuning,
 }
 
-pub fn run(Arguments { job, profile, tuning, command }: Arguments, json: bool) -> Result<()> {
+pub fn run(arguments: Arguments, json: bool) -> Result<()> {
+    let Arguments { file, output, profile, min_share, command, narrowing, tuning } = arguments;
+    let options = tuning.options_for(narrowing.selection());
+    let Some(file) = file else {
+        let least_share = f64::from(min_share) / 100.0;
+        return Search { folder: &output, command: &command, least_share, options, json }.run();
+    };
+    let job = Job { file, output, narrowing };
     let path = profile.unwrap_or_else(|| job.output.with_added_extension("profile"));
     let (input, output) = steps::open(&job, &[&path])?;
     let profile = train(&job, &input, &output, &path, &command, json)?;
-    steps::rewrite(&job, &input, &output, Some((&path, &profile)), &tuning.options(&job), json)
+    steps::rewrite(&job, &input, &output, Some((&path, &profile)), &options, json)
 }
 
-/// Runs the command on an instrumented copy. The profile is kept at `path` whatever happens.
+/// Runs the command on an instrumented copy. Once it has started, the profile is kept at `path` whatever happens.
 fn train(job: &Job, input: &Input, output: &Path, path: &Path, command: &[OsString], json: bool) -> Result<Profile> {
     let kept = files::profile_destination(path, &[&job.file])?;
-    // The command may become another user, who must reach the profile. Nobody can list the
-    // folders, so only those who can read the instrumented file learn the profile's name.
-    let folder = |parent: &Path| -> Result<_> {
-        let folder = tempfile::Builder::new().prefix(".hotcold-").tempdir_in(parent).with_context(|| named(parent))?;
-        fs::set_permissions(folder.path(), Permissions::from_mode(0o711))?;
-        Ok(folder)
-    };
-    let (program_folder, profile_folder) = (folder(output.parent().unwrap_or(output))?, folder(&std::env::temp_dir())?);
-    let instrumented = program_folder.path().join(job.file.file_name().unwrap_or_default());
-    let live = tempfile::Builder::new().rand_bytes(24).tempfile_in(profile_folder.path())?.into_temp_path();
-    instrument(input, &instrumented, &live, &job.selection())?;
-    fs::set_permissions(&live, Permissions::from_mode(0o666))?;
-
-    if io::IsTerminal::is_terminal(&io::stderr()) {
-        note("training; if the command is a server, end it with Ctrl-C");
-    }
-    let ending = train::run(command, &job.file, &instrumented, json);
-    drop(program_folder);
-    let saved = Pending::write(&kept, 0o666, |file| io::copy(&mut fs::File::open(&live)?, file).map(drop))
-        .and_then(Pending::finish);
-    if let Err(error) = saved {
-        let (live, _) = (live.keep()?, profile_folder.keep());
-        return Err(error.context(format!("the profile stays at {}", named(&live))));
-    }
+    let mut watch = Watch::new()?;
+    let trainee = Trainee::new(input, output.parent().unwrap_or(output), &job.selection())?;
+    watch.ensure_undisturbed()?;
+    train::announce("training");
+    let ending = watch.wait(Launch::with_file(command, trainee.swap())?.keep_off_stdout(json).spawn()?);
+    trainee.keep_profile(&kept)?;
     let nothing_written = |cause: String| anyhow!("{cause}, so nothing was written; the profile is {}", named(path));
-    match ending? {
-        Ending::Failed(status) => return Err(nothing_written(format!("the command failed ({status})"))),
-        Ending::Terminated => return Err(nothing_written("the training was terminated".into())),
-        Ending::Succeeded | Ending::Interrupted => {}
+    if let Some(fault) = ending?.fault() {
+        return Err(nothing_written(fault));
     }
     let profile = files::read_profile(&kept)?;
     ensure!(!profile.is_empty(), nothing_written(format!("the command never ran {}", named(&job.file))));

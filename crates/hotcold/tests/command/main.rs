@@ -3,6 +3,9 @@
 mod bad_input;
 mod cases;
 mod checker;
+mod comparing;
+mod finding;
+mod help;
 mod levers;
 mod output;
 mod report;

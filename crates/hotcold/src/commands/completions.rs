@@ -1,0 +1,23 @@
+//! `hotcold completions`.
+
+use crate::cli::Cli;
+use crate::steps::print;
+use anyhow::Result;
+use clap::CommandFactory;
+
+const EXAMPLES: &str = "Examples:
+  source <(hotcold completions bash)
+  hotcold completions fish > ~/.config/fish/completions/hotcold.fish";
+
+/// Print the script with which a shell completes hotcold's commands and options
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    shell: clap_complete::Shell,
+}
+
+pub fn run(Arguments { shell }: Arguments) -> Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "hotcold", &mut script);
+    print(&String::from_utf8(script)?)
+}

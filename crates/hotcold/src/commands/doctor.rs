@@ -1,0 +1,81 @@
+//! `hotcold doctor`: tries what the other commands need, and names a fix for each thing that fails.
+
+use crate::found::trace;
+use crate::launch::{self, Launch};
+use crate::steps::print;
+use crate::summary::one_line;
+use crate::watch::Watch;
+use anyhow::{Result, ensure};
+use serde_json::json;
+use std::path::PathBuf;
+use std::process::Command;
+
+/// Check namespaces, perf events, huge pages and LLVM, and say how to fix what is missing
+#[derive(clap::Args)]
+pub struct Arguments {}
+
+struct Check {
+    name: &'static str,
+    needed_for: &'static str,
+    /// What is wrong, and the fix.
+    fault: Option<String>,
+}
+
+pub fn run(Arguments {}: Arguments, json: bool) -> Result<()> {
+    let check = |name, needed_for, result: Result<()>| Check {
+        name,
+        needed_for,
+        fault: result.err().map(|fault| format!("{fault:#}")),
+    };
+    let checks = [
+        check("namespaces", "run; optimize and compare, unless the command has {}", launch::ensure_namespaces_work()),
+        check("ptrace", "optimize without a FILE, where perf events are refused", ptrace()),
+        check("huge pages", "no command; programs that ask for them run faster", huge_pages()),
+        check("LLVM", "building the pass plugin and the JIT", llvm()),
+    ];
+    let is_ready = checks[0].fault.is_none() && checks[1].fault.is_none();
+    if json {
+        let checks = checks.each_ref().map(|Check { name, needed_for, fault }| {
+            json!({ "name": name, "works": fault.is_none(), "needed_for": needed_for, "advice": fault })
+        });
+        print(&format!("{}\n", json!({ "ready": is_ready, "checks": checks })))?;
+    } else {
+        let lines = checks.each_ref().map(|Check { name, needed_for, fault }| match fault {
+            None => format!("ok       {name}\n"),
+            Some(fault) => format!("missing  {name}: {}\n         Needed for: {needed_for}.\n", one_line(fault)),
+        });
+        let next = if is_ready { "hotcold is ready. Start with:\n  hotcold optimize -o fast -- COMMAND\n" } else { "" };
+        print(&(lines.concat() + next))?;
+    }
+    ensure!(is_ready, "`optimize` needs a fix above, or a FILE and {{}} in its command");
+    Ok(())
+}
+
+fn ptrace() -> Result<()> {
+    trace::run(Launch::idle(false)?, &mut Watch::new()?).map(drop)
+}
+
+fn huge_pages() -> Result<()> {
+    const SETTING: &str = "/sys/kernel/mm/transparent_hugepage/enabled";
+    let modes = std::fs::read_to_string(SETTING).unwrap_or_default();
+    ensure!(!modes.is_empty(), "the kernel shows none; use one with CONFIG_TRANSPARENT_HUGEPAGE, and mount /sys");
+    ensure!(!modes.contains("[never]"), "they are turned off; turn them on with `echo madvise | sudo tee {SETTING}`");
+    Ok(())
+}
+
+/// Looks where the builds of the plugin and the JIT do.
+fn llvm() -> Result<()> {
+    const PREFIX: &str = "LLVM_SYS_221_PREFIX";
+    let ask = |program: &PathBuf, question: &str| {
+        let answer = Command::new(program).arg(question).output().map(|output| output.stdout);
+        String::from_utf8_lossy(&answer.unwrap_or_default()).trim().to_owned()
+    };
+    let has_headers = |program: PathBuf| {
+        ask(&program, "--version").starts_with("22.")
+            && PathBuf::from(ask(&program, "--includedir")).join("llvm/IR").is_dir()
+    };
+    let chosen = std::env::var_os(PREFIX).map(|prefix| PathBuf::from(prefix).join("bin/llvm-config"));
+    let is_found = chosen.into_iter().chain(["llvm-config-22".into(), "llvm-config".into()]).any(has_headers);
+    ensure!(is_found, "version 22 and its headers were not found; install llvm-22-dev, or set {PREFIX}");
+    Ok(())
+}

@@ -1,0 +1,83 @@
+//! Runs and times commands that start together.
+
+use crate::launch::Launch;
+use crate::watch::Watch;
+use anyhow::{Context, Result, ensure};
+use rustix::process::Pid;
+use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
+use std::fs::File;
+use std::io;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::ExitStatus;
+use std::time::Instant;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Method {
+    /// By elapsed time.
+    InTurn,
+    /// By processor time. The runs share one core, and so meet the same noise.
+    SideBySide,
+}
+
+pub struct Finished {
+    pub seconds: f64,
+    pub status: ExitStatus,
+    pub streams: [File; 2],
+}
+
+struct Runner {
+    process: Pid,
+    started: Instant,
+    streams: [File; 2],
+    result: Option<(f64, ExitStatus)>,
+}
+
+pub fn run(launches: Vec<Launch>, method: Method, watch: &mut Watch) -> Result<Vec<Finished>> {
+    watch.ensure_undisturbed()?;
+    let core = (method == Method::SideBySide).then(sched_getcpu);
+    let mut runners = Vec::new();
+    // Those that did start are waited for, whatever becomes of the others.
+    let started = launches.into_iter().try_for_each(|launch| start(launch, core).map(|runner| runners.push(runner)));
+    let forced = watch.until_gone(None, || {
+        for runner in runners.iter_mut().filter(|runner| runner.result.is_none()) {
+            runner.result = reap(runner.process).context("cannot wait for the command")?.map(|(processor, status)| {
+                (if method == Method::InTurn { runner.started.elapsed().as_secs_f64() } else { processor }, status)
+            });
+        }
+        Ok(runners.iter().filter(|runner| runner.result.is_none()).map(|runner| runner.process).collect())
+    })?;
+    started?;
+    ensure!(forced.is_none(), "stopped by a signal");
+    let finished =
+        |Runner { result, streams, .. }| result.map(|(seconds, status)| Finished { seconds, status, streams });
+    Ok(runners.into_iter().filter_map(finished).collect())
+}
+
+fn start(mut launch: Launch, core: Option<usize>) -> Result<Runner> {
+    let stream = || tempfile::tempfile().context("cannot keep the command's output");
+    let streams = [stream()?, stream()?];
+    launch.command.stdout(streams[0].try_clone()?).stderr(streams[1].try_clone()?);
+    if let Some(core) = core {
+        let mut cores = CpuSet::new();
+        cores.set(core % CpuSet::MAX_CPU);
+        // SAFETY: the closure makes one system call.
+        unsafe { launch.command.pre_exec(move || Ok(sched_setaffinity(None, &cores)?)) };
+    }
+    let started = Instant::now();
+    Ok(Runner { process: Pid::from_child(&launch.spawn()?), started, streams, result: None })
+}
+
+/// If the process has ended: the processor time of it and the children it waited for, and its status.
+fn reap(process: Pid) -> io::Result<Option<(f64, ExitStatus)>> {
+    // SAFETY: `rusage` holds only integers.
+    let (mut status, mut usage) = (0, unsafe { std::mem::zeroed::<libc::rusage>() });
+    // SAFETY: both pointers lead to values of the types that the call fills in.
+    let reaped = unsafe { libc::wait4(process.as_raw_pid(), &mut status, libc::WNOHANG, &mut usage) };
+    if reaped < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 * 1e-6;
+    // A time is a divisor later on.
+    let processor = (seconds(usage.ru_utime) + seconds(usage.ru_stime)).max(1e-6);
+    Ok((reaped > 0).then(|| (processor, ExitStatus::from_raw(status))))
+}

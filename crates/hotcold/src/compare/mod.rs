@@ -1,0 +1,207 @@
+//! Runs a command on originals and on files that stand in for them, and compares what it does and
+//! how long it takes.
+
+mod behaviour;
+mod copies;
+mod heat;
+mod interval;
+pub mod verdict;
+
+pub use heat::Method;
+
+use crate::files::Input;
+use crate::launch::Launch;
+use crate::overlay::{Overlay, Swap};
+use crate::progress::{during, note};
+use crate::replay::Replay;
+use crate::watch::Watch;
+use anyhow::{Result, ensure};
+use behaviour::Behaviour;
+use copies::{Copy, Witness};
+use interval::median;
+use std::ffi::OsString;
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::{ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+use tempfile::TempDir;
+
+/// A short command is repeated within a round, so that one slow start does not count for much.
+const SHORTEST_ROUND: Duration = Duration::from_millis(200);
+
+pub struct Variant {
+    pub name: String,
+    /// One for each original.
+    pub files: Vec<Input>,
+}
+
+pub struct Contest {
+    pub command: Vec<OsString>,
+    /// The first holds the originals.
+    pub variants: Vec<Variant>,
+    /// Whether `{}` stands for the one file.
+    pub has_placeholder: bool,
+    pub method: Method,
+    pub rounds: usize,
+    pub output_files: Vec<PathBuf>,
+}
+
+/// What became of one variant.
+#[derive(Clone, Default)]
+pub struct Record {
+    /// Each round's median time.
+    seconds: Vec<f64>,
+    /// Each round's median of the original's time over this one's.
+    ratios: Vec<f64>,
+    /// A variant that ends in another way than the original runs no more.
+    other_status: Option<ExitStatus>,
+    /// For each output, the first difference from the original's first run.
+    differences: Vec<Option<String>>,
+}
+
+pub struct Outcome {
+    status: ExitStatus,
+    records: Vec<Record>,
+}
+
+struct Referee<'a> {
+    contest: &'a Contest,
+    workplace: TempDir,
+    witness: Witness,
+    input: Replay,
+    /// It goes last, when the copies are gone.
+    watch: Watch,
+}
+
+impl Contest {
+    pub fn run(&self) -> Result<Outcome> {
+        let mut referee = Referee {
+            contest: self,
+            watch: Watch::new()?,
+            workplace: copies::workplace(&self.variants[1].files[0].path)?,
+            witness: Witness::new(),
+            input: Replay::of_stdin()?,
+        };
+        let expected = during("warming up", || referee.warm_up())?;
+        if !expected.status.success() {
+            note(&format!(
+                "the command fails on the original too ({}): {}",
+                expected.status,
+                expected.last_complaint()
+            ));
+        }
+        let blank = Record { differences: vec![None; 2 + self.output_files.len()], ..Record::default() };
+        let mut records = vec![blank; self.variants.len()];
+        for round in 0..self.rounds {
+            if records[1..].iter().any(|record| record.other_status.is_none()) {
+                let message = format!("round {} of {}", round + 1, self.rounds);
+                during(&message, || referee.round(round, &expected, &mut records))?;
+            }
+        }
+        referee.input.ensure_whole()?;
+        Ok(Outcome { status: expected.status, records })
+    }
+}
+
+impl Referee<'_> {
+    fn copy(&mut self, variant: usize) -> Result<Vec<Copy>> {
+        let pairs = self.contest.variants[variant].files.iter().zip(&self.contest.variants[0].files);
+        let copies: Vec<Copy> =
+            pairs.map(|(file, original)| Copy::new(file, original, self.workplace.path())).collect::<Result<_>>()?;
+        if variant == 0 {
+            self.witness.observe(&copies);
+        }
+        Ok(copies)
+    }
+
+    fn launch(&self, copies: &[Copy]) -> Result<Launch> {
+        let Contest { command, variants, has_placeholder, .. } = self.contest;
+        let swaps = variants[0].files.iter().zip(copies);
+        let swaps: Vec<Swap> = swaps.map(|(file, copy)| Swap { original: &file.path, stand_in: &copy.path }).collect();
+        let mut launch = match has_placeholder {
+            true => Launch::with_file(command, swaps[0])?,
+            false => Launch::under(command, Overlay::new(swaps)?),
+        };
+        // Nobody would see a prompt.
+        launch.command.stdin(if std::io::stdin().is_terminal() { Stdio::null() } else { self.input.next()? });
+        Ok(launch)
+    }
+
+    /// Runs the command once on each of the `entrants`.
+    fn heat(&mut self, entrants: &[&[Copy]]) -> Result<Vec<(f64, Behaviour)>> {
+        let Contest { method, output_files, .. } = self.contest;
+        let mut results = Vec::new();
+        for together in entrants.chunks(if *method == Method::InTurn { 1 } else { entrants.len() }) {
+            let launches = together.iter().map(|copies| self.launch(copies)).collect::<Result<_>>()?;
+            for run in heat::run(launches, *method, &mut self.watch)? {
+                results.push((run.seconds, Behaviour::new(run.status, run.streams, output_files)?));
+            }
+        }
+        Ok(results)
+    }
+
+    /// An untimed run on the originals fills the caches, and shows what to expect.
+    fn warm_up(&mut self) -> Result<Behaviour> {
+        let copies = self.copy(0)?;
+        let (_, expected) = self.heat(&[&copies])?.remove(0);
+        let failure = match expected.status.success() {
+            true => String::new(),
+            false => format!("; it failed ({}): {}", expected.status, expected.last_complaint()),
+        };
+        ensure!(self.witness.saw_use(), "the command never ran {}{failure}", self.contest.variants[0].name);
+        Ok(expected)
+    }
+
+    fn round(&mut self, number: usize, expected: &Behaviour, records: &mut [Record]) -> Result<()> {
+        // Each takes its turn at being copied first and at starting first.
+        let mut order: Vec<usize> = (0..records.len()).filter(|&index| records[index].other_status.is_none()).collect();
+        let first = number % order.len();
+        order.rotate_left(first);
+        let mut entrants: Vec<_> = order.iter().map(|&index| Ok((index, self.copy(index)?))).collect::<Result<_>>()?;
+
+        let (mut times, start) = (vec![Vec::new(); records.len()], Instant::now());
+        while times[0].is_empty() || start.elapsed() < SHORTEST_ROUND {
+            let results = self.heat(&entrants.iter().map(|(_, copies)| &copies[..]).collect::<Vec<_>>())?;
+            for (&(index, _), (seconds, behaviour)) in entrants.iter().zip(results) {
+                times[index].push(seconds);
+                records[index].add(&behaviour, expected);
+            }
+            self.ensure_repeatable(&records[0], expected)?;
+            entrants.retain(|&(index, _)| records[index].other_status.is_none());
+            entrants.rotate_left(1);
+        }
+        for (index, _) in entrants {
+            let logarithms = times[0].iter().zip(&times[index]).map(|(before, after)| (before / after).ln());
+            records[index].ratios.push(median(logarithms).exp());
+            records[index].seconds.push(median(times[index].iter().copied()));
+        }
+        Ok(())
+    }
+
+    fn ensure_repeatable(&self, original: &Record, expected: &Behaviour) -> Result<()> {
+        let advice = match self.contest.method {
+            Method::InTurn => "it must do the same work each time",
+            Method::SideBySide => "it must do the same work each time, and not disturb another run beside it",
+        };
+        if let Some(status) = original.other_status {
+            anyhow::bail!(
+                "on the original, the command ended first with {} and then with {status}; {advice}",
+                expected.status
+            );
+        }
+        ensure!(self.witness.saw_use(), "the command ran {} only at first; {advice}", self.contest.variants[0].name);
+        Ok(())
+    }
+}
+
+impl Record {
+    fn add(&mut self, run: &Behaviour, expected: &Behaviour) {
+        if run.status != expected.status {
+            self.other_status = Some(run.status);
+            return;
+        }
+        for (known, found) in self.differences.iter_mut().zip(run.differences(expected)) {
+            *known = known.take().or(found);
+        }
+    }
+}

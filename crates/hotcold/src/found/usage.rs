@@ -1,0 +1,55 @@
+//! The files in which a command spends its time.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+/// With fewer, a share of 2% is mostly chance.
+const ENOUGH_SAMPLES: u64 = 500;
+
+/// Samples of the program counter in user code, over all of a command's processes.
+#[derive(Default)]
+pub struct Usage {
+    /// A file whose code was mapped is here even without samples.
+    pub files: BTreeMap<PathBuf, u64>,
+    /// With those in code that belongs to no file, as a JIT's does.
+    pub samples: u64,
+}
+
+impl Usage {
+    pub fn is_conclusive(&self) -> bool {
+        self.samples >= ENOUGH_SAMPLES
+    }
+
+    /// The files that take `least` of the time or more, with their shares, the largest first. Of a
+    /// short run, all that its samples cannot rule out.
+    pub fn candidates(&self, least: f64) -> Vec<(PathBuf, f64)> {
+        let may_matter = |samples: f64| {
+            // About the most that a Poisson count of `samples` can stand for, at 97.5%.
+            let doubt = if self.is_conclusive() { 0.0 } else { 2.0 * samples.sqrt() + 4.0 };
+            samples + doubt >= least * self.samples as f64
+        };
+        let files = self.files.iter().filter(|(_, samples)| may_matter(**samples as f64));
+        let mut files: Vec<_> =
+            files.map(|(path, &samples)| (path.clone(), samples as f64 / self.samples.max(1) as f64)).collect();
+        files.sort_by(|one, other| other.1.total_cmp(&one.1));
+        files
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Usage;
+
+    #[test]
+    fn the_fewer_the_samples_the_more_files_are_candidates() {
+        let candidates = |samples: [u64; 3]| {
+            let files = ["idle", "minor", "major"].map(Into::into).into_iter().zip(samples).collect();
+            let found = Usage { files, samples: samples.iter().sum() }.candidates(0.02);
+            found.iter().map(|(path, _)| path.display().to_string()).collect::<Vec<_>>().join(" ")
+        };
+        assert_eq!(candidates([0, 0, 0]), "idle major minor");
+        assert_eq!(candidates([0, 3, 297]), "major minor");
+        assert_eq!(candidates([0, 10, 990]), "major");
+        assert_eq!(candidates([0, 30, 970]), "major minor");
+    }
+}

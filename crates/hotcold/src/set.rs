@@ -1,0 +1,170 @@
+//! A folder of optimized files, with the list that says which original each stands for.
+
+use crate::files::{Input, Pending, named};
+use crate::progress::note;
+use anyhow::{Context, Result, bail, ensure};
+use hotcold_profile::Fingerprint;
+use serde_json::{Value, json};
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+const LIST: &str = "hotcold.json";
+const VERSION: u64 = 1;
+
+#[derive(Clone)]
+pub struct Member {
+    pub original: PathBuf,
+    /// Of the optimized file, in the folder.
+    pub name: String,
+    fingerprint: String,
+    /// While it stays the same, the original need not be read.
+    stamp: String,
+}
+
+fn stamp(input: &Input) -> String {
+    let file = &input.metadata;
+    format!("{} {} {} {}.{:09}", file.dev(), file.ino(), file.len(), file.ctime(), file.ctime_nsec())
+}
+
+fn fingerprint(input: &Input) -> String {
+    format!("{:032x}", u128::from_le_bytes(Fingerprint::of(&input.bytes).to_bytes()))
+}
+
+impl Member {
+    pub fn new(original: &Input, name: String) -> Self {
+        Self { original: original.path.clone(), name, fingerprint: fingerprint(original), stamp: stamp(original) }
+    }
+
+    pub fn profile_name(&self) -> String {
+        format!("{}.profile", self.name)
+    }
+
+    fn to_json(&self) -> Value {
+        // JSON has no string for a path that is not UTF-8.
+        let original = self.original.to_str().map_or_else(|| json!(self.original.as_os_str().as_bytes()), Value::from);
+        json!({ "original": original, "optimized": self.name, "fingerprint": self.fingerprint, "stamp": self.stamp })
+    }
+
+    fn from_json(entry: &Value) -> Option<Self> {
+        let text = |key: &str| Some(entry[key].as_str()?.to_owned());
+        let bytes = || serde_json::from_value(entry["original"].clone()).ok().map(OsString::from_vec);
+        Some(Self {
+            original: text("original").map(OsString::from).or_else(bytes)?.into(),
+            // These files are removed when the set is replaced, so they must lie in the folder.
+            name: text("optimized").filter(|name| Path::new(name).file_name() == Some(name.as_ref()))?,
+            fingerprint: text("fingerprint")?,
+            stamp: text("stamp")?,
+        })
+    }
+
+    fn ensure_current(&self, folder: &Path) -> Result<()> {
+        let (original, optimized) = (Input::open(&self.original)?, folder.join(&self.name));
+        let name = named(&self.original);
+        let is_same = stamp(&original) == self.stamp || fingerprint(&original) == self.fingerprint;
+        ensure!(is_same, "{name} has changed since it was optimized");
+        if let Some(rights) = original.lost_rights(0) {
+            bail!("{name} has gained {rights}");
+        }
+        ensure!(optimized.is_file(), "{} is missing", named(&optimized));
+        Ok(())
+    }
+}
+
+pub struct Set {
+    folder: PathBuf,
+    members: Vec<Member>,
+    /// The list and the files change together, under a lock on the folder.
+    lock: File,
+}
+
+impl Set {
+    /// Nobody replaces the set while this lives.
+    pub fn open(folder: &Path) -> Result<Self> {
+        let set = Self::locked(folder, File::lock_shared)?;
+        ensure!(
+            !set.members.is_empty(),
+            "{}: holds no optimized files; make them with `hotcold optimize -o DIR -- COMMAND`",
+            named(folder)
+        );
+        Ok(set)
+    }
+
+    /// Where a file system has no locks, only a replacement at that very moment could tell.
+    fn locked(folder: &Path, take: fn(&File) -> io::Result<()>) -> Result<Self> {
+        ensure!(fs::metadata(folder).with_context(|| named(folder))?.is_dir(), "{}: not a folder", named(folder));
+        let lock = File::open(folder).with_context(|| named(folder))?;
+        let _ = take(&lock);
+        let list = folder.join(LIST);
+        let members =
+            if list.exists() { parse(&Input::open(&list)?.bytes).with_context(|| named(&list))? } else { vec![] };
+        Ok(Self { folder: folder.into(), members, lock })
+    }
+
+    /// Each original with its optimized file. One that cannot be used is left out, with a note.
+    pub fn usable(&self) -> Vec<(PathBuf, PathBuf)> {
+        let is_current = |member: &&Member| {
+            let checked = member.ensure_current(&self.folder);
+            checked.inspect_err(|cause| note(&format!("{cause:#}; going on without its optimized file"))).is_ok()
+        };
+        let pair = |member: &Member| (member.original.clone(), self.folder.join(&member.name));
+        self.members.iter().filter(is_current).map(pair).collect()
+    }
+
+    /// A set goes into an empty folder, or in place of another set.
+    pub fn ensure_room(folder: &Path) -> Result<()> {
+        Self::locked(folder, File::lock_shared)?;
+        let is_foreign = |entry: fs::DirEntry| !entry.file_name().as_bytes().starts_with(b".hotcold-");
+        ensure!(
+            folder.join(LIST).exists() || !fs::read_dir(folder)?.flatten().any(is_foreign),
+            "{}: holds files that hotcold did not put there; choose a new or empty folder",
+            named(folder)
+        );
+        Ok(())
+    }
+
+    /// Moves the members' files from `staging` into the folder, in place of the set that was there.
+    /// Any other file stays, so a member may get another name.
+    pub fn replace(folder: &Path, staging: &Path, members: &mut [Member]) -> Result<()> {
+        let old = Self::locked(folder, File::lock)?;
+        // After a kill at any point, the list names no file that stands for another original.
+        write_list(folder, &[])?;
+        for name in old.members.iter().flat_map(|member| [member.name.clone(), member.profile_name()]) {
+            let _ = fs::remove_file(folder.join(name));
+        }
+        let names = |member: &Member| [member.name.clone(), member.profile_name()];
+        for member in members.iter_mut() {
+            let staged = names(member);
+            let wanted = member.original.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            member.name = wanted.clone();
+            for number in 2.. {
+                if names(member).iter().all(|name| folder.join(name).symlink_metadata().is_err()) {
+                    break;
+                }
+                member.name = format!("{number}-{wanted}");
+            }
+            for (from, to) in staged.iter().zip(names(member)) {
+                fs::rename(staging.join(from), folder.join(&to)).with_context(|| named(&folder.join(&to)))?;
+            }
+        }
+        write_list(folder, members)?;
+        drop(old.lock);
+        Ok(())
+    }
+}
+
+fn parse(bytes: &[u8]) -> Result<Vec<Member>> {
+    let list: Value = serde_json::from_slice(bytes).context("not a list of optimized files")?;
+    let version = list["version"].as_u64().context("not a list of optimized files")?;
+    ensure!(version == VERSION, "its version {version} is unknown to this hotcold");
+    let members = list["files"].as_array().and_then(|files| files.iter().map(Member::from_json).collect());
+    members.context("an entry is damaged")
+}
+
+fn write_list(folder: &Path, members: &[Member]) -> Result<()> {
+    let list = json!({ "version": VERSION, "files": members.iter().map(Member::to_json).collect::<Vec<_>>() });
+    Pending::write(&folder.join(LIST), 0o666, |file| file.write_all(format!("{list:#}\n").as_bytes()))?.finish()
+}

@@ -1,0 +1,116 @@
+//! Waits for the user's command, and passes on the signals that are meant to end it.
+
+use anyhow::{Context, Result, bail};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, Signal, getpgrp, kill_process};
+use signal_hook::consts::{SIGCHLD, SIGINT, SIGTERM};
+use signal_hook::iterator::backend::SignalDelivery;
+use signal_hook::iterator::exfiltrator::SignalOnly;
+use std::os::unix::net::UnixStream;
+use std::process::{Child, ExitStatus};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    Succeeded,
+    /// By Ctrl-C, which is how a server's training ends.
+    Interrupted,
+    Failed(ExitStatus),
+    Terminated,
+}
+
+impl Ending {
+    pub fn of(status: ExitStatus) -> Self {
+        if status.success() { Self::Succeeded } else { Self::Failed(status) }
+    }
+
+    /// Why the run is not one to learn from.
+    pub fn fault(self) -> Option<String> {
+        match self {
+            Self::Failed(status) => Some(format!("the command failed ({status})")),
+            Self::Terminated => Some("the training was terminated".into()),
+            Self::Succeeded | Self::Interrupted => None,
+        }
+    }
+}
+
+/// While it lives, Ctrl-C and `kill` do not end hotcold, which so gets to remove its temporary files.
+/// A process may make only one.
+pub struct Watch {
+    signals: SignalDelivery<UnixStream, SignalOnly>,
+    is_over: Arc<AtomicBool>,
+}
+
+impl Watch {
+    pub fn new() -> Result<Self> {
+        let is_over = Arc::new(AtomicBool::new(false));
+        for signal in [SIGINT, SIGTERM] {
+            signal_hook::flag::register_conditional_default(signal, is_over.clone())?;
+        }
+        let (read, write) = UnixStream::pair()?;
+        Ok(Self { signals: SignalDelivery::with_pipe(read, write, SignalOnly, [SIGINT, SIGTERM, SIGCHLD])?, is_over })
+    }
+
+    /// Fails if a signal came while no command ran.
+    pub fn ensure_undisturbed(&mut self) -> Result<()> {
+        if self.signals.pending().any(|signal| signal != SIGCHLD) {
+            bail!("stopped by a signal");
+        }
+        Ok(())
+    }
+
+    /// Asks which processes are `running` whenever a child changes, and after each `period`, until
+    /// there are none. Returns the ending that a signal brought about, if one did.
+    pub fn until_gone(
+        &mut self,
+        period: Option<Duration>,
+        mut running: impl FnMut() -> Result<Vec<Pid>>,
+    ) -> Result<Option<Ending>> {
+        let period = period.map(Timespec::try_from).transpose()?;
+        let mut ending = None;
+        loop {
+            let processes = running()?;
+            if !processes.is_empty() {
+                // A signal interrupts the wait, which is what it waits for.
+                let _ = poll(&mut [PollFd::new(self.signals.get_read(), PollFlags::IN)], period.as_ref());
+            }
+            for signal in self.signals.pending() {
+                let (cause, signal) = match signal {
+                    SIGINT => (Ending::Interrupted, Signal::INT),
+                    SIGTERM => (Ending::Terminated, Signal::TERM),
+                    _ => continue,
+                };
+                ending = Some(cause);
+                // A terminal has sent Ctrl-C to the command already.
+                if signal == Signal::TERM || !is_in_foreground() {
+                    for &process in &processes {
+                        kill_process(process, signal).context("cannot signal the command")?;
+                    }
+                }
+            }
+            if processes.is_empty() {
+                return Ok(ending);
+            }
+        }
+    }
+
+    pub fn wait(&mut self, mut child: Child) -> Result<Ending> {
+        let forced = self.until_gone(None, || {
+            let status = child.try_wait().context("cannot wait for the command")?;
+            Ok(Vec::from_iter(status.is_none().then(|| Pid::from_child(&child))))
+        })?;
+        Ok(forced.unwrap_or(Ending::of(child.wait()?)))
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.is_over.store(true, Ordering::SeqCst);
+    }
+}
+
+fn is_in_foreground() -> bool {
+    std::fs::File::open("/dev/tty").is_ok_and(|terminal| rustix::termios::tcgetpgrp(terminal) == Ok(getpgrp()))
+}

@@ -1,23 +1,22 @@
-//! The profile file: a header, a list of probes, and the words that a running program counts in.
+//! What is known of how one file ran: exact counts, samples, or both.
 //!
-//! The probes name addresses of the input file, so a profile can be read without knowing how the
-//! program was instrumented. `docs/profile-format.md` gives the layout.
+//! An instrumented program counts in a file of format 1 (`live`). Format 2 (`stored`) holds any
+//! profile. `docs/profile-format.md` gives both layouts.
 
-use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+mod live;
+mod merge;
+mod stored;
 
-pub const VERSION: u32 = 1;
-const HEADER_BYTES: usize = 64;
-/// The words start at a multiple of this, so that a program can map them.
-pub const PAGE_BYTES: usize = 4096;
-/// Words before those of the first probe. Word 0 is the clock that stamps first runs.
-pub const RESERVED_WORDS: u32 = 8;
-/// How many targets an indirect call or jump remembers.
-pub const TARGET_SLOTS: u32 = 4;
+pub use live::{Blank, PAGE_BYTES, Probe, RESERVED_WORDS, TARGET_SLOTS};
+
+use xxhash_rust::xxh3::xxh3_128;
 
 const MAGIC: &[u8; 8] = b"HOTCOLD\0";
-const CHECKED_HEADER_BYTES: usize = 48;
+const SHORT: Error = Error::Damaged("it is cut short");
 /// Counts are capped far above any real one, so that sums of them cannot overflow.
 pub const COUNT_CAP: u64 = 1 << 46;
+/// Stands for the end of a sampled branch that lies in another file.
+pub const OUTSIDE: u32 = 0;
 
 /// Identifies the exact bytes of an input file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,94 +36,16 @@ impl Fingerprint {
     }
 }
 
-/// One thing that is counted. Addresses are those of the input file, and at least 2.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Probe {
-    /// A function is entered. Its words are the count and the clock at the first run.
-    Entry { at: u32 },
-    /// A block is reached by something other than a branch of its function.
-    Arrival { at: u32 },
-    /// The branch at `from` goes on to `to`.
-    Edge { from: u32, to: u32 },
-    /// An indirect call or jump. Its words are pairs of a target and a count.
-    Indirect { at: u32 },
-}
-
-impl Probe {
-    pub fn words(self) -> u32 {
-        match self {
-            Self::Entry { .. } => 2,
-            Self::Arrival { .. } | Self::Edge { .. } => 1,
-            Self::Indirect { .. } => 2 * TARGET_SLOTS,
-        }
-    }
-
-    fn encode(self) -> u64 {
-        let (from, to) = match self {
-            Self::Entry { at } => (0, at),
-            Self::Arrival { at } => (1, at),
-            Self::Edge { from, to } => (from, to),
-            Self::Indirect { at } => (at, 0),
-        };
-        u64::from(from) | u64::from(to) << 32
-    }
-
-    fn decode(record: u64) -> Self {
-        match (record as u32, (record >> 32) as u32) {
-            (0, at) => Self::Entry { at },
-            (1, at) => Self::Arrival { at },
-            (at, 0) => Self::Indirect { at },
-            (from, to) => Self::Edge { from, to },
-        }
-    }
-}
-
-/// A profile before any run: `description`, followed by zeros up to `file_bytes`.
-pub struct Blank {
-    pub description: Vec<u8>,
-    pub words_offset: u64,
-    pub file_bytes: u64,
-}
-
-impl Blank {
-    pub fn new(input: Fingerprint, probes: impl Iterator<Item = Probe>) -> Self {
-        let mut description = vec![0; HEADER_BYTES];
-        let mut words = u64::from(RESERVED_WORDS);
-        for probe in probes {
-            description.extend(probe.encode().to_le_bytes());
-            words += u64::from(probe.words());
-        }
-        let (header, records) = description.split_at_mut(HEADER_BYTES);
-        header[..8].copy_from_slice(MAGIC);
-        header[8..12].copy_from_slice(&VERSION.to_le_bytes());
-        header[16..32].copy_from_slice(&input.0.to_le_bytes());
-        header[32..40].copy_from_slice(&(records.len() as u64 / 8).to_le_bytes());
-        header[40..48].copy_from_slice(&words.to_le_bytes());
-        let sums = checksums(header, records);
-        header[CHECKED_HEADER_BYTES..].copy_from_slice(&sums);
-        let words_offset = description.len().next_multiple_of(PAGE_BYTES) as u64;
-        let file_bytes = words_offset + (words * 8).next_multiple_of(PAGE_BYTES as u64);
-        Self { description, words_offset, file_bytes }
-    }
-
-    /// The end of the header, by which a running program knows its own profile.
-    pub fn checksums(&self) -> &[u8] {
-        &self.description[CHECKED_HEADER_BYTES..HEADER_BYTES]
-    }
-}
-
-fn checksums(header: &[u8], records: &[u8]) -> [u8; 16] {
-    (u128::from(xxh3_64(&header[..CHECKED_HEADER_BYTES])) | u128::from(xxh3_64(records)) << 64).to_le_bytes()
-}
-
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("not a hotcold profile")]
     NotAProfile,
-    #[error("the profile has format version {0}, and this hotcold reads up to {VERSION}")]
+    #[error("the profile has format version {0}, and this hotcold reads up to {newest}", newest = stored::VERSION)]
     Version(u32),
     #[error("the profile is damaged: {0}")]
     Damaged(&'static str),
+    #[error("the profiles were made for different files or builds")]
+    DifferentInputs,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -142,66 +63,63 @@ pub struct Transfer {
     pub count: u64,
 }
 
-/// What ran: only counts above zero, each list sorted by address. Nothing here is trusted to be
-/// true, since whoever runs the instrumented program can write to the file.
+/// How often a clock found the program about to run the instruction at an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sample {
+    pub at: u32,
+    pub count: u64,
+}
+
+/// What ran: only counts above zero, each list sorted by address, as [`Profile::normalize`] leaves
+/// them. Nothing here is trusted to be true, since whoever runs the instrumented program can write
+/// to the file.
+///
+/// The first three lists are exact: what they leave out never ran. The others are raw evidence,
+/// from which a rewrite infers counts to add to those.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Profile {
     pub input: Fingerprint,
+    /// At entries, and at blocks reached from a jump table, by an exception or from outside.
     pub arrivals: Vec<Arrival>,
+    /// From a conditional branch to either of its sides.
     pub edges: Vec<Transfer>,
     /// The commonest targets of indirect calls and jumps. Their counts are lower bounds.
     pub indirect: Vec<Transfer>,
+    pub samples: Vec<Sample>,
+    /// Jumps, calls and returns that were seen, from the instruction to its target. Either end may
+    /// be [`OUTSIDE`]. One from anywhere in a block to the block behind it counts as falling through.
+    pub branches: Vec<Transfer>,
+    /// Stretches that were seen to run with no branch taken, from the first instruction to the last.
+    pub runs: Vec<Transfer>,
 }
 
 impl Profile {
-    pub fn parse(file: &[u8]) -> Result<Self, Error> {
-        const SHORT: Error = Error::Damaged("it is cut short");
-        if !file.starts_with(MAGIC) {
-            return Err(Error::NotAProfile);
-        }
-        let (words, _) = file.as_chunks::<8>();
-        let header = words.first_chunk::<8>().ok_or(SHORT)?.map(u64::from_le_bytes);
-        if header[1] as u32 != VERSION {
-            return Err(Error::Version(header[1] as u32));
-        }
-        let records = words[8..].get(..header[4] as usize).ok_or(SHORT)?;
-        if checksums(file, records.as_flattened()) != file[CHECKED_HEADER_BYTES..HEADER_BYTES] {
-            return Err(Error::Damaged("its checksum is wrong"));
-        }
-        let counters = words.get((8 + records.len()).next_multiple_of(PAGE_BYTES / 8)..).ok_or(SHORT)?;
-        let mut counters = counters.get(RESERVED_WORDS as usize..header[5] as usize).ok_or(SHORT)?;
+    pub fn new(input: Fingerprint) -> Self {
+        let (arrivals, edges, indirect, samples, branches, runs) = Default::default();
+        Self { input, arrivals, edges, indirect, samples, branches, runs }
+    }
 
-        let input = Fingerprint(u128::from(header[2]) | u128::from(header[3]) << 64);
-        let mut profile = Self { input, arrivals: Vec::new(), edges: Vec::new(), indirect: Vec::new() };
-        for &record in records {
-            let probe = Probe::decode(u64::from_le_bytes(record));
-            profile.add(probe, counters.split_off(..probe.words() as usize).ok_or(SHORT)?);
+    /// Whether a file that begins so claims to be a profile.
+    pub fn has_magic(start: &[u8]) -> bool {
+        start.starts_with(MAGIC)
+    }
+
+    /// Reads any format.
+    pub fn parse(file: &[u8]) -> Result<Self, Error> {
+        let version = file.strip_prefix(MAGIC).ok_or(Error::NotAProfile)?.first_chunk().ok_or(SHORT)?;
+        match u32::from_le_bytes(*version) {
+            live::VERSION => live::parse(file),
+            stored::VERSION => stored::parse(file),
+            version => Err(Error::Version(version)),
         }
-        profile.arrivals.sort_by_key(|arrival| arrival.at);
-        profile.edges.sort_by_key(|edge| edge.from);
-        profile.indirect.sort_by_key(|call| call.from);
-        Ok(profile)
     }
 
     pub fn is_empty(&self) -> bool {
-        self.arrivals.is_empty() && self.edges.is_empty()
+        self.arrivals.is_empty() && self.edges.is_empty() && !self.is_sampled()
     }
 
-    fn add(&mut self, probe: Probe, words: &[[u8; 8]]) {
-        // Racing threads can take a target's count below zero.
-        let count_at = |index: usize| (i64::from_le_bytes(words[index]).max(0) as u64).min(COUNT_CAP);
-        let count = count_at(0);
-        match probe {
-            Probe::Indirect { at } => {
-                for slot in (0..words.len()).step_by(2).filter(|&slot| count_at(slot + 1) > 0) {
-                    let to = u64::from_le_bytes(words[slot]) as u32;
-                    self.indirect.push(Transfer { from: at, to, count: count_at(slot + 1) });
-                }
-            }
-            _ if count == 0 => {}
-            Probe::Entry { at } => self.arrivals.push(Arrival { at, count, first_run: Some(count_at(1)) }),
-            Probe::Arrival { at } => self.arrivals.push(Arrival { at, count, first_run: None }),
-            Probe::Edge { from, to } => self.edges.push(Transfer { from, to, count }),
-        }
+    /// Whether it holds evidence from which counts are yet to be inferred.
+    pub fn is_sampled(&self) -> bool {
+        !(self.samples.is_empty() && self.branches.is_empty() && self.runs.is_empty())
     }
 }

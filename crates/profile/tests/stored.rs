@@ -1,11 +1,14 @@
 //! A profile of each format version must open, whole, in every later release.
 
-use hotcold_profile::{Arrival, Blank, Error, Fingerprint, Probe, Profile, RESERVED_WORDS, Transfer};
+use hotcold_profile::{
+    Arrival, Blank, COUNT_CAP, Error, Fingerprint, OUTSIDE, Probe, Profile, RESERVED_WORDS, Sample, Transfer,
+};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 /// Of a program whose `main` calls `odd(n)` through a pointer for `n` from 0 to 6.
 const VERSION_1: &[u8] = include_bytes!("version1.profile");
+const VERSION_2: &[u8] = include_bytes!("version2.profile");
 
 #[test]
 fn version_1_opens() {
@@ -31,8 +34,78 @@ fn any_change_to_the_description_is_noticed() {
     assert_eq!(Profile::parse(&VERSION_1[..4100]), Err(Error::Damaged("it is cut short")));
 }
 
+#[test]
+fn version_2_opens_and_is_written_the_same() {
+    let transfer = |from, to, count| Transfer { from, to, count };
+    let profile = Profile {
+        input: Fingerprint::of(b"input"),
+        arrivals: vec![
+            Arrival { at: 0x1040, count: 1, first_run: Some(3) },
+            Arrival { at: 0x1129, count: COUNT_CAP, first_run: None },
+        ],
+        edges: vec![transfer(0x1164, 0x1151, 6), transfer(0x1164, 0x1166, 1)],
+        indirect: vec![transfer(0x115a, 0x1129, 7)],
+        samples: vec![Sample { at: 0x1130, count: 300 }, Sample { at: 0x7fff_ffff, count: 2 }],
+        branches: vec![transfer(OUTSIDE, 0x1133, 5), transfer(0x1170, OUTSIDE, 4)],
+        runs: vec![transfer(0x1133, 0x115a, 9)],
+    };
+    assert_eq!(Profile::parse(VERSION_2).as_ref(), Ok(&profile));
+    assert_eq!(profile.into_bytes(), VERSION_2);
+}
+
+#[test]
+fn any_damage_to_version_2_is_noticed() {
+    for at in 0..VERSION_2.len() {
+        let mut damaged = VERSION_2.to_vec();
+        damaged[at] ^= 4;
+        assert!(Profile::parse(&damaged).is_err() && Profile::parse(&VERSION_2[..at]).is_err(), "byte {at}");
+    }
+}
+
+fn any_profile() -> impl Strategy<Value = Profile> {
+    let count = || prop_oneof![0u64..9, 0..2 * COUNT_CAP];
+    let address = || prop_oneof![0u32..6, any::<u32>()];
+    let transfer = move || (address(), address(), count()).prop_map(|(from, to, count)| Transfer { from, to, count });
+    let transfers = move || prop::collection::vec(transfer(), 0..12);
+    let arrival = (address(), count(), prop::option::of(0u64..4));
+    let arrivals =
+        prop::collection::vec(arrival.prop_map(|(at, count, first_run)| Arrival { at, count, first_run }), 0..12);
+    let samples = prop::collection::vec((address(), count()).prop_map(|(at, count)| Sample { at, count }), 0..12);
+    (arrivals, samples, [transfers(), transfers(), transfers(), transfers()]).prop_map(
+        |(arrivals, samples, [edges, indirect, branches, runs])| Profile {
+            input: Fingerprint::of(b"input"),
+            arrivals,
+            edges,
+            indirect,
+            samples,
+            branches,
+            runs,
+        },
+    )
+}
+
+fn merged(parts: &[(&Profile, u64)]) -> Profile {
+    let mut sum = Profile::new(Fingerprint::of(b"input"));
+    parts.iter().for_each(|&(part, weight)| sum.add(part, weight).unwrap());
+    Profile::parse(&sum.into_bytes()).unwrap()
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #[test]
+    fn any_profile_comes_back(mut profile in any_profile()) {
+        let file = profile.clone().into_bytes();
+        profile.normalize();
+        prop_assert_eq!(Profile::parse(&file), Ok(profile));
+    }
+
+    #[test]
+    fn merging_depends_on_neither_order_nor_grouping([a, b, c] in [any_profile(), any_profile(), any_profile()]) {
+        let flat = merged(&[(&a, 6), (&b, 2), (&c, 1)]);
+        prop_assert_eq!(&merged(&[(&c, 1), (&merged(&[(&b, 1), (&a, 3)]), 2)]), &flat);
+        prop_assert_eq!(&merged(&[(&merged(&[(&c, 1), (&b, 1), (&a, 1)]), 1), (&a, 5), (&b, 1)]), &flat);
+    }
+
     #[test]
     fn counts_come_back_with_their_edges(edges in prop::collection::btree_map(2u32..1 << 31, (2u32..1 << 31, 0u64..1 << 40), 0..700)) {
         let blank = Blank::new(Fingerprint::of(b"input"), edges.iter().map(|(&from, &(to, _))| Probe::Edge { from, to }));

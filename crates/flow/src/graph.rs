@@ -16,13 +16,13 @@ pub struct Graph {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-struct Adjacency {
+pub(crate) struct Adjacency {
     starts: Vec<u32>,
     neighbours: Vec<Node>,
 }
 
 impl Adjacency {
-    fn new(nodes: usize, edges: impl Iterator<Item = (Node, Node)> + Clone) -> Self {
+    pub(crate) fn new(nodes: usize, edges: impl Iterator<Item = (Node, Node)> + Clone) -> Self {
         let mut starts = vec![0; nodes + 1];
         for (from, _) in edges.clone() {
             starts[from as usize + 1] += 1;
@@ -37,6 +37,10 @@ impl Adjacency {
             next[from as usize] += 1;
         }
         Self { starts, neighbours }
+    }
+
+    pub(crate) fn of(&self, node: Node) -> &[Node] {
+        &self.neighbours[self.range(node)]
     }
 
     fn range(&self, node: Node) -> Range<usize> {
@@ -66,11 +70,11 @@ impl Graph {
     }
 
     pub fn successors(&self, node: Node) -> &[Node] {
-        &self.forward.neighbours[self.forward.range(node)]
+        self.forward.of(node)
     }
 
     pub fn predecessors(&self, node: Node) -> &[Node] {
-        &self.backward.neighbours[self.backward.range(node)]
+        self.backward.of(node)
     }
 
     /// The numbers of the edges that leave `node`, in the order of [`Graph::successors`].

@@ -6,6 +6,7 @@ pub mod frequency;
 pub mod graph;
 pub mod guards;
 pub mod hot_path;
+pub mod inference;
 pub mod loops;
 pub mod order;
 pub mod predict;

@@ -7,6 +7,7 @@ mod files;
 mod found;
 mod launch;
 mod overlay;
+mod profiles;
 mod progress;
 mod replay;
 mod set;

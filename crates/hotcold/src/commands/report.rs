@@ -46,7 +46,7 @@ pub fn run(Arguments { file, output, profile, html, top, narrowing, tuning }: Ar
     let inputs: Vec<_> = [file.as_path(), &path].into_iter().chain(output.as_deref()).collect();
     let page = html.as_deref().map(|page| files::destination(page, &inputs)).transpose()?;
     let (input, written) = (Input::open(&file)?, output.as_deref().map(Input::open).transpose()?);
-    let profile = files::read_profile(&path)?;
+    let profile = crate::profiles::load(&path, &input)?;
     let options = Options { heat: true, ..tuning.options_for(narrowing.selection()) };
     let optimized = steps::optimize(&input, Some((&path, &profile)), &options)?;
     if let Some(written) = written {

@@ -1,7 +1,7 @@
 //! `hotcold rewrite`.
 
 use crate::cli::{Job, Tuning};
-use crate::{files, steps};
+use crate::{profiles, steps};
 use anyhow::Result;
 use std::path::PathBuf;
 
@@ -19,6 +19,6 @@ pub struct Arguments {
 
 pub fn run(Arguments { job, profile: path, tuning }: Arguments, json: bool) -> Result<()> {
     let (input, output) = steps::open(&job, path.as_deref().as_slice())?;
-    let profile = path.as_deref().map(files::read_profile).transpose()?;
+    let profile = path.as_deref().map(|path| profiles::load(path, &input)).transpose()?;
     steps::rewrite(&job, &input, &output, path.as_deref().zip(profile.as_ref()), &tuning.options(&job), json)
 }

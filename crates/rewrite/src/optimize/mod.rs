@@ -11,6 +11,7 @@ mod placement;
 mod print;
 mod split;
 
+pub use counts::infer_counts;
 pub use options::{Levers, Options, SplitOptions, SplitStrategy};
 
 use crate::Address;
@@ -88,6 +89,8 @@ pub fn optimize(input: &[u8], profile: Option<&Profile>, options: &Options) -> R
     if profile.is_some_and(|profile| profile.input != fingerprint) {
         return Err(Error::ForeignProfile);
     }
+    let resolved = profile.map(|profile| counts::resolve(&survey, profile));
+    let profile = resolved.as_deref();
     let mut summary = Summary::default();
     let functions = lift_chosen(&survey, profile, options, &mut summary)?;
     let printed = options.print.as_ref().map(|names| select::find(&survey, names)).transpose()?;
@@ -122,9 +125,7 @@ fn lift_chosen<'a>(
     let counted = profile.iter().flat_map(|profile| {
         profile.arrivals.iter().map(|arrival| arrival.at).chain(profile.edges.iter().map(|edge| edge.from))
     });
-    let mut profiled: Vec<RegionId> = counted.filter_map(|address| survey.function_at(address)).collect();
-    profiled.sort();
-    profiled.dedup();
+    let profiled = counts::functions_at(survey, counted);
     summary.functions_profiled = profiled.len();
     let candidates = if options.all_functions { survey.functions().collect() } else { profiled };
     let (chosen, excluded) = options.selection.apply(survey, candidates)?;

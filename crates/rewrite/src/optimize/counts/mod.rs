@@ -1,8 +1,53 @@
 //! Lays a profile over a lifted function. Counts that fit no block or edge are ignored.
 
+mod branches;
+mod clock;
+mod network;
+
+use crate::Address;
+use crate::error::{Error, Result};
 use crate::function::{Destination, Exit, Function};
-use crate::survey::within;
-use hotcold_profile::Profile;
+use crate::survey::regions::RegionId;
+use crate::survey::{Survey, within};
+use hotcold_profile::{Fingerprint, Profile};
+use std::borrow::Cow;
+
+/// A profile of `input` with its samples turned into counts, as if they had been counted.
+pub fn infer_counts<'p>(input: &[u8], profile: &'p Profile) -> Result<Cow<'p, Profile>> {
+    if profile.input != Fingerprint::of(input) {
+        return Err(Error::ForeignProfile);
+    }
+    Ok(if profile.is_sampled() { resolve(&Survey::new(input)?, profile) } else { Cow::Borrowed(profile) })
+}
+
+/// The same, where the file is surveyed already.
+pub fn resolve<'p>(survey: &Survey, profile: &'p Profile) -> Cow<'p, Profile> {
+    if !profile.is_sampled() {
+        return Cow::Borrowed(profile);
+    }
+    let (arrivals, edges, indirect) = (profile.arrivals.clone(), profile.edges.clone(), profile.indirect.clone());
+    let exact = Profile { arrivals, edges, indirect, ..Profile::new(profile.input) };
+    Cow::Owned(sum(profile.input, vec![exact, clock::infer(survey, profile), branches::infer(survey, profile)]))
+}
+
+fn sum(input: Fingerprint, parts: Vec<Profile>) -> Profile {
+    let mut sum = Profile::new(input);
+    for part in parts {
+        sum.arrivals.extend(part.arrivals);
+        sum.edges.extend(part.edges);
+        sum.indirect.extend(part.indirect);
+    }
+    sum.normalize();
+    sum
+}
+
+/// The functions in which any of the addresses lie, sorted.
+pub fn functions_at(survey: &Survey, addresses: impl Iterator<Item = Address>) -> Vec<RegionId> {
+    let mut functions: Vec<RegionId> = addresses.filter_map(|address| survey.function_at(address)).collect();
+    functions.sort();
+    functions.dedup();
+    functions
+}
 
 pub struct Counts {
     pub blocks: Vec<u64>,

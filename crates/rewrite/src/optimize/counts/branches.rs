@@ -1,0 +1,165 @@
+//! Counts from branch records. These see whole paths, so what they miss is taken to be cold, and
+//! inference only evens out where records begin and end.
+
+use super::network::Network;
+use super::{functions_at, sum};
+use crate::Address;
+use crate::function::{BlockId, Destination, Exit, Function, Role};
+use crate::survey::{Survey, within};
+use crate::x86_64::lift::lift;
+use hotcold_flow::inference::Evidence;
+use hotcold_profile::{OUTSIDE, Profile, Transfer};
+use rayon::prelude::*;
+
+/// Small, so that the static estimates only break ties.
+const DETOUR_COST: f64 = 1e-6;
+/// How many blocks that only jump an optimized file's branch may have passed over.
+const HOP_LIMIT: usize = 8;
+
+pub fn infer(survey: &Survey, profile: &Profile) -> Profile {
+    let mut by_target = profile.branches.clone();
+    by_target.par_sort_unstable_by_key(|branch| branch.to);
+    let sources = profile.branches.iter().chain(&profile.runs).map(|transfer| transfer.from);
+    let functions = functions_at(survey, sources.chain(by_target.iter().map(|branch| branch.to)));
+    let parts = functions.par_iter().filter_map(|&id| {
+        let function = lift(survey, id).ok()?;
+        let mut result = Profile::new(profile.input);
+        let mut seen = Seen::new(&function);
+        for part in &function.parts {
+            seen.add_runs(within(&profile.runs, part.clone(), |run| run.from));
+            seen.add_branches(within(&profile.branches, part.clone(), |branch| branch.from), &mut result.indirect);
+            seen.add_visitors(within(&by_target, part.clone(), |branch| branch.to));
+        }
+        let network = seen.network();
+        network.record(&network.infer(DETOUR_COST, 0.0), 1, &mut result);
+        Some(result)
+    });
+    sum(profile.input, parts.collect())
+}
+
+/// How often each block and edge of a function shows in the records.
+struct Seen<'f, 'a> {
+    function: &'f Function<'a>,
+    /// The most that any one place in the block was seen.
+    blocks: Vec<f64>,
+    edges: Vec<[f64; 2]>,
+    arrivals: Vec<f64>,
+}
+
+impl<'f, 'a> Seen<'f, 'a> {
+    fn new(function: &'f Function<'a>) -> Self {
+        let blocks = function.blocks.len();
+        Self { function, blocks: vec![0.0; blocks], edges: vec![[0.0; 2]; blocks], arrivals: vec![0.0; blocks] }
+    }
+
+    fn saw_block(&mut self, block: BlockId, count: f64) {
+        self.blocks[block as usize] = self.blocks[block as usize].max(count);
+    }
+
+    fn add_runs(&mut self, runs: &[Transfer]) {
+        let function = self.function;
+        // Blocks share a stretch if control can fall from one to the other.
+        let mut stretch = vec![0; function.blocks.len()];
+        for (id, block) in function.blocks.iter().enumerate().take(stretch.len() - 1) {
+            let next = Destination::Block(id as BlockId + 1);
+            let jumps = matches!(block.exit, Exit::Next(_)) && !block.last.is_empty();
+            stretch[id + 1] = stretch[id] + u32::from(jumps || block.exit.destinations().next() != Some(next));
+        }
+        let (mut begun, mut ended) = (vec![0.0; stretch.len()], vec![0.0; stretch.len()]);
+        for run in runs.iter().filter(|run| run.from <= run.to) {
+            // A run that passes a jump spans a gap in the records, such as an interrupt leaves.
+            if let Some((first, last)) = function.block_containing(run.from).zip(function.block_containing(run.to))
+                && stretch[first as usize] == stretch[last as usize]
+            {
+                begun[first as usize] += run.count as f64;
+                ended[last as usize] += run.count as f64;
+                let whole = run.from == function.block(first).body.start;
+                self.saw_block(first, if whole { run.count as f64 } else { 1.0 });
+            }
+        }
+        let mut open = 0.0;
+        for id in 0..stretch.len() {
+            open += begun[id] - ended[id];
+            self.edges[id][0] += open.max(0.0);
+        }
+    }
+
+    fn add_branches(&mut self, branches: &[Transfer], indirect: &mut Vec<Transfer>) {
+        let function = self.function;
+        for from_one_place in branches.chunk_by(|a, b| a.from == b.from) {
+            let at = from_one_place[0].from;
+            let Some(from) = function.block_containing(at) else { continue };
+            self.saw_block(from, from_one_place.iter().map(|branch| branch.count as f64).sum());
+            let (exit, role) = (function.block(from).exit, function.sites_in(at..at + 1).first().map(|site| site.role));
+            if matches!(role, Some(Role::Indirect(_))) {
+                indirect.extend(from_one_place.iter().filter(|branch| branch.to != OUTSIDE));
+            }
+            let is_call = match role {
+                Some(Role::Indirect(indirect)) => !indirect.is_jump,
+                _ => matches!(role, Some(Role::Call(_))),
+            };
+            for branch in from_one_place {
+                let to = function.block_starting_at(branch.to);
+                if is_call && to == Some(function.entry) || !is_call && matches!(exit, Exit::Table(_) | Exit::Elsewhere)
+                {
+                    to.inspect(|&to| self.arrivals[to as usize] += branch.count as f64);
+                } else if !is_call && let Some(side) = self.side_towards(exit, branch.to) {
+                    self.edges[from as usize][side] += branch.count as f64;
+                }
+            }
+        }
+    }
+
+    /// The side of an exit that leads to an address, directly or else past blocks that only jump.
+    fn side_towards(&self, exit: Exit, address: Address) -> Option<usize> {
+        let onward = |to: &Destination| match self.function.block(to.block()?) {
+            block if block.body.is_empty() && matches!(block.exit, Exit::Next(_)) => block.exit.destinations().next(),
+            _ => None,
+        };
+        let hops = |to| {
+            let mut path = std::iter::successors(Some(to), onward).take(HOP_LIMIT);
+            path.position(|to| self.function.address_of(to) == address)
+        };
+        exit.destinations().enumerate().filter_map(|(side, to)| Some((hops(to)?, side))).min().map(|found| found.1)
+    }
+
+    /// Takes the branches that end in the function and come from elsewhere.
+    fn add_visitors(&mut self, branches: &[Transfer]) {
+        let function = self.function;
+        for branch in branches.iter().filter(|branch| !function.parts.iter().any(|part| part.contains(&branch.from))) {
+            let Some(to) = function.block_containing(branch.to) else { continue };
+            self.saw_block(to, 1.0);
+            // Most others are returns.
+            if branch.to == function.address() {
+                self.arrivals[to as usize] += branch.count as f64;
+            }
+        }
+    }
+
+    fn network(&self) -> Network<'f, 'a> {
+        let counted = |seen| Evidence { seen, exposure: 1.0 };
+        let mut network = Network::new(self.function);
+        let mut inflow = self.arrivals.clone();
+        for (id, block) in (0..).zip(&self.function.blocks) {
+            for (side, (to, seen)) in block.exit.destinations().zip(self.edges[id as usize]).enumerate() {
+                to.block().inspect(|&to| inflow[to as usize] += seen);
+                // A block's only edge is not always recorded, and follows from the others.
+                if !matches!(block.exit, Exit::Next(_)) {
+                    *network.edge(id, side) = counted(seen);
+                }
+            }
+        }
+        for (id, block) in (0..).zip(&self.function.blocks) {
+            let (arrived, index) = (self.arrivals[id as usize], id as usize);
+            // A caller may be out of sight, but a table is not.
+            if let Some(arrival) = network.arrival(id).filter(|_| arrived > 0.0 || !block.is_entrance) {
+                *arrival = counted(arrived);
+            }
+            if self.blocks[index] > 0.0 {
+                let outflow = self.edges[index].iter().sum();
+                *network.block(id) = counted(self.blocks[index].max(inflow[index]).max(outflow));
+            }
+        }
+        network
+    }
+}

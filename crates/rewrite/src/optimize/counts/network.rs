@@ -1,0 +1,126 @@
+//! A function as a graph for flow inference, with a guess at each branch.
+
+use crate::function::{BlockId, Destination, Exit, Function};
+use hotcold_flow::dominators::Dominators;
+use hotcold_flow::frequency::static_weights;
+use hotcold_flow::inference::{Evidence, Inferred, Prior, infer};
+use hotcold_flow::loops::Loops;
+use hotcold_flow::{Graph, Node, coldness};
+use hotcold_profile::{Arrival, Profile, Transfer};
+
+const CALLERS: Node = 0;
+/// How much likelier a branch forwards is to fall through than to be taken.
+const FALL_THROUGH_ODDS: u64 = 2;
+
+/// Its nodes are the callers, the blocks, the jump tables, and the place where tail calls go.
+pub struct Network<'f, 'a> {
+    function: &'f Function<'a>,
+    graph: Graph,
+    /// The edges that count as arrivals, sorted by their blocks.
+    arrivals: Vec<(BlockId, usize)>,
+    blocks: Vec<Evidence>,
+    edges: Vec<Evidence>,
+}
+
+fn node(block: BlockId) -> Node {
+    block + 1
+}
+
+impl<'f, 'a> Network<'f, 'a> {
+    pub fn new(function: &'f Function<'a>) -> Self {
+        let first_table = node(function.blocks.len() as BlockId);
+        let outside = first_table + function.tables.len() as Node;
+        let target = |to: Destination| to.block().map_or(outside, node);
+        let mut edges = Vec::with_capacity(2 * function.blocks.len());
+        let entered = (0..).zip(&function.blocks).filter(|(_, block)| block.is_entrance || block.is_landing_pad);
+        edges.extend(entered.map(|(id, _)| (CALLERS, node(id))));
+        for (id, block) in (0..).zip(&function.blocks) {
+            let stops = block.stops && matches!(block.exit, Exit::Next(_));
+            edges.extend(block.exit.destinations().map(|to| (node(id), if stops { outside } else { target(to) })));
+            if let Exit::Table(table) = block.exit {
+                edges.push((node(id), first_table + table));
+            }
+        }
+        for (from, table) in (first_table..).zip(&function.tables) {
+            edges.extend(table.blocks.iter().map(|&to| (from, node(to))));
+        }
+        let indirect = edges.iter().enumerate().filter(|(_, edge)| edge.0 == CALLERS || edge.0 >= first_table);
+        let mut arrivals: Vec<_> = indirect.map(|(id, edge)| (edge.1 - 1, id)).collect();
+        arrivals.sort_unstable();
+        let graph = Graph::new(outside as usize + 1, &edges);
+        let (blocks, edges) = (vec![Evidence::NONE; graph.node_count()], vec![Evidence::NONE; edges.len()]);
+        Self { function, graph, arrivals, blocks, edges }
+    }
+
+    pub fn block(&mut self, id: BlockId) -> &mut Evidence {
+        &mut self.blocks[node(id) as usize]
+    }
+
+    /// One of a block's [`Exit::destinations`].
+    pub fn edge(&mut self, from: BlockId, side: usize) -> &mut Evidence {
+        &mut self.edges[self.graph.edges_from(node(from)).start + side]
+    }
+
+    /// The way into a block from outside or from a table, if it has just one.
+    pub fn arrival(&mut self, to: BlockId) -> Option<&mut Evidence> {
+        match crate::survey::within(&self.arrivals, to..to + 1, |arrival| arrival.0) {
+            &[(_, edge)] => Some(&mut self.edges[edge]),
+            _ => None,
+        }
+    }
+
+    /// The arguments are those of [`Prior`].
+    pub fn infer(&self, detour_cost: f64, sightings: f64) -> Inferred {
+        infer(&self.graph, &self.blocks, &self.edges, &Prior { weights: &self.weights(), detour_cost, sightings })
+    }
+
+    fn weights(&self) -> Vec<u64> {
+        let (function, graph) = (self.function, &self.graph);
+        let block = |node: Node| function.blocks.get(node.checked_sub(1)? as usize);
+        let own_part = function.parts.iter().find(|part| part.contains(&function.address()));
+        let is_rare = |node| {
+            block(node).is_some_and(|block| {
+                block.stops || block.is_landing_pad || own_part.is_some_and(|part| !part.contains(&block.body.start))
+            })
+        };
+        let cold = coldness::spread(graph, is_rare, |_| false);
+        let loops = Loops::new(graph, &Dominators::new(graph));
+        let mut weights = static_weights(graph, &loops, |node| cold[node as usize]);
+        for (id, block) in (0..).zip(&function.blocks) {
+            // The compiler put behind a branch the side that it expected, perhaps from a profile.
+            if let Exit::Branch { taken: Destination::Block(taken), .. } = block.exit
+                && taken > id
+            {
+                let first = graph.edges_from(node(id)).start;
+                weights[first] *= FALL_THROUGH_ODDS;
+            }
+        }
+        // Only an unresolved jump of its own often enters a function in the middle.
+        if !function.blocks.iter().any(|block| matches!(block.exit, Exit::Elsewhere) && !block.stops) {
+            let edges = graph.edges_from(CALLERS).zip(graph.successors(CALLERS));
+            edges.filter(|&(_, &to)| to != node(function.entry)).for_each(|(edge, _)| weights[edge] = 1);
+        }
+        weights
+    }
+
+    /// Adds what an instrumented copy would have counted.
+    pub fn record(&self, inferred: &Inferred, scale: u64, profile: &mut Profile) {
+        let function = self.function;
+        let count = |edge: usize| inferred.edges[edge].saturating_mul(scale);
+        for &(block, edge) in self.arrivals.iter().filter(|arrival| count(arrival.1) > 0) {
+            profile.arrivals.push(Arrival {
+                at: function.block(block).body.start,
+                count: count(edge),
+                first_run: None,
+            });
+        }
+        for (id, block) in (0..).zip(&function.blocks).filter(|(_, block)| !matches!(block.exit, Exit::Next(_))) {
+            let sides = self.graph.edges_from(node(id)).zip(block.exit.destinations());
+            profile.edges.extend(sides.filter(|side| count(side.0) > 0).map(|(edge, to)| Transfer {
+                from: block.last.start,
+                to: function.address_of(to),
+                count: count(edge),
+            }));
+        }
+    }
+}

@@ -10,6 +10,7 @@ mod overlay;
 mod profiles;
 mod progress;
 mod replay;
+mod sampled;
 mod set;
 mod steps;
 mod summary;

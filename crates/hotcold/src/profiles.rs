@@ -1,15 +1,26 @@
 //! Loads a profile of any kind, which its content tells.
 
-use crate::files::{self, Input, named};
+use crate::files::{self, Input, Pending, named};
+use crate::sampled;
 use anyhow::{Context, Result};
 use hotcold_profile::{Error, Profile};
+use hotcold_sample::perf_data;
+use std::io::Write;
 use std::path::Path;
+
+pub fn store(destination: &Path, profile: Profile) -> Result<()> {
+    let bytes = profile.into_bytes();
+    Pending::write(destination, 0o666, |file| file.write_all(&bytes))?.finish()
+}
 
 /// Other tools' profiles are laid over `input`. hotcold's own names its file, which need not be `input`.
 pub fn load(path: &Path, input: &Input) -> Result<Profile> {
     let file = Input::open(path)?;
     if Profile::has_magic(&file.bytes) {
         return files::read_profile(path);
+    }
+    if perf_data::has_magic(&file.bytes) {
+        return sampled::read_perf_data(&file.bytes, input).with_context(|| named(path));
     }
     import(&file.bytes, input).with_context(|| named(path))
 }

@@ -45,16 +45,19 @@ impl Entry for Sample {
     }
 }
 
-fn add<T: Entry>(list: &mut Vec<T>, more: &[T], weight: u64) {
+fn append<T: Entry>(list: &mut Vec<T>, more: &[T], weight: u64) {
     list.extend(more.iter().copied().map(|mut entry| {
         *entry.count() = entry.count().saturating_mul(weight);
         entry
     }));
+}
+
+fn normalize<T: Entry>(list: &mut Vec<T>) {
     list.retain_mut(|entry| {
         *entry.count() = COUNT_CAP.min(*entry.count());
         *entry.count() > 0
     });
-    // This sort takes linear time on two sorted runs.
+    // The stable sort is quick on a few sorted runs.
     list.sort_by_key(T::key);
     list.dedup_by(|next, kept| {
         let same = next.key() == kept.key();
@@ -69,24 +72,48 @@ fn add<T: Entry>(list: &mut Vec<T>, more: &[T], weight: u64) {
 impl Profile {
     /// Sorts the lists, adds up their repeated entries, drops zeros and caps the counts.
     pub fn normalize(&mut self) {
-        self.add_lists(&Self::new(self.input), 1);
+        normalize(&mut self.arrivals);
+        normalize(&mut self.samples);
+        [&mut self.edges, &mut self.indirect, &mut self.branches, &mut self.runs].into_iter().for_each(normalize);
     }
 
-    /// Adds `other`, `weight` times over, and normalizes.
-    pub fn add(&mut self, other: &Self, weight: u64) -> Result<(), Error> {
-        if other.input != self.input {
+    fn entries(&self) -> usize {
+        let transfers = [&self.edges, &self.indirect, &self.branches, &self.runs].map(Vec::len);
+        self.arrivals.len() + self.samples.len() + transfers.iter().sum::<usize>()
+    }
+}
+
+/// A running total. It holds at most twice the result and one profile more, however many are added.
+#[derive(Default)]
+pub struct Sum {
+    total: Option<Profile>,
+    /// How many entries were left when it was last normalized.
+    distinct: usize,
+}
+
+impl Sum {
+    /// Adds a profile, `weight` times over.
+    pub fn add(&mut self, profile: &Profile, weight: u64) -> Result<(), Error> {
+        let total = self.total.get_or_insert_with(|| Profile::new(profile.input));
+        if profile.input != total.input {
             return Err(Error::DifferentInputs);
         }
-        self.add_lists(other, weight);
+        append(&mut total.arrivals, &profile.arrivals, weight);
+        append(&mut total.edges, &profile.edges, weight);
+        append(&mut total.indirect, &profile.indirect, weight);
+        append(&mut total.samples, &profile.samples, weight);
+        append(&mut total.branches, &profile.branches, weight);
+        append(&mut total.runs, &profile.runs, weight);
+        if total.entries() > 2 * self.distinct {
+            total.normalize();
+            self.distinct = total.entries();
+        }
         Ok(())
     }
 
-    fn add_lists(&mut self, other: &Self, weight: u64) {
-        add(&mut self.arrivals, &other.arrivals, weight);
-        add(&mut self.edges, &other.edges, weight);
-        add(&mut self.indirect, &other.indirect, weight);
-        add(&mut self.samples, &other.samples, weight);
-        add(&mut self.branches, &other.branches, weight);
-        add(&mut self.runs, &other.runs, weight);
+    /// `None` if nothing was added.
+    pub fn finish(mut self) -> Option<Profile> {
+        self.total.iter_mut().for_each(Profile::normalize);
+        self.total
     }
 }

@@ -1,7 +1,7 @@
 //! A profile of each format version must open, whole, in every later release.
 
 use hotcold_profile::{
-    Arrival, Blank, COUNT_CAP, Error, Fingerprint, OUTSIDE, Probe, Profile, RESERVED_WORDS, Sample, Transfer,
+    Arrival, Blank, COUNT_CAP, Error, Fingerprint, OUTSIDE, Probe, Profile, RESERVED_WORDS, Sample, Sum, Transfer,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -85,9 +85,9 @@ fn any_profile() -> impl Strategy<Value = Profile> {
 }
 
 fn merged(parts: &[(&Profile, u64)]) -> Profile {
-    let mut sum = Profile::new(Fingerprint::of(b"input"));
+    let mut sum = Sum::default();
     parts.iter().for_each(|&(part, weight)| sum.add(part, weight).unwrap());
-    Profile::parse(&sum.into_bytes()).unwrap()
+    Profile::parse(&sum.finish().unwrap().into_bytes()).unwrap()
 }
 
 proptest! {

@@ -6,7 +6,9 @@ mod completions;
 mod doctor;
 mod instrument;
 mod manual;
+mod merge;
 mod optimize;
+mod record;
 mod report;
 mod rewrite;
 mod run;
@@ -19,6 +21,8 @@ pub enum Command {
     Compare(compare::Arguments),
     Run(run::Arguments),
     Instrument(instrument::Arguments),
+    Record(record::Arguments),
+    Merge(merge::Arguments),
     Rewrite(rewrite::Arguments),
     Report(report::Arguments),
     Check(check::Arguments),
@@ -34,6 +38,8 @@ impl Command {
             Self::Compare(arguments) => compare::run(arguments, json),
             Self::Run(arguments) => run::run(arguments),
             Self::Instrument(arguments) => instrument::run(arguments, json),
+            Self::Record(arguments) => record::run(arguments, json),
+            Self::Merge(arguments) => merge::run(arguments, json),
             Self::Rewrite(arguments) => rewrite::run(arguments, json),
             Self::Report(arguments) => report::run(arguments, json),
             Self::Check(arguments) => check::run(arguments, json),

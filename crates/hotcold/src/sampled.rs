@@ -1,0 +1,100 @@
+//! Finds a file among all that a recording saw, and makes its profile.
+
+use crate::files::{Input, named};
+use crate::progress::note;
+use anyhow::{Context, Result, anyhow};
+use hotcold_profile::Profile;
+use hotcold_sample::{MappedFile, Recording, Subject, perf_data};
+use std::os::unix::fs::MetadataExt;
+
+/// How many files an error names as those that the samples did fall into.
+const FILES_NAMED: usize = 3;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Taken {
+    JustNow,
+    /// Perhaps on another machine, so paths may lead to other files.
+    Earlier,
+}
+
+pub struct Sampled {
+    pub profile: Profile,
+    /// How many samples fell into the file.
+    pub samples: u64,
+}
+
+pub fn read_perf_data(file: &[u8], input: &Input) -> Result<Profile> {
+    let recording = perf_data::read(file)?;
+    Ok(extract(&recording, input, &subject(input)?, Taken::Earlier)?.profile)
+}
+
+pub fn subject(input: &Input) -> Result<Subject> {
+    Subject::parse(&input.bytes).with_context(|| named(&input.path))
+}
+
+/// Takes the samples of `input`, of its copies, and of all that hotcold made of the same original.
+pub fn extract(recording: &Recording, input: &Input, subject: &Subject, taken: Taken) -> Result<Sampled> {
+    let (mut profile, mut samples) = (Profile::new(subject.original), 0);
+    let (resolved, inode) = (input.path.canonicalize()?, input.path.metadata()?.ino());
+    let has_name = |mapped: &MappedFile| {
+        [&input.path, &resolved].iter().any(|path| path.file_name() == mapped.identity.path.file_name())
+    };
+    let mut is_unverified = false;
+    for mapped in &recording.files {
+        let has_id = mapped.identity.build_id.is_some();
+        let is_same = match has_id {
+            true => mapped.identity.build_id == subject.build_id,
+            false => taken == Taken::JustNow && mapped.identity.inode == Some(inode),
+        };
+        let relative = if is_same { None } else { relative(mapped, input, subject) };
+        let is_namesake = !has_id && taken == Taken::Earlier && has_name(mapped);
+        let found = relative.as_ref().or((is_same || is_namesake).then_some(subject));
+        if let Some(found) = found.filter(|found| found.could_be(mapped)) {
+            found.add_to(&mut profile, mapped);
+            samples += mapped.samples;
+            is_unverified |= !has_id && taken == Taken::Earlier;
+        }
+    }
+    profile.normalize();
+    if profile.is_empty() {
+        return Err(absence(recording, input, subject, recording.files.iter().find(|mapped| has_name(mapped))));
+    }
+    if is_unverified {
+        note(&format!("the samples have no build id, so only a name ties them to {}", named(&input.path)));
+    }
+    if recording.lost > recording.samples / 100 {
+        note(&format!("the kernel dropped {} records; a lower frequency avoids that", recording.lost));
+    }
+    Ok(Sampled { profile, samples })
+}
+
+/// The file at the recorded path, if it can be the one that ran and has the same original.
+fn relative(mapped: &MappedFile, input: &Input, subject: &Subject) -> Option<Subject> {
+    let file = Input::open(&mapped.identity.path).ok()?;
+    let is_worth_parsing = file.bytes.len() == input.bytes.len() || Subject::is_optimized(&file.bytes);
+    let other = is_worth_parsing.then(|| Subject::parse(&file.bytes))?.ok()?;
+    let fits = mapped.identity.build_id.is_none_or(|id| Some(id) == other.build_id);
+    (fits && other.original == subject.original).then_some(other)
+}
+
+fn absence(recording: &Recording, input: &Input, subject: &Subject, namesake: Option<&MappedFile>) -> anyhow::Error {
+    let file = named(&input.path);
+    if let Some(MappedFile { identity, samples: 1.., .. }) = namesake {
+        let ids = identity.build_id.filter(|&id| Some(id) != subject.build_id).map(|id| {
+            format!(" (build id {id}, not {})", subject.build_id.map_or("none".into(), |own| own.to_string()))
+        });
+        return anyhow!(
+            "the samples are of another build than {file}: {}{}. If hotcold made that one, \
+             `hotcold merge --file` with it gives a profile of its original",
+            named(&identity.path),
+            ids.unwrap_or_default()
+        );
+    }
+    let busiest = recording.files.iter().take(FILES_NAMED).filter(|mapped| mapped.samples > 0);
+    match busiest.map(|mapped| named(&mapped.identity.path)).collect::<Vec<_>>().join(", ") {
+        others if others.is_empty() => {
+            anyhow!("no sample fell into {file}, or into any other file; sample a longer run")
+        }
+        others => anyhow!("none of {} samples fell into {file}; most are in {others}", recording.samples),
+    }
+}

@@ -1,0 +1,123 @@
+//! Puts events in order, follows what each process has mapped, and tallies samples by file.
+
+use crate::records::{Event, Happening, Mapping};
+use crate::{Identity, MappedFile, Recording};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+
+/// A part of a file in memory.
+#[derive(Clone, Copy, Default)]
+struct Window {
+    start: u64,
+    end: u64,
+    /// What turns an address into an offset in the file.
+    shift: u64,
+    file: usize,
+}
+
+/// By start. A child shares its parent's until either maps something.
+type Space = Arc<BTreeMap<u64, Window>>;
+
+#[derive(Default)]
+pub struct Collector {
+    waiting: Vec<Event>,
+    /// The latest time of the round before.
+    settled: u64,
+    spaces: FxHashMap<u32, Space>,
+    file_numbers: FxHashMap<Identity, usize>,
+    recording: Recording,
+}
+
+impl Collector {
+    pub fn add(&mut self, event: Event) {
+        if !matches!(event.what, Happening::Other) {
+            self.waiting.push(event);
+        }
+    }
+
+    /// Each processor has its own buffer, and a round reads each once. So nothing that is still to
+    /// come is older than what the round before this one read.
+    pub fn end_round(&mut self) {
+        let mut waiting = std::mem::take(&mut self.waiting);
+        waiting.sort_by_key(|event| event.time);
+        let ready = waiting.partition_point(|event| event.time <= self.settled);
+        self.settled = waiting.last().map_or(self.settled, |event| event.time);
+        waiting.drain(..ready).for_each(|event| self.apply(event));
+        self.waiting = waiting;
+    }
+
+    pub fn finish(mut self) -> Recording {
+        self.settled = u64::MAX;
+        self.end_round();
+        self.recording.files.sort_by_key(|file| std::cmp::Reverse(file.samples));
+        self.recording
+    }
+
+    fn apply(&mut self, Event { process, what, .. }: Event) {
+        match what {
+            Happening::Sample { at, branches } => self.sample(process, at, &branches),
+            Happening::Map(mapping) => self.map(process, *mapping),
+            Happening::Exec => drop(self.spaces.remove(&process)),
+            Happening::Fork { parent } => {
+                let space = self.spaces.get(&parent).cloned().unwrap_or_default();
+                self.spaces.insert(process, space);
+            }
+            Happening::Lost(count) => self.recording.lost = self.recording.lost.saturating_add(count),
+            Happening::Other => {}
+        }
+    }
+
+    /// Unmapping has no record: a mapping lasts until another covers it.
+    fn map(&mut self, process: u32, Mapping { addresses, offset, file }: Mapping) {
+        let (start, end) = (addresses.start, addresses.end);
+        let space = Arc::make_mut(self.spaces.entry(process).or_default());
+        while let Some((_, &old)) = space.range(..end).next_back().filter(|(_, old)| old.end > start && start < end) {
+            space.remove(&old.start);
+            let rests = [Window { end: start, ..old }, Window { start: end, ..old }];
+            space.extend(rests.into_iter().filter(|rest| rest.start < rest.end).map(|rest| (rest.start, rest)));
+        }
+        // The others have names such as `[vdso]` and `//anon`.
+        if start < end && matches!(file.path.as_os_str().as_bytes(), [b'/', second, ..] if *second != b'/') {
+            let files = &mut self.recording.files;
+            let file = *self.file_numbers.entry(file).or_insert_with_key(|identity| {
+                let (points, branches, runs) = Default::default();
+                files.push(MappedFile { identity: identity.clone(), samples: 0, points, branches, runs });
+                files.len() - 1
+            });
+            space.insert(start, Window { start, end, shift: offset.wrapping_sub(start), file });
+        }
+    }
+
+    fn sample(&mut self, process: u32, at: u64, branches: &[(u64, u64)]) {
+        self.recording.samples += 1;
+        let (Some(space), files) = (self.spaces.get(&process), &mut self.recording.files) else { return };
+        let mut window = Window::default();
+        let mut locate = |address: u64| {
+            if !(window.start..window.end).contains(&address) {
+                window = *space.range(..=address).next_back().filter(|(_, window)| address < window.end)?.1;
+            }
+            Some((window.file, address.wrapping_add(window.shift)))
+        };
+        if let Some((file, offset)) = locate(at) {
+            files[file].samples += 1;
+            *files[file].points.entry(offset).or_default() += 1;
+        }
+        let mut arrived: Option<(usize, u64)> = None;
+        for &(from, to) in branches.iter().rev() {
+            let (from, to) = (locate(from), locate(to));
+            let offset_in = |file, end: Option<(usize, u64)>| end.filter(|end| end.0 == file).map(|end| end.1);
+            if let Some((file, last)) = from {
+                *files[file].branches.entry((Some(last), offset_in(file, to))).or_default() += 1;
+                if let Some(first) = offset_in(file, arrived).filter(|&first| first <= last) {
+                    *files[file].runs.entry((first, last)).or_default() += 1;
+                }
+            }
+            if let Some((file, target)) = to.filter(|to| offset_in(to.0, from).is_none()) {
+                *files[file].branches.entry((None, Some(target))).or_default() += 1;
+            }
+            arrived = to;
+        }
+    }
+}

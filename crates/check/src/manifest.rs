@@ -45,6 +45,8 @@ pub struct Manifest {
     pub moved: FxHashMap<u64, u64>,
     /// Each changed four-byte field of the old file, and whether it is relative.
     pub fields: Vec<(u64, bool)>,
+    /// Each changed call or jump of the old code, and the start of its block.
+    pub branches: Vec<(u64, u64)>,
     pub routines: Vec<Routine>,
     pub counters: Range<u64>,
 }
@@ -74,6 +76,7 @@ impl Manifest {
                 [8, address, arguments, keeps_flags, _] => {
                     manifest.routines.push(Routine { address, arguments, keeps_flags: keeps_flags == 1 })
                 }
+                [9, at, block, ..] => manifest.branches.push((at, block)),
                 _ => return None,
             }
         }

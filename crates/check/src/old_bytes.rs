@@ -104,6 +104,21 @@ fn excused_ranges(pair: &Pair) -> Result<Vec<Range<u64>>, Fault> {
         // A symbol's section and size lie around its value.
         ranges.push(if in_symbols.is_some() { at.saturating_sub(2)..at + 16 } else { at..at + 4 });
     }
+    let mut reached = (0, 0);
+    for &(at, block) in &manifest.branches {
+        // The branches of one block are listed in order, so it is decoded once.
+        let mut address = if reached.0 == block && reached.1 <= at { reached.1 } else { block };
+        while address < at && !old.decode(address).is_invalid() {
+            address = old.decode(address).next_ip();
+        }
+        reached = (block, at);
+        let (before, after) = (old.decode(at), new.decode(at));
+        let is_long = before.is_call_near() || before.is_jmp_near() || before.is_jcc_near();
+        if address != at || !is_long || !same_place(pair, before.near_branch_target(), after.near_branch_target()) {
+            return Err(Fault::Changed(at));
+        }
+        ranges.push(before.next_ip() - 4..before.next_ip());
+    }
     match manifest.moved.iter().find(|&(&before, &after)| !same_place(pair, before, after)) {
         Some((&function, _)) => Err(Fault::Changed(function)),
         None => Ok(ranges),

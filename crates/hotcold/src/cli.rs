@@ -85,6 +85,8 @@ enum Lever {
     DuplicateTails,
     /// Align hot loops and jump targets
     Align,
+    /// Leave a function where it is, if its copy would gain nothing
+    Stay,
 }
 
 #[derive(Args)]
@@ -165,6 +167,7 @@ impl Tuning {
                 thread_jumps: with(Lever::ThreadJumps),
                 duplicate_tails: with(Lever::DuplicateTails),
                 align: with(Lever::Align),
+                stay: with(Lever::Stay),
             },
             print: self.print_split.then_some(self.print_only),
             heat: false,

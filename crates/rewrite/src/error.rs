@@ -52,6 +52,8 @@ pub enum SkipReason {
     EmbeddedBuiltin,
     #[error("its unwind data cannot be copied: {0}")]
     Unwind(&'static str),
+    #[error("a copy would be no faster")]
+    NoGain,
     #[error("left out by an option")]
     Excluded,
 }

@@ -173,3 +173,16 @@ fn changed_old_code_or_data() {
     }
     assert_eq!(check(&files.original, &files.original).unwrap_err(), Fault::NoManifest);
 }
+
+#[test]
+fn a_call_in_old_code_that_was_redirected_elsewhere() {
+    let scratch = Scratch::trained("gcc -O2 $PROGRAMS/arranged.c", "3000000");
+    scratch.must("hotcold rewrite prog --profile p -o out");
+    let files = Files { original: scratch.read("prog"), output: scratch.read("out") };
+    let (address, offset, bytes) = files.section(".text");
+    let calls = Decoder::with_ip(64, bytes, address, 0).into_iter().filter(|instruction| {
+        instruction.is_call_near() && instruction.near_branch_target() >= files.section(".hotcold.text").0
+    });
+    let faults = files.faults(calls.map(|call| offset + (call.ip() - address) as usize + 1), 4);
+    assert!(faults.iter().all(|fault| matches!(fault, Fault::Changed(_))), "{faults:?}");
+}

@@ -53,3 +53,27 @@ fn with_relocations_no_call_bounces() {
     assert_eq!(bouncing("promote"), Some(0));
     assert!(bouncing("promote,redirect") >= Some(50000));
 }
+
+#[test]
+fn well_arranged_functions_stay_and_call_the_copies_directly() {
+    for flags in ["-fPIE -pie", "-fno-pie -no-pie"] {
+        let scratch = Scratch::trained(&format!("gcc -O2 {flags} $PROGRAMS/arranged.c"), "3000000");
+        let staying = |options: &str| {
+            let summary = scratch.json(&format!("hotcold rewrite prog --profile p -o out --json {options}"));
+            assert_eq!(scratch.must("./out 5000000"), scratch.must("./prog 5000000"));
+            let skipped = summary["skipped"].as_array().unwrap().iter();
+            let names = skipped.map(|skipped| skipped["function"].as_str().unwrap().to_owned());
+            (names.collect::<Vec<_>>(), summary["calls"]["bouncing"].as_u64().unwrap())
+        };
+        assert_eq!(staying("--without stay").0, [""; 0]);
+        let (names, bouncing) = staying("");
+        assert_eq!(["calls", "jumps", "churn"].map(|name| names.contains(&name.into())), [true, true, false]);
+        assert_eq!(bouncing, 0);
+        let copy =
+            scratch.must("readelf -sW out | awk '$8 == \"churn\" { print $2 }' | sort | tail -1 | sed 's/^0*//'");
+        for name in ["calls", "jumps"] {
+            let listing = scratch.must(&format!("objdump -d -j .text --disassemble={name} out"));
+            assert!(listing.contains(&format!(" {} <", copy.trim())), "{listing}");
+        }
+    }
+}

@@ -18,6 +18,7 @@ enum Record {
     RelativeField,
     AbsoluteField,
     Routine,
+    Branch,
 }
 
 pub(super) fn write(linker: &Linker) -> Vec<u8> {
@@ -48,6 +49,7 @@ pub(super) fn write(linker: &Linker) -> Vec<u8> {
         }
     }
     linker.program.moved.iter().for_each(|&function| record(Record::Moved, &[function, linker.copy_of(function)]));
+    linker.program.branches.iter().for_each(|branch| record(Record::Branch, &[branch.instruction.start, branch.block]));
     for &(field, _) in &linker.redirections {
         record(
             if matches!(field, Field::Relative(_)) { Record::RelativeField } else { Record::AbsoluteField },

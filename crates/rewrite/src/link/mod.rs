@@ -18,6 +18,7 @@ use crate::{Address, SECTION_PREFIX};
 use hotcold_profile::Fingerprint;
 pub use layout::Layout;
 use rayon::prelude::*;
+use std::ops::Range;
 
 /// The bytes of an output file.
 pub type Image = memmap2::MmapMut;
@@ -33,6 +34,15 @@ pub struct Program {
     pub moved: Vec<Address>,
     /// The places in the old file that receive the address of a function's copy.
     pub redirected: Vec<(Field, Address)>,
+    pub branches: Vec<Branch>,
+}
+
+/// A call or a long jump in old code, which is made to lead straight to a copy.
+pub struct Branch {
+    /// The start of the block that it is in.
+    pub block: Address,
+    pub instruction: Range<Address>,
+    pub to: Address,
 }
 
 pub struct Counting {
@@ -161,6 +171,10 @@ impl Linker<'_, '_> {
                 Field::Relative(at) => editor.put(at, &distance(at, self.copy_of(function))),
                 Field::Absolute32(at) | Field::Absolute64(at) => editor.put(at, &self.copy_of(function).to_le_bytes()),
             }
+        }
+        for branch in &self.program.branches {
+            let field = branch.instruction.end - 4;
+            editor.put(field, &distance(field, self.copy_of(branch.to)));
         }
         if self.program.counting.as_ref().is_some_and(|counting| counting.hooks_init) {
             editor.set_dynamic(object::elf::DT_INIT, self.resolve(0, Target::Routine(Routine::Init)));

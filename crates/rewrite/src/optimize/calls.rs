@@ -54,7 +54,7 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
     }
 
     fn inlines(&self, callee: Address, count: u64) -> Option<(&'c Hot<'a>, &'c super::inline::Inlinable)> {
-        let callee = self.context.copied(callee).filter(|callee| callee.function.id != self.hot.function.id)?;
+        let callee = self.context.lifted(callee).filter(|callee| callee.function.id != self.hot.function.id)?;
         let part = callee.inlinable.as_ref().filter(|_| self.hot.function.unwind.described)?;
         // What is no larger than the call is always worth it; else the calls saved must pay for the bytes.
         let growth = u64::from(part.bytes.saturating_sub(encode::JUMP_BYTES));
@@ -101,13 +101,13 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
             && !indirect.flags_live
             && (indirect.scratch_free || !position_independent);
         candidates.retain(|&(target, _)| {
-            context.copied(target).is_some_and(|callee| callee.function.id != self.hot.function.id || !indirect.is_jump)
+            context.lifted(target).is_some_and(|callee| callee.function.id != self.hot.function.id || !indirect.is_jump)
         });
         candidates.sort_by_key(|&(target, count)| (std::cmp::Reverse(count), target));
         let (mut left, mut after) = (count, None);
         for (rank, (target, hits)) in (0..).zip(candidates) {
             let hits = hits.min(left);
-            let bounces = context.addresses.bounces(target, matches!(indirect.operand, Operand::Slot(_)));
+            let bounces = context.bounces(target, matches!(indirect.operand, Operand::Slot(_)));
             // The processor predicts an indirect call well, so only a saved bounce or inlining pays.
             let inlines = || {
                 !indirect.is_jump && !context.addresses.has_two_values(target) && self.inlines(target, hits).is_some()

@@ -64,6 +64,7 @@ pub struct Levers {
     pub thread_jumps: bool,
     pub duplicate_tails: bool,
     pub align: bool,
+    pub stay: bool,
 }
 
 impl Default for Levers {
@@ -77,6 +78,7 @@ impl Default for Levers {
             thread_jumps: true,
             duplicate_tails: true,
             align: true,
+            stay: true,
         }
     }
 }

@@ -1,22 +1,9 @@
 //! Carries counts over to a copy. A piece that was inlined or repeated elsewhere keeps its old count
 //! while the code is laid out, but will run less often by what its other copies take.
 
-use crate::Address;
-use crate::assemble::{Fragment, Plan};
-use crate::body::{Body, Piece, PieceId};
-use crate::optimize::Hot;
+use crate::body::{Piece, PieceId};
+use crate::optimize::{Draft, Hot};
 use rustc_hash::FxHashMap;
-
-/// What a copy was assembled from.
-pub struct Draft {
-    pub body: Body,
-    pub fragments: Vec<Fragment>,
-    pub plan: Plan,
-    /// The callees that were inlined, with the counts of their calls.
-    pub inlined: Vec<(Address, u64)>,
-    /// Pointers to the function still lead to its old entry.
-    pub bounces: bool,
-}
 
 /// Multiplies a piece's counts by a fraction.
 fn scale(piece: &mut Piece, part: u64, whole: u64) {

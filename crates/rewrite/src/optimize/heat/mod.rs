@@ -3,14 +3,13 @@
 mod carry;
 
 pub use crate::x86_64::tally::Tally;
-pub(super) use carry::Draft;
 
 use super::counts::Counts;
-use super::{Hot, direct_calls};
+use super::{Draft, Hot, direct_calls};
 use crate::Address;
 use crate::chunk::{Area, Place, Target};
 use crate::elf::Elf;
-use crate::error::Result;
+use crate::error::{Result, SkipReason};
 use crate::function::Exit;
 use crate::link::{Layout, Program};
 use crate::select::name_of;
@@ -19,7 +18,7 @@ use crate::survey::{Mention, Survey};
 use crate::x86_64::lift::lift;
 use crate::x86_64::tally::straight_length;
 use hotcold_profile::Profile;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 
 /// Functions that could not be lifted have no counts, and are in none of this.
@@ -53,7 +52,7 @@ pub struct FunctionHeat {
     pub bytes: u32,
     pub entries: u64,
     pub instructions: u128,
-    /// None if an option left the function alone.
+    /// None if the function was left alone.
     pub fragments: Vec<FragmentHeat>,
 }
 
@@ -96,7 +95,8 @@ impl<'r, 'a> Recorder<'r, 'a> {
         self.run(at..at + straight_length(self.elf.bytes_at(at)), count, function);
     }
 
-    fn original(&mut self, index: u32, hot: &Hot) {
+    /// `redirected` tells that its calls lead straight to the copies.
+    fn original(&mut self, index: u32, hot: &Hot, redirected: bool) {
         for (id, block) in hot.function.blocks.iter().enumerate() {
             let end = if block.stops { block.body.end } else { block.last.end };
             self.run(block.body.start..end, hot.counts.blocks[id], Some(index));
@@ -104,7 +104,7 @@ impl<'r, 'a> Recorder<'r, 'a> {
                 self.execution.tally.branches_taken += u128::from(hot.counts.edges[id][1]);
             }
         }
-        direct_calls(hot).for_each(|call| add(&mut self.from_old, call));
+        direct_calls(hot).for_each(|call| add(if redirected { &mut self.from_new } else { &mut self.from_old }, call));
     }
 
     fn copy(&mut self, index: u32, draft: &Draft, address: impl Fn(Place) -> Address) -> Vec<FragmentHeat> {
@@ -185,7 +185,7 @@ pub(super) fn measure(
     let all = || (0..).zip(copied.iter().chain(&excluded));
     let mut functions: Vec<_> = all().map(|(_, hot)| describe(survey, hot)).collect();
     let mut before = Recorder::new(survey, &survey.elf);
-    all().for_each(|(index, hot)| before.original(index, hot));
+    all().for_each(|(index, hot)| before.original(index, hot, false));
 
     let (layout, output) = (Layout::new(survey, program)?, Elf::parse(image)?);
     let numbers: FxHashMap<Address, usize> = program.functions.iter().map(|copy| copy.address).zip(0..).collect();
@@ -198,7 +198,15 @@ pub(super) fn measure(
         let number = numbers[&hot.function.address()];
         functions[index as usize].fragments = after.copy(index, draft, |place| layout.address(number, place));
     }
-    all().skip(copied.len()).for_each(|(index, hot)| after.original(index, hot));
+    let staying: FxHashSet<Address> = summary
+        .skipped
+        .iter()
+        .filter(|skipped| skipped.reason == SkipReason::NoGain)
+        .map(|skipped| skipped.address)
+        .collect();
+    all()
+        .skip(copied.len())
+        .for_each(|(index, hot)| after.original(index, hot, staying.contains(&hot.function.address())));
     all().zip(&drafts).for_each(|((index, hot), draft)| after.bounces(index, hot, draft, inlined(hot)));
     let (old_code, new_code) = (survey.elf.code.clone(), layout.segments.code.clone());
     Ok(Heat { old_code, new_code, before: before.finish(), after: after.finish(), functions })

@@ -3,22 +3,19 @@
 
     bench/programs/workloads.py [--alone] [--rounds N] [--without LEVERS] [WORKLOAD...]
 
-Each workload trains on one input and is measured on another. A variant stands in for its original
-through a bind mount in a private namespace. $WORKLOADS is the folder to build in, $HOTCOLD the executable.
+Each workload trains on one input, and `hotcold compare` measures it on another.
+$WORKLOADS is the folder to build in, $HOTCOLD the executable.
 """
 
 import argparse
-import contextlib
 import json
 import os
-import random
 import shlex
 import statistics
 import subprocess
-import tempfile
 import time
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 HERE = Path(__file__).resolve().parent
 INPUTS = HERE / "inputs"
@@ -95,10 +92,13 @@ def prepare() -> None:
             shell(f"python3 {inputs}/queries.py {phase} > {text}.sql")
 
 
+def script_for(workload: Workload, phase: str) -> str:
+    return workload.command.format(text=f"inputs-{phase}", source=shlex.quote(str(INPUTS / phase)))
+
+
 def command_for(workload: Workload, phase: str, variant: str | None = None) -> str:
-    command = workload.command.format(text=f"inputs-{phase}", source=shlex.quote(str(INPUTS / phase)))
     mount = f"mount --bind {variant} {workload.target}; " if variant else ""
-    return f"unshare --mount sh -ec {shlex.quote(mount + command)}"
+    return f"unshare --mount sh -ec {shlex.quote(mount + script_for(workload, phase))}"
 
 
 def seconds(command: str) -> float:
@@ -140,48 +140,35 @@ def optimize(tool: str, name: str, options: str) -> dict[str, float]:
     return figures
 
 
-def run_together(commands: list[str]) -> list[tuple[float, bytes | None]]:
-    """Processor time and output of each command. They share one core, and so one share of noise."""
-    pinned = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0))), "sh", "-c"]
-    results: list[tuple[float, bytes | None]] = []
-    with contextlib.ExitStack() as files:
-        outputs = [files.enter_context(tempfile.TemporaryFile()) for _ in commands]
-        children = [
-            subprocess.Popen([*pinned, command], cwd=WORK, stdout=output, stderr=subprocess.DEVNULL)
-            for command, output in zip(commands, outputs)
-        ]
-        for child, output in zip(children, outputs):
-            _, status, usage = os.wait4(child.pid, 0)
-            output.seek(0)
-            results.append((usage.ru_utime + usage.ru_stime, None if status else output.read()))
-    return results
-
-
-def race(name: str, tools: list[str], rounds: int, alone: bool) -> dict[str, list[float] | str]:
-    """Each tool's quartiles of speed-up, over rounds in shuffled order."""
+def race(name: str, tools: list[str], rounds: int, alone: bool) -> dict[str, dict[str, object]]:
+    """What `hotcold compare` finds of each tool's output, with all of them in one race."""
     workload = WORKLOADS[name]
-    # All run from fresh copies, since the way a file entered the page cache can change its speed.
-    for tool, source in [("original", workload.target), *((tool, f"{name}.{tool}") for tool in tools)]:
-        shell(f"rm -f racer-{tool} && cp {source} racer-{tool} && chmod 755 racer-{tool}")
-    expected = shell(command_for(workload, "measure"))
-    times: dict[str, list[float]] = {tool: [] for tool in ["original", *tools]}
-    for _ in range(rounds):
-        order = random.sample(list(times), len(times))
-        commands = [command_for(workload, "measure", f"racer-{tool}") for tool in order]
-        results = [run_together([command])[0] for command in commands] if alone else run_together(commands)
-        for tool, (took, output) in zip(order, results):
-            times[tool].append(took)
-            if output != expected:
-                del times[tool]
-    shell("rm racer-*")
-    ratios = {tool: [before / after for before, after in zip(times["original"], times[tool])] for tool in times}
-    quartiles = {tool: [round(ratio, 3) for ratio in statistics.quantiles(ratios[tool])] for tool in ratios}
-    return {tool: quartiles.get(tool, "failed or printed something else") for tool in tools}
+    command = [HOTCOLD, "compare", workload.target, *(f"{name}.{tool}" for tool in tools), "--json"]
+    command += ["--rounds", str(rounds), *([] if alone else ["--side-by-side"])]
+    command += ["--", "sh", "-ec", script_for(workload, "measure")]
+    # It fails if a variant does, and then still gives the others' results.
+    compared = subprocess.run(command, check=False, cwd=WORK, stdin=subprocess.DEVNULL, capture_output=True)
+    summary = json.loads(compared.stdout or "{}")
+    if summary.get("exit_status") != 0 or "standard output" not in summary["compared"]:
+        raise subprocess.CalledProcessError(1, shlex.join(command), stderr=compared.stderr + compared.stdout)
+
+    def figures(result: dict[str, Any]) -> dict[str, object]:
+        if result["verdict"] == "differs":
+            return {"difference": result["difference"]}
+        return {
+            "speedup": round(result["speedup"], 3),
+            "interval": [round(bound, 3) for bound in result["interval"]],
+            "quartiles": [round(ratio, 3) for ratio in statistics.quantiles(result["speedups"])],
+        }
+
+    return {tool: figures(result) for tool, result in zip(tools, summary["results"])}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--alone", action="store_true", help="one run at a time: no shared caches, far more noise")
+    parser.add_argument(
+        "--alone", action="store_true", help="one run at a time, by elapsed time: no shared caches, far more noise"
+    )
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--without", help="hotcold's levers to turn off")
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
@@ -193,8 +180,8 @@ def main() -> None:
         prepare()
         for name in arguments.workloads or WORKLOADS:
             costs = {tool: optimize(tool, name, options) for tool in ("hotcold", "bolt")}
-            for tool, speedup in race(name, list(costs), arguments.rounds, arguments.alone).items():
-                print(json.dumps({"workload": name, "tool": tool, "speedup": speedup, **costs[tool]}), flush=True)
+            for tool, result in race(name, list(costs), arguments.rounds, arguments.alone).items():
+                print(json.dumps({"workload": name, "tool": tool, **result, **costs[tool]}), flush=True)
     except subprocess.CalledProcessError as failure:
         parser.exit(1, f"{failure.cmd}\n{failure.stderr.decode(errors='replace')[-1000:]}\n")
 

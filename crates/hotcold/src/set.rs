@@ -158,7 +158,7 @@ impl Set {
 
 fn parse(bytes: &[u8]) -> Result<Vec<Member>> {
     let list: Value = serde_json::from_slice(bytes).context("not a list of optimized files")?;
-    let version = list["version"].as_u64().context("not a list of optimized files")?;
+    let version = list["version"].as_u64().context("it has no whole number as its version")?;
     ensure!(version == VERSION, "its version {version} is unknown to this hotcold");
     let members = list["files"].as_array().and_then(|files| files.iter().map(Member::from_json).collect());
     members.context("an entry is damaged")

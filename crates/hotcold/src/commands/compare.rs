@@ -26,7 +26,7 @@ pub struct Arguments {
     original: PathBuf,
     /// Files that stand in for ORIGINAL
     optimized: Vec<PathBuf>,
-    /// Start the runs together on one core, and compare processor time. It resolves about 1% on a
+    /// Start the runs together on one core, and compare processor time. It resolves 1 or 2% on a
     /// noisy machine, but the runs must not share a port or a file that they write
     #[arg(long)]
     side_by_side: bool,

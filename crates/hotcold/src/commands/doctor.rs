@@ -29,11 +29,13 @@ pub fn run(Arguments {}: Arguments, json: bool) -> Result<()> {
     };
     let checks = [
         check("namespaces", "run; optimize and compare, unless the command has {}", launch::ensure_namespaces_work()),
+        check("perf events", "record", hotcold_sample::probe().map(drop).map_err(Into::into)),
         check("ptrace", "optimize without a FILE, where perf events are refused", ptrace()),
         check("huge pages", "no command; programs that ask for them run faster", huge_pages()),
         check("LLVM", "building the pass plugin and the JIT", llvm()),
     ];
-    let is_ready = checks[0].fault.is_none() && checks[1].fault.is_none();
+    let [has_namespaces, has_events, has_ptrace, ..] = checks.each_ref().map(|check| check.fault.is_none());
+    let is_ready = has_namespaces && (has_events || has_ptrace);
     if json {
         let checks = checks.each_ref().map(|Check { name, needed_for, fault }| {
             json!({ "name": name, "works": fault.is_none(), "needed_for": needed_for, "advice": fault })

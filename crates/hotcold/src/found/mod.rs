@@ -1,5 +1,6 @@
 //! `optimize` without a FILE: one run finds the files that matter, and a second trains them.
 
+mod events;
 mod outcome;
 pub mod trace;
 mod usage;
@@ -65,6 +66,12 @@ impl Search<'_> {
         outcome?.print(self.folder, self.json)
     }
 
+    fn prepare(&self, launch: Launch, stdin: &Replay) -> Result<Launch> {
+        let mut launch = launch.keep_off_stdout(self.json);
+        launch.command.stdin(stdin.next()?);
+        Ok(launch)
+    }
+
     fn fill_folder(&self, watch: &mut Watch) -> Result<Outcome> {
         let start = SystemTime::now();
         Set::ensure_room(self.folder)?;
@@ -91,12 +98,6 @@ impl Search<'_> {
 }
 
 impl Work<'_> {
-    fn prepare(&self, launch: Launch) -> Result<Launch> {
-        let mut launch = launch.keep_off_stdout(self.search.json);
-        launch.command.stdin(self.stdin.next()?);
-        Ok(launch)
-    }
-
     fn find(&mut self, start: SystemTime) -> Result<Usage> {
         note("the command will run twice: first to find the files in which it spends its time, then to train them");
         train::announce("first run");
@@ -104,10 +105,13 @@ impl Work<'_> {
         while SystemTime::UNIX_EPOCH + Duration::try_from(clock_gettime(ClockId::RealtimeCoarse))? <= start {
             std::thread::sleep(Duration::from_micros(500));
         }
-        let launch = self.prepare(Launch::plain(self.search.command))?;
-        let (ending, usage) = trace::run(launch, self.watch)?;
+        let (search, stdin) = (self.search, &self.stdin);
+        let launch = || search.prepare(Launch::plain(search.command), stdin);
+        let sampled = events::run(launch, self.watch);
+        let is_traced = sampled.is_none();
+        let (ending, usage) = sampled.unwrap_or_else(|| trace::run(launch()?, self.watch))?;
         if let Some(fault) = ending.fault() {
-            let traced = matches!(ending, Ending::Failed(_));
+            let traced = is_traced && ending != Ending::Terminated;
             let doubt =
                 if traced { "; it ran under ptrace, which debuggers and leak checkers cannot bear" } else { "" };
             bail!("{fault}, so nothing was written{doubt}");
@@ -148,7 +152,8 @@ impl Work<'_> {
         self.watch.ensure_undisturbed()?;
         train::announce("second run");
         let overlay = Overlay::new(trainees.iter().map(Trainee::swap))?;
-        let ending = self.watch.wait(self.prepare(Launch::under(self.search.command, overlay))?.spawn()?)?;
+        let launch = self.search.prepare(Launch::under(self.search.command, overlay), &self.stdin)?;
+        let ending = self.watch.wait(launch.spawn()?)?;
         if let Some(fault) = ending.fault() {
             let advice = if ending == Ending::Terminated { String::new() } else { format!("; {REPEAT}") };
             bail!("{fault} in its second run, so nothing was written{advice}");
@@ -165,12 +170,9 @@ impl Work<'_> {
     fn choose(&mut self, candidates: Vec<Candidate>, paths: Vec<PathBuf>, usage: &Usage) -> Result<Vec<Chosen>> {
         let profiles: Vec<Profile> = paths.iter().map(|path| files::read_profile(path)).collect::<Result<_>>()?;
         let total: f64 = profiles.iter().map(branches).sum();
-        // The files that could not be counted took their part too.
-        let counted_part = (1.0 - self.left.iter().map(|left| left.share).sum::<f64>()).max(0.0);
         let mut chosen = Vec::new();
         for ((Candidate { input, share: sampled }, path), profile) in candidates.into_iter().zip(paths).zip(profiles) {
-            let share =
-                if usage.is_conclusive() { sampled } else { counted_part * branches(&profile) / total.max(1.0) };
+            let share = if usage.is_conclusive() { sampled } else { branches(&profile) / total.max(1.0) };
             if !profile.is_empty() && share >= self.search.least_share {
                 chosen.push(Chosen { input, share, path, profile });
             } else if profile.is_empty() && sampled >= self.search.least_share {

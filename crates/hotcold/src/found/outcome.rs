@@ -49,7 +49,7 @@ impl Outcome {
             entry
         });
         let left = self.left.iter().map(|Left { path, share, reason }| {
-            json!({ "original": path.to_string_lossy(), "share": share, "reason": reason })
+            json!({ "original": path.to_string_lossy(), "share": self.is_sampled.then_some(share), "reason": reason })
         });
         json!({
             "output": folder.to_string_lossy(),
@@ -60,7 +60,7 @@ impl Outcome {
     }
 
     fn text(&self, folder: &Path) -> String {
-        let measure = if self.is_sampled { "time" } else { "branches, as the command is too short to sample" };
+        let measure = if self.is_sampled { "time" } else { "counted branches, as the command is too short to sample" };
         let mut text = format!("Optimized, by share of the {measure}:\n");
         for (member, Done { share, summary, .. }) in self.members.iter().zip(&self.done) {
             let (rewritten, found) = (summary.functions_rewritten, summary.functions_found);
@@ -71,7 +71,8 @@ impl Outcome {
             text += "Left alone:\n";
         }
         for Left { path, share, reason } in &self.left {
-            text += &format!("{:7.1}%  {}: {}\n", 100.0 * share, quoted(path), one_line(reason));
+            let share = if self.is_sampled { format!("{:.1}%", 100.0 * share) } else { String::new() };
+            text += &format!("{share:>8}  {}: {}\n", quoted(path), one_line(reason));
         }
         let folder = quoted(folder);
         text + &format!(

@@ -1,7 +1,7 @@
 //! The files in which a command spends its time.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// With fewer, a share of 2% is mostly chance.
 const ENOUGH_SAMPLES: u64 = 500;
@@ -21,19 +21,25 @@ impl Usage {
     }
 
     /// The files that take `least` of the time or more, with their shares, the largest first. Of a
-    /// short run, all that its samples cannot rule out.
+    /// short run, all that its samples cannot rule out. Every program maps the C library and the
+    /// loader, so for those two the doubt counts against them.
     pub fn candidates(&self, least: f64) -> Vec<(PathBuf, f64)> {
-        let may_matter = |samples: f64| {
-            // About the most that a Poisson count of `samples` can stand for, at 97.5%.
+        let may_matter = |path: &Path, samples: f64| {
+            // About how far a Poisson count can lie from its mean, at 97.5%.
             let doubt = if self.is_conclusive() { 0.0 } else { 2.0 * samples.sqrt() + 4.0 };
-            samples + doubt >= least * self.samples as f64
+            samples + if is_c_runtime(path) { -doubt } else { doubt } >= least * self.samples as f64
         };
-        let files = self.files.iter().filter(|(_, samples)| may_matter(**samples as f64));
+        let files = self.files.iter().filter(|(path, samples)| may_matter(path, **samples as f64));
         let mut files: Vec<_> =
             files.map(|(path, &samples)| (path.clone(), samples as f64 / self.samples.max(1) as f64)).collect();
         files.sort_by(|one, other| other.1.total_cmp(&one.1));
         files
     }
+}
+
+fn is_c_runtime(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    ["libc.so", "libc-2.", "ld-linux", "ld-2.", "ld-musl"].iter().any(|start| name.starts_with(start))
 }
 
 #[cfg(test)]
@@ -51,5 +57,14 @@ mod tests {
         assert_eq!(candidates([0, 3, 297]), "major minor");
         assert_eq!(candidates([0, 10, 990]), "major");
         assert_eq!(candidates([0, 30, 970]), "major minor");
+    }
+
+    #[test]
+    fn the_c_library_is_a_candidate_only_on_evidence() {
+        let is_candidate = |own: u64, samples: u64| {
+            !Usage { files: [("/lib/libc.so.6".into(), own)].into(), samples }.candidates(0.02).is_empty()
+        };
+        assert!(!is_candidate(0, 0) && !is_candidate(3, 5) && !is_candidate(10, 1000));
+        assert!(is_candidate(15, 20) && is_candidate(20, 1000));
     }
 }

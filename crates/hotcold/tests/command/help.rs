@@ -9,6 +9,7 @@ fn the_doctor_names_what_is_refused_and_its_fix() {
     scratch.must("gcc -O2 $PROGRAMS/refuse.c -o refuse");
     for (refused, name, fix, is_ready) in [
         ("./refuse unshare", "namespaces", "allow user namespaces", false),
+        ("./refuse perf", "perf events", "perf_event", true),
         ("./refuse perf ./refuse ptrace", "ptrace", "allow ptrace", false),
         ("env PATH= LLVM_SYS_221_PREFIX=/", "LLVM", "llvm-22-dev", true),
     ] {

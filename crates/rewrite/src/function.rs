@@ -9,6 +9,9 @@ use std::ops::Range;
 
 pub type BlockId = u32;
 
+/// How many blocks that only jump are followed, as they may form a circle.
+const HOP_LIMIT: usize = 8;
+
 pub struct Function<'a> {
     pub id: RegionId,
     pub entry: BlockId,
@@ -209,6 +212,15 @@ impl Function<'_> {
     pub fn block_containing(&self, address: Address) -> Option<BlockId> {
         let index = self.blocks.partition_point(|block| block.body.start <= address).checked_sub(1)?;
         (address < self.blocks[index].last.end).then_some(index as BlockId)
+    }
+
+    /// A destination, and where it leads through blocks that only jump.
+    pub fn past_jumps(&self, to: Destination) -> impl Iterator<Item = Destination> {
+        let onward = |to: &Destination| match self.block(to.block()?) {
+            Block { body, exit: Exit::Next(next), .. } if body.is_empty() => Some(*next),
+            _ => None,
+        };
+        std::iter::successors(Some(to), onward).take(HOP_LIMIT)
     }
 
     pub fn sites_in(&self, range: Range<Address>) -> &[Site] {

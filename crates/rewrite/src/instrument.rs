@@ -30,6 +30,24 @@ pub struct Instrumented {
 
 /// The program will count in the file at `profile_path`, which the caller creates.
 pub fn instrument(input: &[u8], profile_path: &[u8], selection: &Selection) -> Result<Instrumented> {
+    instrument_with(input, |_| profile_path.into(), false, selection)
+}
+
+/// The program carries its profile, with the names of its functions, and creates it if it is missing.
+pub fn instrument_carrying(
+    input: &[u8],
+    profile_path: impl FnOnce(&Blank) -> Vec<u8>,
+    selection: &Selection,
+) -> Result<Instrumented> {
+    instrument_with(input, profile_path, true, selection)
+}
+
+fn instrument_with(
+    input: &[u8],
+    profile_path: impl FnOnce(&Blank) -> Vec<u8>,
+    carries: bool,
+    selection: &Selection,
+) -> Result<Instrumented> {
     let (survey, fingerprint) = rayon::join(|| Survey::new(input), || Fingerprint::of(input));
     let survey = survey?;
     let (chosen, excluded) = selection.apply(&survey, survey.functions().collect())?;
@@ -58,7 +76,8 @@ pub fn instrument(input: &[u8], profile_path: &[u8], selection: &Selection) -> R
         return Err(Error::Limit("its profile would be larger than 2 GiB"));
     }
     let init = survey.elf.dynamic_value(object::elf::DT_INIT).and_then(elf::to_address);
-    functions[0] = runtime::assemble(&profile, profile_path, survey.elf.code.end, init.unwrap_or(0));
+    let (path, names) = (profile_path(&profile), carries.then(|| crate::fdata::directory(&survey)));
+    functions[0] = runtime::assemble(&profile, &path, names.as_deref(), survey.elf.code.end, init.unwrap_or(0));
     summary.add_copies(&survey, &functions[1..]);
     let counting = Counting {
         bytes: (profile.file_bytes - profile.words_offset) as Address + PAGE_BYTES as Address,

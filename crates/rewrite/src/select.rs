@@ -41,9 +41,10 @@ pub(crate) fn find(survey: &Survey, names: &[String]) -> Result<FxHashSet<Region
                 .filter(|(_, symbol, _)| is_function(symbol))
                 .map(|(_, symbol, address)| (table.name(symbol), address))
         };
-        let mut addresses: Vec<_> =
-            functions().filter(|function| function.0 == name.as_bytes()).map(|function| function.1).collect();
-        addresses.extend(name.strip_prefix("0x").and_then(|digits| u32::from_str_radix(digits, 16).ok()));
+        let mut addresses = match name.strip_prefix("0x").and_then(|digits| u32::from_str_radix(digits, 16).ok()) {
+            Some(address) => vec![address],
+            None => functions().filter(|function| function.0 == name.as_bytes()).map(|function| function.1).collect(),
+        };
         if addresses.is_empty() {
             let matches = |readable: &str| {
                 readable.strip_prefix(name.as_str()).is_some_and(|rest| rest.is_empty() || rest.starts_with('('))

@@ -21,6 +21,8 @@ pub struct Summary {
     pub executed_instructions: u128,
     pub executed_in_copies: u128,
     pub calls: Calls,
+    /// Where the profile was carried over from another build.
+    pub matched: Option<crate::stale::Matched>,
     pub skipped: Vec<Skipped>,
 }
 

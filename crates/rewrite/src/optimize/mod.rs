@@ -3,7 +3,7 @@
 mod addresses;
 mod branches;
 mod calls;
-mod counts;
+pub(crate) mod counts;
 mod draft;
 pub mod heat;
 mod inline;

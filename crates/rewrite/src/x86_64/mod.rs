@@ -10,6 +10,7 @@ mod liveness;
 pub mod pointer_use;
 pub mod runtime;
 pub mod scan;
+pub mod signature;
 pub mod tally;
 mod values;
 
@@ -61,6 +62,11 @@ impl Condition {
 
     pub fn inverse(self) -> Self {
         Self(self.0 ^ 1)
+    }
+
+    /// What it has in common with its inverse.
+    pub fn test(self) -> u8 {
+        self.0 / 2
     }
 }
 

@@ -21,6 +21,14 @@ const SPAN: u32 = WORDS + 4;
 const LAST_BYTES: u32 = WORDS + 5;
 const WORDS_BYTES: u32 = WORDS + 6;
 const WORDS_OFFSET: u32 = WORDS + 7;
+const OPEN_FLAGS: u32 = WORDS + 8;
+const CARRIED: u32 = WORDS + 9;
+const DESCRIPTION_BYTES: u32 = WORDS + 10;
+const TRAILER_BYTES: u32 = WORDS + 11;
+
+/// `O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC`.
+const OPEN: u32 = 0x80902;
+const CREATE: u32 = 0x40;
 
 std::arch::global_asm!(
     include_str!("runtime.s"),
@@ -32,6 +40,10 @@ std::arch::global_asm!(
     last_bytes = const LAST_BYTES,
     words_bytes = const WORDS_BYTES,
     words_offset = const WORDS_OFFSET,
+    open_flags = const OPEN_FLAGS,
+    carried = const CARRIED,
+    description_bytes = const DESCRIPTION_BYTES,
+    trailer_bytes = const TRAILER_BYTES,
     slots = const TARGET_SLOTS,
     options(att_syntax)
 );
@@ -57,7 +69,8 @@ impl Routine {
 
 /// The routines, for a file whose code ends at `code_end` and whose `DT_INIT` is `init`.
 /// The byte after the profile's words tells whether the process has tried to map them.
-pub fn assemble(profile: &Blank, path: &[u8], code_end: Address, init: Address) -> Assembled {
+/// Given a `trailer`, the program carries its profile, and creates it with that after the words.
+pub fn assemble(profile: &Blank, path: &[u8], trailer: Option<&[u8]>, code_end: Address, init: Address) -> Assembled {
     let mut chunk = Chunk::new(Area::Hot, 64);
     chunk.bytes.extend(code());
     let words_bytes = (profile.file_bytes - profile.words_offset) as u32;
@@ -73,13 +86,19 @@ pub fn assemble(profile: &Blank, path: &[u8], code_end: Address, init: Address) 
             LAST_BYTES => number(profile.file_bytes as u32 - 16),
             WORDS_BYTES => number(words_bytes),
             WORDS_OFFSET => number(profile.words_offset as u32),
+            OPEN_FLAGS => number(OPEN | trailer.map_or(0, |_| CREATE)),
+            CARRIED => relative(trailer.map_or(Target::Fixed(0), |_| Target::Chunk(2))),
+            DESCRIPTION_BYTES => number(profile.description.len() as u32),
+            TRAILER_BYTES => number(trailer.map_or(0, |trailer| trailer.len() as u32)),
             _ => continue,
         });
     }
     chunk.bytes.extend([profile.checksums(), path, &[0]].concat());
     let frames = describe_leaf(Routine::Init.offset());
+    let carried =
+        trailer.map(|trailer| Chunk { bytes: [&profile.description, trailer].concat(), ..Chunk::new(Area::Tables, 1) });
     Assembled {
-        chunks: vec![chunk, frames],
+        chunks: [chunk, frames].into_iter().chain(carried).collect(),
         fragments: 1,
         descriptions: vec![Place { chunk: 1, offset: 0 }],
         ..Assembled::default()

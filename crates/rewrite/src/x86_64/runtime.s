@@ -74,16 +74,57 @@ hotcold_runtime:
     mov %r10, -64(%rsp)
     mov %r11, -72(%rsp)
     movb $1, (%rcx)
-    mov $257, %eax              # openat(AT_FDCWD, path, O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC)
+    mov $257, %eax              # openat(AT_FDCWD, path, flags, 0666)
     mov $-100, %rdi
     lea .Lend + 16(%rip), %rsi
-    mov $0x80902, %edx
+    mov ${open_flags}, %edx
+    mov $0666, %r10d
     syscall
     test %rax, %rax
     js 4f
     mov %rax, %r8
     mov %rax, %rdi
-    mov $17, %eax               # pread: the file must reach its last page
+    test $0x40, %dl             # With O_CREAT, a file without a header is filled in. Racing processes write
+    jz 8f                       # the same bytes, the header last, and none of them writes a word.
+    mov $17, %eax               # pread
+    lea -88(%rsp), %rsi
+    movq $0, (%rsi)
+    mov $8, %edx
+    xor %r10d, %r10d
+    syscall
+    cmpq $0, (%rsi)
+    jne 8f
+    mov $285, %eax              # fallocate, so that a disk that fills up later cannot fail the program
+    xor %esi, %esi
+    xor %edx, %edx
+    mov ${last_bytes}, %r10d
+    add $16, %r10d
+    syscall
+    cmp $-95, %rax              # EOPNOTSUPP
+    je 9f
+    test %rax, %rax
+    jnz 6f
+9:  mov $18, %eax               # pwrite: what follows the words
+    mov ${description_bytes}, %r9d
+    lea {carried}(%rip), %rsi
+    add %r9, %rsi
+    mov ${trailer_bytes}, %edx
+    syscall
+    cmp %rdx, %rax
+    jne 6f
+    mov $18, %eax               # pwrite: the probes
+    mov $64, %r10d
+    lea -64(%r9), %rdx
+    sub %rdx, %rsi
+    syscall
+    cmp %rdx, %rax
+    jne 6f
+    mov $18, %eax               # pwrite: the header
+    sub %r10, %rsi
+    mov %r10, %rdx
+    xor %r10d, %r10d
+    syscall
+8:  mov $17, %eax               # pread: the file must reach its last page
     lea -88(%rsp), %rsi
     mov $16, %edx
     mov ${last_bytes}, %r10d

@@ -13,8 +13,6 @@ use rayon::prelude::*;
 
 /// Small, so that the static estimates only break ties.
 const DETOUR_COST: f64 = 1e-6;
-/// How many blocks that only jump an optimized file's branch may have passed over.
-const HOP_LIMIT: usize = 8;
 
 pub fn infer(survey: &Survey, profile: &Profile) -> Profile {
     let mut by_target = profile.branches.clone();
@@ -112,14 +110,7 @@ impl<'f, 'a> Seen<'f, 'a> {
 
     /// The side of an exit that leads to an address, directly or else past blocks that only jump.
     fn side_towards(&self, exit: Exit, address: Address) -> Option<usize> {
-        let onward = |to: &Destination| match self.function.block(to.block()?) {
-            block if block.body.is_empty() && matches!(block.exit, Exit::Next(_)) => block.exit.destinations().next(),
-            _ => None,
-        };
-        let hops = |to| {
-            let mut path = std::iter::successors(Some(to), onward).take(HOP_LIMIT);
-            path.position(|to| self.function.address_of(to) == address)
-        };
+        let hops = |to| self.function.past_jumps(to).position(|to| self.function.address_of(to) == address);
         exit.destinations().enumerate().filter_map(|(side, to)| Some((hops(to)?, side))).min().map(|found| found.1)
     }
 

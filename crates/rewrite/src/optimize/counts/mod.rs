@@ -2,7 +2,7 @@
 
 mod branches;
 mod clock;
-mod network;
+pub mod network;
 
 use crate::Address;
 use crate::error::{Error, Result};
@@ -30,7 +30,7 @@ pub fn resolve<'p>(survey: &Survey, profile: &'p Profile) -> Cow<'p, Profile> {
     Cow::Owned(sum(profile.input, vec![exact, clock::infer(survey, profile), branches::infer(survey, profile)]))
 }
 
-fn sum(input: Fingerprint, parts: Vec<Profile>) -> Profile {
+pub fn sum(input: Fingerprint, parts: Vec<Profile>) -> Profile {
     let mut sum = Profile::new(input);
     for part in parts {
         sum.arrivals.extend(part.arrivals);

@@ -1,0 +1,142 @@
+//! Writes a profile as `.fdata`.
+
+use super::Error;
+use super::directory::{self, Directory};
+use super::text::{Header, Location, Record};
+use crate::Address;
+use crate::function::{BlockId, Exit, Function, Role};
+use crate::optimize::counts::{Counts, functions_at, resolve};
+use crate::survey::Survey;
+use crate::x86_64::lift::lift;
+use crate::x86_64::signature::last_instruction;
+use hotcold_profile::{Fingerprint, Profile, Transfer};
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+/// A branch, and whether its count is part of the arrivals at its target.
+type Branch = (Transfer, bool);
+
+/// With every call and jump, as BOLT's instrumentation records them. Clock samples stay samples.
+pub fn export(profile: &Profile, input: &[u8]) -> Result<Vec<u8>, crate::Error> {
+    let (survey, fingerprint) = rayon::join(|| Survey::new(input), || Fingerprint::of(input));
+    let survey = survey?;
+    if profile.input != fingerprint {
+        return Err(crate::Error::ForeignProfile);
+    }
+    let names = directory::write(&survey);
+    let directory = Directory::read(&names).ok_or(crate::Error::Damaged("a function's name cannot be written"))?;
+    if profile.arrivals.is_empty() && profile.edges.is_empty() && profile.branches.is_empty() && profile.is_sampled() {
+        return Ok(write_samples(profile, &directory));
+    }
+    let profile = &*resolve(&survey, profile);
+    let counted = profile.arrivals.iter().map(|arrival| arrival.at).chain(profile.edges.iter().map(|edge| edge.from));
+    let implied = functions_at(&survey, counted).into_par_iter().filter_map(|id| lift(&survey, id).ok());
+    let implied = implied.flat_map_iter(|function| implied_branches(&survey, &function, profile, &directory));
+    Ok(write_branches(profile, implied.collect(), &directory))
+}
+
+/// For a profile that carries the names of its functions. It lacks what only the code tells, such
+/// as direct calls.
+pub fn export_carried(file: &[u8]) -> Result<Vec<u8>, Error> {
+    let profile = Profile::parse(file)?;
+    Ok(write_branches(&profile, Vec::new(), &Directory::read(file).ok_or(Error::Nameless)?))
+}
+
+fn write_samples(profile: &Profile, directory: &Directory) -> Vec<u8> {
+    let mut out = Vec::new();
+    // This event makes BOLT divide a block's samples by its length, as samples of time need.
+    Header { no_branches: Some(b" cycles:"), translated: false }.write(&mut out);
+    for sample in &profile.samples {
+        Record { from: directory.locate(sample.at), to: None, mispredicted: 0, count: sample.count }.write(&mut out);
+    }
+    out
+}
+
+fn write_branches(profile: &Profile, mut branches: Vec<Branch>, directory: &Directory) -> Vec<u8> {
+    branches.extend(profile.edges.iter().map(|&edge| (edge, !directory.in_one_function(edge.from, edge.to))));
+    branches.extend(profile.indirect.iter().map(|&call| (call, true)));
+    branches.par_sort_unstable_by_key(|(branch, _)| (branch.from, branch.to, branch.count));
+    let (mut out, mut explained) = (Vec::new(), FxHashMap::<Address, u64>::default());
+    let mut write =
+        |from, to, count| Record { from, to: Some(directory.locate(to)), mispredicted: 0, count }.write(&mut out);
+    for (branch, is_arrival) in branches {
+        write(directory.locate(branch.from), branch.to, branch.count);
+        if is_arrival {
+            let sum = explained.entry(branch.to).or_default();
+            *sum = sum.saturating_add(branch.count);
+        }
+    }
+    for arrival in &profile.arrivals {
+        let rest = arrival.count.saturating_sub(explained.get(&arrival.at).copied().unwrap_or(0));
+        match arrival.first_run {
+            Some(offset) => write(Location { offset, ..Location::FIRST_RUN }, arrival.at, rest),
+            None if rest > 0 => write(Location::UNKNOWN, arrival.at, rest),
+            None => {}
+        }
+    }
+    out
+}
+
+/// The calls, and the jumps without a condition, that ran.
+pub fn direct_transfers<'f>(function: &'f Function, counts: &'f Counts) -> impl Iterator<Item = Transfer> + 'f {
+    function.blocks.iter().zip(&counts.blocks).filter(|(_, count)| **count > 0).flat_map(|(block, &count)| {
+        let calls = function.sites_in(block.body.clone()).iter().filter_map(move |site| match site.role {
+            Role::Call(to) => Some(Transfer { from: site.at, to, count }),
+            _ => None,
+        });
+        calls.chain(match block.exit {
+            Exit::Next(to) if !block.last.is_empty() && !block.stops => {
+                Some(Transfer { from: block.last.start, to: function.address_of(to), count })
+            }
+            _ => None,
+        })
+    })
+}
+
+/// What BOLT wants to be told, and hotcold works out from the code.
+fn implied_branches(survey: &Survey, function: &Function, profile: &Profile, directory: &Directory) -> Vec<Branch> {
+    let counts = Counts::new(function, Some(profile));
+    let is_call = |at: Address| !function.sites_in(at..at + 1).is_empty();
+    let mut branches: Vec<Branch> = Vec::new();
+    for branch in direct_transfers(function, &counts) {
+        let is_arrival = is_call(branch.from) || !directory.in_one_function(branch.from, branch.to);
+        let to = survey.callee(branch.to).map_or(branch.to, |callee| survey.regions.range(callee).start);
+        branches.push((Transfer { to, ..branch }, is_arrival));
+    }
+
+    // BOLT drops the counts of a function if one leads to the middle of what it takes for a block.
+    let mut starts_block = vec![false; function.blocks.len()];
+    let jumps = function.blocks.iter().filter(|block| !block.last.is_empty());
+    let targets = jumps.filter_map(|block| block.exit.destinations().last()?.block());
+    let cases = function.tables.iter().flat_map(|table| table.blocks.iter().copied());
+    targets.chain(cases).for_each(|block| starts_block[block as usize] = true);
+    let mut unexplained = counts.arrivals.clone();
+    for (block, &count) in function.blocks.iter().zip(&counts.blocks).filter(|(_, count)| **count > 0) {
+        let last = || last_instruction(survey.elf.bytes(block.body.start..block.last.end), block.body.start);
+        let start = |to: BlockId| function.block(to).body.start;
+        for site in function.sites_in(block.body.clone()).iter().filter(|site| site.end() < block.last.end) {
+            let may_throw = function.unwind.landing_pad(function.unwind.state_at(site.at)).is_some();
+            if matches!(site.role, Role::Call(_) | Role::Indirect(_)) && may_throw && !block.stops {
+                branches.push((Transfer { from: site.at, to: site.end(), count }, false));
+            }
+        }
+        match block.exit {
+            Exit::Next(next) if block.last.is_empty() && !block.stops => {
+                let next = next.block().filter(|&next| starts_block[next as usize]);
+                branches.extend(next.map(|next| (Transfer { from: last(), to: start(next), count }, false)));
+            }
+            // The profile does not tell a table's jumps apart, so each takes what is left.
+            Exit::Table(table) => {
+                let (from, mut left) = (last(), count);
+                for &to in &function.tables[table as usize].blocks {
+                    let count = left.min(unexplained[to as usize]);
+                    left -= count;
+                    unexplained[to as usize] -= count;
+                    branches.extend((count > 0).then(|| (Transfer { from, to: start(to), count }, true)));
+                }
+            }
+            _ => {}
+        }
+    }
+    branches
+}

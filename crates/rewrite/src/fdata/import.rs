@@ -1,0 +1,215 @@
+//! Lays a text profile over a program.
+
+use super::symbols::Symbols;
+use super::text::{self, Location};
+use super::{Error, aggregated};
+use crate::Address;
+use crate::elf::to_address;
+use crate::function::{Block, Destination, Exit, Function, Role};
+use crate::optimize::counts::functions_at;
+use crate::survey::regions::RegionId;
+use crate::survey::{Survey, within};
+use crate::x86_64::lift::lift;
+use hotcold_profile::{Arrival, Fingerprint, OUTSIDE, Profile, Sample, Transfer};
+use rayon::prelude::*;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// A function has changed if one in so many of its records starts where it has no branch.
+const MISFITS_TOLERATED: usize = 4;
+
+pub struct Imported {
+    pub profile: Profile,
+    /// How many functions the profile names, and how many of those are gone or have changed.
+    pub functions: usize,
+    pub stale: usize,
+}
+
+pub fn import(text: &[u8], input: &[u8]) -> Result<Imported, Error> {
+    let (survey, fingerprint) = rayon::join(|| Survey::new(input), || Fingerprint::of(input));
+    let survey = survey?;
+    let mut imported = Imported { profile: Profile::new(fingerprint), functions: 0, stale: 0 };
+    let has_counts = if aggregated::is_aggregated(text) {
+        aggregated::read(text, &survey.elf, &mut imported.profile)?;
+        true
+    } else {
+        read(text, &survey, &mut imported)?;
+        imported.functions > 0
+    };
+    imported.profile.normalize();
+    if has_counts && imported.profile.is_empty() { Err(Error::Foreign) } else { Ok(imported) }
+}
+
+fn read(text: &[u8], survey: &Survey, imported: &mut Imported) -> Result<(), Error> {
+    let symbols = Symbols::new(&survey.elf);
+    let mut known = FxHashMap::default();
+    let mut address = |location: Location<'_>, name| {
+        let is_import = location.name.ends_with(b"@PLT");
+        let start =
+            (location.is_symbol && !is_import).then(|| *known.entry(name).or_insert_with(|| symbols.find(name)));
+        start.flatten().and_then(|start| to_address(location.offset.checked_add(start.into())?)).unwrap_or(OUTSIDE)
+    };
+    let (mut branches, mut first_runs) = (Vec::new(), Vec::new());
+    let header = text::read(text, |record| {
+        let (from, count) = (address(record.from, record.from.name), record.count);
+        match record.to.map(|to| address(to, to.name)) {
+            None => imported.profile.samples.extend((from != OUTSIDE).then_some(Sample { at: from, count })),
+            Some(to) => {
+                branches.push(Transfer { from, to, count });
+                if record.from.name == Location::FIRST_RUN.name {
+                    first_runs.push((to, record.from.offset));
+                }
+            }
+        }
+    })?;
+    imported.profile.branches = branches;
+    imported.profile.normalize();
+    let branches = std::mem::take(&mut imported.profile.branches);
+
+    let sources = functions_at(survey, branches.iter().map(|branch| branch.from));
+    let placed: Vec<_> = sources.par_iter().map(|&id| place(survey, id, &branches, header.translated)).collect();
+    let changed: FxHashSet<_> =
+        sources.iter().zip(&placed).filter(|pair| pair.1.is_none()).map(|pair| *pair.0).collect();
+    imported.functions = known.len();
+    imported.stale = known.values().filter(|start| start.is_none()).count() + changed.len();
+    let visitors =
+        within(&branches, OUTSIDE..OUTSIDE + 1, |branch| branch.from).iter().map(|&call| (Kind::Entering, call));
+    let mut placed: Vec<_> = placed.into_iter().flatten().flatten().chain(visitors).collect();
+    placed.retain(|(kind, branch)| {
+        *kind != Kind::Entering || survey.function_at(branch.to).is_some_and(|id| !changed.contains(&id))
+    });
+
+    let profile = &mut imported.profile;
+    // Only hotcold's own counts are known to be exact. BOLT's may be samples, and look the same.
+    if first_runs.is_empty() {
+        let mut branches: Vec<_> = placed.into_iter().map(|(_, branch)| branch).collect();
+        // One record may be of several kinds.
+        branches.dedup();
+        profile.branches = branches;
+        return Ok(());
+    }
+    first_runs.sort_unstable_by_key(|&(at, rank)| (at, rank.wrapping_sub(1)));
+    for (kind, branch @ Transfer { to: at, count, .. }) in placed {
+        match kind {
+            Kind::Conditional => profile.edges.push(branch),
+            Kind::Indirect => profile.indirect.push(branch),
+            Kind::Entering => {
+                let first_run = within(&first_runs, at..at + 1, |run| run.0).first().map(|run| run.1);
+                profile.arrivals.push(Arrival { at, count, first_run });
+            }
+            Kind::Other => {}
+        }
+    }
+    Ok(())
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Conditional,
+    Indirect,
+    /// It reaches its target otherwise than by a direct branch within a function.
+    Entering,
+    Other,
+}
+
+/// What the records that start in a function mean, or `None` if they were made for other code.
+fn place(survey: &Survey, id: RegionId, branches: &[Transfer], translated: bool) -> Option<Vec<(Kind, Transfer)>> {
+    let regions = survey.cold_parts(id).chain([id]).map(|region| survey.regions.range(region));
+    let records = regions.flat_map(|range| within(branches, range, |branch| branch.from));
+    let Ok(function) = lift(survey, id) else {
+        let calls = records.filter(|branch| survey.regions.starting_at(branch.to).is_some());
+        return Some(calls.map(|&call| (Kind::Entering, call)).collect());
+    };
+    let (mut placed, mut seen, mut misfits) = (Vec::new(), 0, 0);
+    for &branch in records {
+        seen += 1;
+        misfits += usize::from(place_branch(survey, &function, branch, &mut placed).is_none());
+    }
+    add_missing_branches(&function, &mut placed);
+    // In a translated profile, a record may start at its block instead of its instruction.
+    (translated || misfits * MISFITS_TOLERATED < seen).then_some(placed)
+}
+
+/// BOLT's instrumentation leaves out some branches, so a block can show as left but never as reached.
+/// If there is only one way to it, that was taken.
+fn add_missing_branches(function: &Function, placed: &mut Vec<(Kind, Transfer)>) {
+    let (mut left, mut ways) = (vec![0u64; function.blocks.len()], vec![0; function.blocks.len()]);
+    let mut records: Vec<_> = placed.iter().map(|(_, branch)| *branch).collect();
+    records.dedup();
+    for from_one_place in records.chunk_by(|a, b| a.from == b.from) {
+        if let Some(from) = function.block_containing(from_one_place[0].from) {
+            let count = from_one_place.iter().map(|branch| branch.count).fold(0, u64::saturating_add);
+            left[from as usize] = left[from as usize].max(count);
+        }
+    }
+    let cases = function.tables.iter().flat_map(|table| table.blocks.iter().copied());
+    let entered = (0..).zip(&function.blocks).filter(|(_, block)| block.is_entrance || block.is_landing_pad);
+    let reached = records.iter().filter_map(|branch| function.block_starting_at(branch.to));
+    reached.chain(cases).chain(entered.map(|pair| pair.0)).for_each(|to| left[to as usize] = 0);
+    let successors = |block: &Block| block.exit.destinations().filter_map(Destination::block);
+    function.blocks.iter().flat_map(successors).for_each(|to| ways[to as usize] += 1);
+    for block in function.blocks.iter().filter(|block| matches!(block.exit, Exit::Branch { .. })) {
+        for to in successors(block).filter(|&to| ways[to as usize] == 1 && left[to as usize] > 0) {
+            let (from, count) = (block.last.start, left[to as usize]);
+            placed.push((Kind::Conditional, Transfer { from, to: function.block(to).body.start, count }));
+        }
+    }
+}
+
+fn place_branch(
+    survey: &Survey,
+    function: &Function,
+    mut branch: Transfer,
+    placed: &mut Vec<(Kind, Transfer)>,
+) -> Option<()> {
+    let block = function.block(function.block_containing(branch.from)?);
+    let role = function.sites_in(branch.from..branch.from + 1).first().map(|site| site.role);
+    let is_last = !block.last.is_empty() && branch.from == block.last.start;
+    // BOLT ends a block at a call that may throw, and records the way on from there.
+    let goes_on = function.sites_in(branch.from..branch.from + 1).first().is_some_and(|site| site.end() == branch.to);
+    let entry_of = |target: Address| survey.callee(target).map(|callee| survey.regions.range(callee).start);
+    let mut add = |kind, branch| placed.push((kind, branch));
+    match (role, block.exit) {
+        (Some(Role::Call(_) | Role::Indirect(_)), Exit::Next(_) | Exit::Branch { .. } | Exit::Return) if goes_on => {}
+        (Some(Role::Call(target)), _) => match entry_of(target) {
+            Some(to) => add(Kind::Entering, Transfer { to, ..branch }),
+            None => add(Kind::Other, branch),
+        },
+        (Some(Role::Indirect(_)), _) => {
+            add(if branch.to == OUTSIDE { Kind::Other } else { Kind::Indirect }, branch);
+            add(Kind::Entering, branch);
+        }
+        (_, Exit::Table(_) | Exit::Elsewhere) => add(Kind::Entering, branch),
+        (_, Exit::Return) if is_last => add(Kind::Other, branch),
+        (_, exit) => {
+            // A jump to the procedure linkage table has a name there, and no address.
+            let hops = |to| {
+                function.past_jumps(to).position(|to| match to {
+                    Destination::Outside(target) if survey.regions.is_plt(target) => {
+                        branch.to == OUTSIDE || Some(branch.to) == entry_of(target)
+                    }
+                    _ => function.address_of(to) == branch.to,
+                })
+            };
+            // Of a jump to another symbol, BOLT's instrumentation keeps the name but not the offset.
+            let has_name = |to: &Destination| {
+                let region = survey.regions.at(function.address_of(*to));
+                is_last && region != survey.regions.at(branch.from) && region == survey.regions.starting_at(branch.to)
+            };
+            let found = exit.destinations().filter_map(|to| Some((hops(to)?, to))).min();
+            let Some((hops, to)) = found.or_else(|| Some((0, exit.destinations().last().filter(has_name)?))) else {
+                // Where a block of BOLT's ends in the middle of one of ours, or in padding.
+                let is_near = function.block_containing(branch.to) == function.block_containing(branch.from);
+                return (!is_last && is_near && branch.to > branch.from).then_some(());
+            };
+            let is_conditional = !matches!(exit, Exit::Next(_));
+            branch.to = function.address_of(to);
+            add(if is_conditional { Kind::Conditional } else { Kind::Other }, branch);
+            if let Some(Destination::Outside(target)) = function.past_jumps(to).nth(hops) {
+                let to = entry_of(target).unwrap_or(target);
+                let from = if to == branch.to { branch.from } else { OUTSIDE };
+                add(Kind::Entering, Transfer { from, to, ..branch });
+            }
+        }
+    }
+    Some(())
+}

@@ -1,5 +1,6 @@
 //! The `hotcold` command.
 
+mod bolt;
 mod cli;
 mod commands;
 mod compare;
@@ -12,6 +13,7 @@ mod progress;
 mod replay;
 mod sampled;
 mod set;
+mod stale;
 mod steps;
 mod summary;
 mod train;
@@ -25,7 +27,7 @@ use std::process::ExitCode;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    match run(cli::Cli::parse()) {
+    match run(cli::Cli::parse_from(bolt::command_line())) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             // There is nobody left to tell if this fails.

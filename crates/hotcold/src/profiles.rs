@@ -16,6 +16,9 @@ pub fn store(destination: &Path, profile: Profile) -> Result<()> {
 /// Other tools' profiles are laid over `input`. hotcold's own names its file, which need not be `input`.
 pub fn load(path: &Path, input: &Input) -> Result<Profile> {
     let file = Input::open(path)?;
+    if let Some(profile) = crate::bolt::profiles::load(path, &file.bytes, input)? {
+        return Ok(profile);
+    }
     if Profile::has_magic(&file.bytes) {
         return files::read_profile(path);
     }

@@ -54,9 +54,7 @@ pub fn optimize(input: &Input, profile: Option<(&Path, &Profile)>, options: &Opt
         during("rewriting", || hotcold_rewrite::optimize(&input.bytes, profile.map(|pair| pair.1), options)),
         profile,
     ) {
-        (Err(Error::ForeignProfile), Some((path, _))) => {
-            bail!("{}: the profile was made for another build or another file than {}", named(path), named(&input.path))
-        }
+        (Err(Error::ForeignProfile), Some((path, _))) => Err(crate::stale::foreign_profile(path, &input.path)),
         (Ok(_), Some((path, profile))) if profile.is_empty() && !options.all_functions => {
             bail!(
                 "{}: the profile holds no counts; run the instrumented file first, as a user who may write to the profile",
@@ -75,7 +73,11 @@ pub fn rewrite(
     options: &Options,
     json: bool,
 ) -> Result<()> {
-    let optimized = optimize(input, profile, options)?;
+    deliver(job, input, output, optimize(input, profile, options)?, json)
+}
+
+/// Writes the output and prints the summary.
+pub fn deliver(job: &Job, input: &Input, output: &Path, optimized: Optimized, json: bool) -> Result<()> {
     write_checked(input, output, &optimized.image, true)?.finish()?;
     if json {
         io::stderr().write_all(optimized.listing.as_bytes()).context("standard error")?;

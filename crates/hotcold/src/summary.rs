@@ -32,7 +32,7 @@ pub fn json(summary: &Summary, output: &Path) -> Value {
     });
     let calls = summary.calls;
     let count = |count: u128| u64::try_from(count).unwrap_or(u64::MAX);
-    json!({
+    let object = json!({
         "output": output.to_string_lossy(),
         "functions_found": summary.functions_found,
         "functions_profiled": summary.functions_profiled,
@@ -51,7 +51,8 @@ pub fn json(summary: &Summary, output: &Path) -> Value {
             "bouncing": count(calls.bouncing),
         },
         "skipped": skipped.collect::<Vec<_>>(),
-    })
+    });
+    crate::stale::json(object, summary.matched)
 }
 
 fn skipped_lines(summary: &Summary) -> String {
@@ -82,7 +83,8 @@ pub fn rewritten(summary: &Summary, file: &Path, output: &Path) -> String {
         _ => format!("They hold {:.1}% of the executed instructions.\n", 100.0 * summary.executed_share()),
     };
     format!(
-        "Rewrote {} of {} functions into {} fragments: {} hot, {} cold.\n{executed}{}Wrote {}. Use it in place of {}.\n",
+        "{}Rewrote {} of {} functions into {} fragments: {} hot, {} cold.\n{executed}{}Wrote {}. Use it in place of {}.\n",
+        crate::stale::line(summary.matched),
         summary.functions_rewritten,
         summary.functions_found,
         summary.fragments,

@@ -3,6 +3,7 @@
 mod check;
 mod compare;
 mod completions;
+mod convert;
 mod doctor;
 mod instrument;
 mod manual;
@@ -25,10 +26,13 @@ pub enum Command {
     Merge(merge::Arguments),
     Rewrite(rewrite::Arguments),
     Report(report::Arguments),
+    Convert(convert::Arguments),
     Check(check::Arguments),
     Doctor(doctor::Arguments),
     Completions(completions::Arguments),
     Manual(manual::Arguments),
+    #[command(flatten)]
+    Bolt(crate::bolt::Tool),
 }
 
 impl Command {
@@ -42,6 +46,8 @@ impl Command {
             Self::Merge(arguments) => merge::run(arguments, json),
             Self::Rewrite(arguments) => rewrite::run(arguments, json),
             Self::Report(arguments) => report::run(arguments, json),
+            Self::Convert(arguments) => convert::run(arguments, json),
+            Self::Bolt(tool) => tool.run(json),
             Self::Check(arguments) => check::run(arguments, json),
             Self::Doctor(arguments) => doctor::run(arguments, json),
             Self::Completions(arguments) => completions::run(arguments),

@@ -1,7 +1,7 @@
 //! `hotcold rewrite`.
 
 use crate::cli::{Job, Tuning};
-use crate::{profiles, steps};
+use crate::{stale, steps};
 use anyhow::Result;
 use std::path::PathBuf;
 
@@ -10,15 +10,19 @@ use std::path::PathBuf;
 pub struct Arguments {
     #[command(flatten)]
     job: Job,
-    /// A profile of this very FILE
+    /// A profile of this very FILE: hotcold's own, perf.data, or BOLT's .fdata or pre-aggregated text
     #[arg(long, value_name = "P", required_unless_present = "all_functions")]
     profile: Option<PathBuf>,
+    #[command(flatten)]
+    origin: stale::Origin,
     #[command(flatten)]
     tuning: Tuning,
 }
 
-pub fn run(Arguments { job, profile: path, tuning }: Arguments, json: bool) -> Result<()> {
-    let (input, output) = steps::open(&job, path.as_deref().as_slice())?;
-    let profile = path.as_deref().map(|path| profiles::load(path, &input)).transpose()?;
-    steps::rewrite(&job, &input, &output, path.as_deref().zip(profile.as_ref()), &tuning.options(&job), json)
+pub fn run(Arguments { job, profile: path, origin, tuning }: Arguments, json: bool) -> Result<()> {
+    let (input, output) = steps::open(&job, &path.as_deref().into_iter().chain(origin.path()).collect::<Vec<_>>())?;
+    let (profile, matched) = path.as_deref().map(|path| origin.load(path, &input)).transpose()?.unzip();
+    let mut optimized = steps::optimize(&input, path.as_deref().zip(profile.as_ref()), &tuning.options(&job))?;
+    optimized.summary.matched = matched.flatten();
+    steps::deliver(&job, &input, &output, optimized, json)
 }

@@ -1,14 +1,17 @@
 //! Builds programs, runs `hotcold` on them, and compares what they do with the originals.
 
 mod bad_input;
+mod bolt;
 mod cases;
 mod checker;
 mod comparing;
+mod fdata;
 mod finding;
 mod help;
 mod levers;
 mod output;
 mod report;
 mod splitting;
+mod stale;
 mod support;
 mod training;

@@ -1,0 +1,57 @@
+//! BOLT's lists of functions: patterns for whole names, in a flag or a file.
+
+use super::flags::Flags;
+use crate::files::{Input, named};
+use anyhow::{Context, Result, anyhow};
+use hotcold_rewrite::fdata;
+use regex_lite::Regex;
+use std::collections::HashSet;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+#[derive(Default)]
+struct List {
+    names: HashSet<Vec<u8>>,
+    patterns: Vec<Regex>,
+}
+
+impl List {
+    fn add(&mut self, entry: &[u8], is_pattern: bool) -> Result<()> {
+        let text = str::from_utf8(entry).ok().filter(|text| !text.contains(char::is_control));
+        let text = text.context("this is not UTF-8 text")?;
+        self.names.insert(entry.into());
+        // Rust's symbols are full of `$`, and GCC's of dots. If those are all, it is a name.
+        if is_pattern && text.contains(['*', '+', '?', '|', '(', '[', '{', '\\', '^']) {
+            let pattern = Regex::new(&format!("^(?:{text})$"));
+            self.patterns.push(pattern.map_err(|error| anyhow!("`{text}` is not a regular expression: {error}"))?);
+        }
+        Ok(())
+    }
+
+    fn contains(&self, name: &[u8]) -> bool {
+        self.names.contains(name)
+            || self.patterns.iter().any(|pattern| pattern.is_match(&String::from_utf8_lossy(name)))
+    }
+}
+
+/// The addresses of the functions that `-FLAG` and `-FLAG-file` list, or `None` if they list nothing.
+pub fn find(flags: &Flags, flag: &str, input: &Input) -> Result<Option<Vec<String>>> {
+    let mut list = List::default();
+    for (suffix, is_pattern) in [("", true), ("-no-regex", false)] {
+        let name = format!("{flag}{suffix}");
+        let entries = flags.values(&name).flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
+        for entry in entries.map(<[u8]>::trim_ascii).filter(|entry| !entry.is_empty()) {
+            list.add(entry, is_pattern).with_context(|| format!("-{name}"))?;
+        }
+        for path in flags.values(&format!("{flag}-file{suffix}")).map(Path::new) {
+            for (number, line) in fdata::lines(&Input::open(path)?.bytes) {
+                list.add(line, is_pattern).with_context(|| format!("{}: line {number}", named(path)))?;
+            }
+        }
+    }
+    if list.names.is_empty() {
+        return Ok(None);
+    }
+    let found = fdata::functions_named(&input.bytes, |name| list.contains(name)).with_context(|| named(&input.path))?;
+    Ok(Some(found.into_iter().map(|address| format!("{address:#x}")).collect()))
+}

@@ -1,0 +1,62 @@
+//! `llvm-bolt -instrument`. Recipes clear the profile's folder when they like and then look for what
+//! appears, so the program carries its profile, and creates it whenever it is missing.
+
+use super::flags::Flags;
+use crate::files::{self, Input, named};
+use crate::progress::during;
+use crate::{steps, summary};
+use anyhow::{Context, Result, ensure};
+use hotcold_profile::{Blank, Profile};
+use hotcold_rewrite::{Selection, fdata};
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+const DEFAULT_FILE: &str = "/tmp/prof.fdata";
+
+pub fn run(flags: &Flags, input: &Input, output: &Path, selection: &Selection, json: bool) -> Result<()> {
+    let stem = flags.path("instrumentation-file").unwrap_or(Path::new(DEFAULT_FILE));
+    let numbered = flags.is_on("instrumentation-file-append-pid")?;
+    // All processes count in one file, so the number in its name only has to tell programs apart.
+    let path_for = |profile: &Blank| -> PathBuf {
+        let number = profile.checksums().as_chunks().0.iter().fold(0, |all, &word| all ^ u32::from_le_bytes(word));
+        let mut path = stem.as_os_str().to_owned();
+        path.push(if numbered { format!(".{number}.fdata") } else { String::new() });
+        path.into()
+    };
+    input.ensure_no_checksum_file()?;
+    let destination = files::destination(output, &[&input.path])?;
+    let instrumented = during("instrumenting", || {
+        hotcold_rewrite::instrument_carrying(
+            &input.bytes,
+            |blank| path_for(blank).as_os_str().as_bytes().into(),
+            selection,
+        )
+    });
+    let instrumented = instrumented.with_context(|| named(&input.path))?;
+    let path = path_for(&instrumented.profile);
+    if path.parent().is_some_and(|folder| folder.as_os_str().is_empty() || folder.is_dir()) {
+        files::destination(&path, &[&input.path, output])?;
+    }
+    let program = steps::write_checked(input, &destination, &instrumented.image, false)?;
+    make_way(&path, &instrumented.profile)?;
+    program.finish()?;
+    steps::print(&match json {
+        true => format!("{}\n", summary::json(&instrumented.summary, output)),
+        false => summary::instrumented(&instrumented.summary, &input.path, output, &path),
+    })
+}
+
+/// Removes a profile that BOLT's program would write over, and that ours could not add to.
+fn make_way(path: &Path, blank: &Blank) -> Result<()> {
+    if !path.exists() {
+        return Ok(());
+    }
+    let old = Input::open(path)?.bytes;
+    if old.is_empty() || old.starts_with(&blank.description) && fdata::carries_names(&old) {
+        return Ok(());
+    }
+    let is_profile = Profile::has_magic(&old) || fdata::is_fdata(&old);
+    ensure!(is_profile, "{}: exists and is not a profile; choose another name", named(path));
+    fs::remove_file(path).with_context(|| named(path))
+}

@@ -25,9 +25,5 @@ pub fn load(path: &Path, input: &Input) -> Result<Profile> {
     if perf_data::has_magic(&file.bytes) {
         return sampled::read_perf_data(&file.bytes, input).with_context(|| named(path));
     }
-    import(&file.bytes, input).with_context(|| named(path))
-}
-
-fn import(_file: &[u8], _input: &Input) -> Result<Profile> {
-    Err(Error::NotAProfile.into())
+    Err(Error::NotAProfile).with_context(|| named(path))
 }

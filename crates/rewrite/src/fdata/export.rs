@@ -114,12 +114,6 @@ fn implied_branches(survey: &Survey, function: &Function, profile: &Profile, dir
     for (block, &count) in function.blocks.iter().zip(&counts.blocks).filter(|(_, count)| **count > 0) {
         let last = || last_instruction(survey.elf.bytes(block.body.start..block.last.end), block.body.start);
         let start = |to: BlockId| function.block(to).body.start;
-        for site in function.sites_in(block.body.clone()).iter().filter(|site| site.end() < block.last.end) {
-            let may_throw = function.unwind.landing_pad(function.unwind.state_at(site.at)).is_some();
-            if matches!(site.role, Role::Call(_) | Role::Indirect(_)) && may_throw && !block.stops {
-                branches.push((Transfer { from: site.at, to: site.end(), count }, false));
-            }
-        }
         match block.exit {
             Exit::Next(next) if block.last.is_empty() && !block.stops => {
                 let next = next.block().filter(|&next| starts_block[next as usize]);

@@ -162,13 +162,13 @@ fn place_branch(
     placed: &mut Vec<(Kind, Transfer)>,
 ) -> Option<()> {
     let block = function.block(function.block_containing(branch.from)?);
-    let role = function.sites_in(branch.from..branch.from + 1).first().map(|site| site.role);
+    let site = function.sites_in(branch.from..branch.from + 1).first();
     let is_last = !block.last.is_empty() && branch.from == block.last.start;
-    // BOLT ends a block at a call that may throw, and records the way on from there.
-    let goes_on = function.sites_in(branch.from..branch.from + 1).first().is_some_and(|site| site.end() == branch.to);
+    // Where a call ends a block, the way on is recorded from the call too.
+    let goes_on = site.is_some_and(|site| site.end() == branch.to);
     let entry_of = |target: Address| survey.callee(target).map(|callee| survey.regions.range(callee).start);
     let mut add = |kind, branch| placed.push((kind, branch));
-    match (role, block.exit) {
+    match (site.map(|site| site.role), block.exit) {
         (Some(Role::Call(_) | Role::Indirect(_)), Exit::Next(_) | Exit::Branch { .. } | Exit::Return) if goes_on => {}
         (Some(Role::Call(target)), _) => match entry_of(target) {
             Some(to) => add(Kind::Entering, Transfer { to, ..branch }),

@@ -4,8 +4,9 @@ use crate::files::{Input, Pending, named};
 use crate::overlay::Swap;
 use crate::progress::note;
 use crate::steps;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use hotcold_rewrite::Selection;
+use rustix::fs::{StatVfsMountFlags, statvfs};
 use std::fs::{self, Permissions};
 use std::io::{self, IsTerminal};
 use std::os::unix::fs::PermissionsExt;
@@ -17,6 +18,12 @@ pub fn passable_folder(parent: &Path) -> Result<TempDir> {
     let folder = tempfile::Builder::new().prefix(".hotcold-").tempdir_in(parent).with_context(|| named(parent))?;
     fs::set_permissions(folder.path(), Permissions::from_mode(0o711))?;
     Ok(folder)
+}
+
+pub fn ensure_programs_run_in(folder: &Path) -> Result<()> {
+    let is_barred = statvfs(folder).is_ok_and(|system| system.f_flag.contains(StatVfsMountFlags::NOEXEC));
+    ensure!(!is_barred, "{}: programs cannot run from its file system, which is mounted noexec", named(folder));
+    Ok(())
 }
 
 pub fn announce(message: &str) {
@@ -35,8 +42,9 @@ pub struct Trainee {
 }
 
 impl Trainee {
-    /// The copy lies under `folder`, where programs are allowed to run.
+    /// The copy lies under `folder`.
     pub fn new(input: &Input, folder: &Path, selection: &Selection) -> Result<Self> {
+        ensure_programs_run_in(folder)?;
         let (program_folder, profile_folder) = (passable_folder(folder)?, passable_folder(&std::env::temp_dir())?);
         let instrumented = program_folder.path().join(input.path.file_name().unwrap_or_default());
         let profile = tempfile::Builder::new().rand_bytes(24).tempfile_in(profile_folder.path())?.into_temp_path();

@@ -3,6 +3,7 @@
 use crate::launch::Launch;
 use crate::overlay::{Overlay, Swap};
 use crate::set::Set;
+use crate::train::ensure_programs_run_in;
 use anyhow::Result;
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -30,6 +31,7 @@ pub fn run(Arguments { dir, command }: Arguments) -> Result<()> {
     if files.is_empty() {
         return Err(Launch::plain(&command).exec());
     }
+    ensure_programs_run_in(&dir)?;
     let overlay = Overlay::new(files.iter().map(|(original, stand_in)| Swap { original, stand_in }))?;
     Err(Launch::under(&command, overlay.read_only()).exec())
 }

@@ -4,9 +4,9 @@
 //! new copies for each round this is noise, which the interval covers, and not a bias.
 
 use crate::files::{Input, Pending};
-use crate::train::passable_folder;
+use crate::train::{ensure_programs_run_in, passable_folder};
 use anyhow::Result;
-use rustix::fs::{StatVfsMountFlags, inotify, statvfs};
+use rustix::fs::inotify;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -15,7 +15,7 @@ use tempfile::TempDir;
 /// The temporary folder if programs may run from it, and else the one that holds `beside`.
 pub fn workplace(beside: &Path) -> Result<TempDir> {
     let usual = std::env::temp_dir();
-    if !statvfs(&usual).is_ok_and(|system| system.f_flag.contains(StatVfsMountFlags::NOEXEC)) {
+    if ensure_programs_run_in(&usual).is_ok() {
         return passable_folder(&usual);
     }
     let beside = beside.canonicalize()?;
@@ -39,29 +39,35 @@ impl Copy {
     }
 }
 
-/// Learns whether a command opens some copies at all. Where the kernel will not tell, it says yes.
+/// Learns which of some copies a command opens. Where the kernel will not tell, it says all.
 pub struct Witness {
     events: Option<OwnedFd>,
+    /// For each copy, the number under which it is watched.
+    watches: Vec<Option<i32>>,
 }
 
 impl Witness {
     pub fn new() -> Self {
-        Self { events: inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK).ok() }
+        let events = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK).ok();
+        Self { events, watches: Vec::new() }
     }
 
     pub fn observe(&mut self, copies: &[Copy]) {
-        let watch = |events: &OwnedFd, copy: &Copy| inotify::add_watch(events, &copy.path, inotify::WatchFlags::OPEN);
-        self.events = self.events.take().filter(|events| copies.iter().all(|copy| watch(events, copy).is_ok()));
+        let watch = |copy: &Copy| inotify::add_watch(self.events.as_ref()?, &copy.path, inotify::WatchFlags::OPEN).ok();
+        self.watches = copies.iter().map(watch).collect();
     }
 
-    /// Since it was last asked.
-    pub fn saw_use(&self) -> bool {
-        let Some(events) = &self.events else { return true };
+    /// For each copy, whether it was opened since the last call.
+    pub fn opened(&self) -> Vec<bool> {
+        let mut opened: Vec<bool> = self.watches.iter().map(Option::is_none).collect();
+        let Some(events) = &self.events else { return opened };
         let mut buffer = [MaybeUninit::uninit(); 1024];
-        let (mut reader, mut saw_use) = (inotify::Reader::new(events, &mut buffer), false);
+        let mut reader = inotify::Reader::new(events, &mut buffer);
         while let Ok(event) = reader.next() {
-            saw_use |= event.events().intersects(inotify::ReadFlags::OPEN | inotify::ReadFlags::QUEUE_OVERFLOW);
+            for (opened, &watch) in opened.iter_mut().zip(&self.watches) {
+                *opened |= watch == Some(event.wd()) || event.events().contains(inotify::ReadFlags::QUEUE_OVERFLOW);
+            }
         }
-        saw_use
+        opened
     }
 }

@@ -9,13 +9,13 @@ pub mod verdict;
 
 pub use heat::Method;
 
-use crate::files::Input;
+use crate::files::{Input, named};
 use crate::launch::Launch;
 use crate::overlay::{Overlay, Swap};
 use crate::progress::{during, note};
 use crate::replay::Replay;
 use crate::watch::Watch;
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use behaviour::Behaviour;
 use copies::{Copy, Witness};
 use interval::median;
@@ -68,6 +68,8 @@ struct Referee<'a> {
     contest: &'a Contest,
     workplace: TempDir,
     witness: Witness,
+    /// For each original, whether the first run opened it.
+    in_use: Vec<bool>,
     input: Replay,
     /// It goes last, when the copies are gone.
     watch: Watch,
@@ -80,6 +82,7 @@ impl Contest {
             watch: Watch::new()?,
             workplace: copies::workplace(&self.variants[1].files[0].path)?,
             witness: Witness::new(),
+            in_use: Vec::new(),
             input: Replay::of_stdin()?,
         };
         let expected = during("warming up", || referee.warm_up())?;
@@ -112,6 +115,11 @@ impl Referee<'_> {
             self.witness.observe(&copies);
         }
         Ok(copies)
+    }
+
+    fn originals(&self, wanted: impl Iterator<Item = bool>) -> String {
+        let files = self.contest.variants[0].files.iter().zip(wanted).filter(|(_, wanted)| *wanted);
+        files.map(|(file, _)| named(&file.path)).collect::<Vec<_>>().join(", ")
     }
 
     fn launch(&self, copies: &[Copy]) -> Result<Launch> {
@@ -148,7 +156,12 @@ impl Referee<'_> {
             true => String::new(),
             false => format!("; it failed ({}): {}", expected.status, expected.last_complaint()),
         };
-        ensure!(self.witness.saw_use(), "the command never ran {}{failure}", self.contest.variants[0].name);
+        self.in_use = self.witness.opened();
+        let unused = self.originals(self.in_use.iter().map(|used| !used));
+        ensure!(self.in_use.contains(&true), "the command never ran {unused}{failure}");
+        if !unused.is_empty() {
+            note(&format!("the command does not use {unused}"));
+        }
         Ok(expected)
     }
 
@@ -184,12 +197,10 @@ impl Referee<'_> {
             Method::SideBySide => "it must do the same work each time, and not disturb another run beside it",
         };
         if let Some(status) = original.other_status {
-            anyhow::bail!(
-                "on the original, the command ended first with {} and then with {status}; {advice}",
-                expected.status
-            );
+            bail!("on the original, the command ended first with {} and then with {status}; {advice}", expected.status);
         }
-        ensure!(self.witness.saw_use(), "the command ran {} only at first; {advice}", self.contest.variants[0].name);
+        let dropped = self.originals(self.in_use.iter().zip(self.witness.opened()).map(|(&first, now)| first && !now));
+        ensure!(dropped.is_empty(), "the command ran {dropped} only at first; {advice}");
         Ok(())
     }
 }

@@ -122,6 +122,9 @@ impl<'a> Verdict<'a> {
                 Method::SideBySide => "To see finer, ask for more --rounds.".into(),
             });
         }
+        if self.findings.iter().all(|finding| finding.word() == "slower") {
+            lines.push(format!("Keep {}, or train on work more like this.", variants[0].name));
+        }
         lines.iter().map(|line| one_line(line) + "\n").collect()
     }
 }

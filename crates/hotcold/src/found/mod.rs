@@ -57,7 +57,7 @@ impl Search<'_> {
         let mut watch = Watch::new()?;
         let is_new = !self.folder.exists();
         if is_new {
-            fs::create_dir_all(self.folder).with_context(|| named(self.folder))?;
+            fs::create_dir(self.folder).with_context(|| named(self.folder))?;
         }
         let outcome = self.fill_folder(&mut watch);
         if is_new && outcome.is_err() {
@@ -75,6 +75,7 @@ impl Search<'_> {
     fn fill_folder(&self, watch: &mut Watch) -> Result<Outcome> {
         let start = SystemTime::now();
         Set::ensure_room(self.folder)?;
+        train::ensure_programs_run_in(self.folder)?;
         let staging = train::passable_folder(&self.folder.canonicalize()?)?;
         launch::ensure_namespaces_work()?;
         let mut work = Work { search: self, staging: staging.path(), watch, stdin: Replay::of_stdin()?, left: vec![] };

@@ -100,6 +100,20 @@ fn a_command_that_proves_nothing_is_refused() {
 }
 
 #[test]
+fn each_file_of_a_set_must_be_used_in_all_runs_or_in_none() {
+    let scratch = Scratch::new();
+    scratch.must("gcc -O2 -pthread $PROGRAMS/trainee.c -o one && cp one two");
+    scratch.must("hotcold optimize -o fast -- sh -c './one plain; ./two plain'");
+    for (rest, status, cause) in
+        [("true", 0, "does not use"), ("test -e made || ./two plain > made", 1, "only at first")]
+    {
+        let output = scratch.run(&format!("{COMPARE} fast -- sh -c './one plain; {rest}'"));
+        let said = text(&output.stderr);
+        assert!(output.status.code() == Some(status) && said.contains(cause) && said.contains("/two"), "{said}");
+    }
+}
+
+#[test]
 fn a_signal_ends_the_runs_and_leaves_no_copies() {
     let scratch = scripts(&[("original", "touch ready; exec sleep 100")]);
     let left = scratch.must(

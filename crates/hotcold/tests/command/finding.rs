@@ -190,6 +190,21 @@ fn an_original_that_has_changed_is_used_as_it_is() {
 }
 
 #[test]
+fn a_file_system_keeps_its_restrictions() {
+    let scratch = optimized();
+    let user = as_user(&scratch);
+    let inside = if user.is_empty() { "unshare --map-root-user --mount" } else { "unshare --mount" };
+    let on = |options: &str, line: &str| {
+        format!("mkdir -p m; {inside} sh -c 'mount -t tmpfs -o {options} none m && cp -r fast m && {user} {line}'")
+    };
+    assert_eq!(scratch.must(&on("nosuid,nodev,noatime", &format!("./hotcold run m/fast -- {IS_OPTIMIZED}"))), "1\n");
+    scratch.must(&on("noexec", "env TMPDIR=m ./hotcold compare prog prog --rounds 2 -- ./prog 1"));
+    for line in ["run m/fast", "optimize -o m/new", "optimize prog -o m/new"] {
+        scratch.refuses(&on("noexec", &format!("./hotcold {line} -- touch out")), &["noexec"]);
+    }
+}
+
+#[test]
 fn a_damaged_list_is_named_with_its_cause() {
     let scratch = optimized();
     let list = text(&scratch.read("fast/hotcold.json"));

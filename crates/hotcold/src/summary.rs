@@ -82,16 +82,15 @@ pub fn rewritten(summary: &Summary, file: &Path, output: &Path) -> String {
         0 => String::new(),
         _ => format!("They hold {:.1}% of the executed instructions.\n", 100.0 * summary.executed_share()),
     };
+    let (file, output) = (quoted(file), quoted(output));
     format!(
-        "{}Rewrote {} of {} functions into {} fragments: {} hot, {} cold.\n{executed}{}Wrote {}. Use it in place of {}.\n",
+        "{}Rewrote {} of {} functions into {} fragments: {} hot, {} cold.\n{executed}{}Wrote {output}. Use it in place of {file}. To measure the gain:\n  hotcold compare {file} {output} -- COMMAND\n",
         crate::stale::line(summary.matched),
         summary.functions_rewritten,
         summary.functions_found,
         summary.fragments,
         HumanBytes(summary.hot_bytes),
         HumanBytes(summary.cold_bytes),
-        skipped_lines(summary),
-        quoted(output),
-        quoted(file)
+        skipped_lines(summary)
     )
 }

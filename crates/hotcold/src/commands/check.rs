@@ -7,8 +7,12 @@ use crate::summary;
 use anyhow::{Context, Result};
 use std::path::PathBuf;
 
+const EXAMPLES: &str = "Examples:
+  hotcold check ./server server.fast";
+
 /// Verify that a file which hotcold wrote does what its original does
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Arguments {
     original: PathBuf,
     output: PathBuf,

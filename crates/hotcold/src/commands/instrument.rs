@@ -5,8 +5,12 @@ use crate::{files, steps, summary};
 use anyhow::Result;
 use std::path::PathBuf;
 
+const EXAMPLES: &str = "Examples:
+  hotcold instrument ./server -o server.counting --profile server.profile";
+
 /// Write a copy of FILE that adds to a profile whenever it runs
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Arguments {
     #[command(flatten)]
     job: Job,

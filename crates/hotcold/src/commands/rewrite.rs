@@ -5,8 +5,13 @@ use crate::{stale, steps};
 use anyhow::Result;
 use std::path::PathBuf;
 
+const EXAMPLES: &str = "Examples:
+  hotcold rewrite ./server --profile server.profile -o server.fast
+  hotcold rewrite ./server --all-functions --split-strategy all -o server.stressed";
+
 /// Write a faster FILE, guided by a profile
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Arguments {
     #[command(flatten)]
     job: Job,

@@ -180,9 +180,11 @@ impl Work<'_> {
                 self.left.push(Left { path: input.path, share: sampled, reason: NOT_REPEATED.into() });
             }
         }
-        let is_unrepeated = self.left.iter().any(|left| left.reason == NOT_REPEATED);
-        self.ensure_any(&chosen, &if is_unrepeated { format!("; {REPEAT}") } else { String::new() })?;
-        if is_unrepeated {
+        let unrepeated: f64 = self.left.iter().filter(|left| left.reason == NOT_REPEATED).map(|left| left.share).sum();
+        // The other files were then trained on other work too.
+        ensure!(unrepeated < 0.5, "the second run left out most of the work, so nothing was written; {REPEAT}");
+        self.ensure_any(&chosen, &if unrepeated > 0.0 { format!("; {REPEAT}") } else { String::new() })?;
+        if unrepeated > 0.0 {
             note(&format!("the second run did not use all that the first did; {REPEAT}"));
         }
         chosen.sort_by(|one, other| other.share.total_cmp(&one.share));

@@ -60,7 +60,7 @@ impl Outcome {
     }
 
     fn text(&self, folder: &Path) -> String {
-        let measure = if self.is_sampled { "time" } else { "counted branches, as the command is too short to sample" };
+        let measure = if self.is_sampled { "time" } else { "counted branches, as the samples were few" };
         let mut text = format!("Optimized, by share of the {measure}:\n");
         for (member, Done { share, summary, .. }) in self.members.iter().zip(&self.done) {
             let (rewritten, found) = (summary.functions_rewritten, summary.functions_found);

@@ -56,6 +56,7 @@ fn trace(launch: Launch, watch: &mut Watch) -> Result<(Ending, Usage)> {
                 tracer.stopped(thread, change);
             } else {
                 tracer.threads.remove(&thread);
+                tracer.processes.remove(&thread);
                 status = (thread == root.as_raw_pid()).then(|| ExitStatus::from_raw(change));
             }
         }
@@ -122,23 +123,36 @@ fn program_counter(thread: pid_t) -> Option<u64> {
     (registers.orig_rax.cast_signed() < 0).then_some(registers.rip)
 }
 
-#[derive(Default)]
 struct Thread {
-    /// Its executable mappings when they were last read, each with its file.
-    code: Vec<(Range<u64>, Option<PathBuf>)>,
+    process: pid_t,
     is_interrupted: bool,
 }
+
+impl Thread {
+    fn new(id: pid_t) -> Self {
+        let facts = std::fs::read(format!("/proc/{id}/status")).unwrap_or_default();
+        let process =
+            String::from_utf8_lossy(&facts).lines().find_map(|line| line.strip_prefix("Tgid:\t")?.parse().ok());
+        Self { process: process.unwrap_or(id), is_interrupted: false }
+    }
+}
+
+/// A process's executable mappings when they were last read, each with its file.
+#[derive(Default)]
+struct Code(Vec<(Range<u64>, Option<PathBuf>)>);
 
 #[derive(Default)]
 struct Tracer {
     threads: HashMap<pid_t, Thread>,
+    processes: HashMap<pid_t, Code>,
     usage: Usage,
 }
 
 impl Tracer {
     fn interrupt_running(&mut self) {
         self.threads.retain(|&id, thread| {
-            let Ok(facts) = std::fs::read(format!("/proc/{id}/stat")) else { return false };
+            // The file one level up would add up all the threads of the process.
+            let Ok(facts) = std::fs::read(format!("/proc/{id}/task/{id}/stat")) else { return false };
             // The state follows the name, which may hold anything.
             if facts.rsplit(|&byte| byte == b')').next().is_some_and(|rest| rest.starts_with(b" R")) {
                 thread.is_interrupted = request(libc::PTRACE_INTERRUPT, id, 0).is_ok();
@@ -148,17 +162,20 @@ impl Tracer {
     }
 
     fn stopped(&mut self, id: pid_t, change: c_int) {
-        let (thread, signal) = (self.threads.entry(id).or_default(), libc::WSTOPSIG(change));
+        let (thread, signal) = (self.threads.entry(id).or_insert_with(|| Thread::new(id)), libc::WSTOPSIG(change));
+        let code = self.processes.entry(thread.process).or_default();
         let (mut how, mut passed_on) = (libc::PTRACE_CONT, 0);
         let was_interrupted = std::mem::take(&mut thread.is_interrupted);
         match change >> 16 {
             0 => passed_on = signal,
             // As by Ctrl-Z: it stays stopped until it is continued.
             libc::PTRACE_EVENT_STOP if signal != libc::SIGTRAP => how = libc::PTRACE_LISTEN,
-            libc::PTRACE_EVENT_STOP if was_interrupted => thread.sample(id, &mut self.usage),
-            libc::PTRACE_EVENT_EXEC => thread.code.clear(),
+            libc::PTRACE_EVENT_STOP if was_interrupted => code.sample(id, &mut self.usage),
+            libc::PTRACE_EVENT_EXEC => code.0.clear(),
             // So even a process that is never sampled gives its files.
-            libc::PTRACE_EVENT_EXIT if !self.usage.is_conclusive() => thread.read_mappings(id, &mut self.usage),
+            libc::PTRACE_EVENT_EXIT if id == thread.process && !self.usage.is_conclusive() => {
+                code.read(id, &mut self.usage)
+            }
             _ => {}
         }
         // It fails if the thread was killed meanwhile, which the next wait tells.
@@ -166,23 +183,23 @@ impl Tracer {
     }
 }
 
-impl Thread {
+impl Code {
     fn sample(&mut self, id: pid_t, usage: &mut Usage) {
         let Some(address) = program_counter(id) else { return };
-        if !self.code.iter().any(|(range, _)| range.contains(&address)) {
-            self.read_mappings(id, usage);
+        if !self.0.iter().any(|(range, _)| range.contains(&address)) {
+            self.read(id, usage);
         }
-        let file = self.code.iter().find(|(range, _)| range.contains(&address)).and_then(|(_, file)| file.as_ref());
+        let file = self.0.iter().find(|(range, _)| range.contains(&address)).and_then(|(_, file)| file.as_ref());
         if let Some(samples) = file.and_then(|file| usage.files.get_mut(file)) {
             *samples += 1;
         }
         usage.samples += 1;
     }
 
-    fn read_mappings(&mut self, id: pid_t, usage: &mut Usage) {
+    fn read(&mut self, id: pid_t, usage: &mut Usage) {
         let listing = std::fs::read(format!("/proc/{id}/maps")).unwrap_or_default();
-        self.code = listing.split(|&byte| byte == b'\n').filter_map(executable_mapping).collect();
-        for file in self.code.iter().filter_map(|(_, file)| file.clone()) {
+        self.0 = listing.split(|&byte| byte == b'\n').filter_map(executable_mapping).collect();
+        for file in self.0.iter().filter_map(|(_, file)| file.clone()) {
             usage.files.entry(file).or_default();
         }
     }

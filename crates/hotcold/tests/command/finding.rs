@@ -137,7 +137,7 @@ fn a_command_that_fails_or_does_not_repeat_leaves_nothing() {
         assert!(!scratch.path("out").exists());
     }
     let said = scratch.run("hotcold optimize -o out -- sh -c 'test -e made || ./prog 3000000 > made'").stderr;
-    assert!(text(&said).contains("the same work each time"), "{}", text(&said));
+    assert!(text(&said).contains("the same work each time") && !scratch.path("out").exists(), "{}", text(&said));
     assert_eq!(scratch.behaviour("hotcold optimize -o out --skip main -- true").0, Some(2));
 }
 

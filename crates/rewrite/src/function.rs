@@ -25,6 +25,8 @@ pub struct Function<'a> {
     pub unwind: Unwind<'a>,
     /// Where old code can be made to jump into the copy.
     pub forwards: Vec<Forward>,
+    /// Some instruction uses the scratch register of the ABI.
+    pub mentions_scratch: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -143,6 +145,7 @@ pub enum Role {
 pub struct Indirect {
     pub operand: Operand,
     pub is_jump: bool,
+    pub no_track: bool,
     pub flags_live: bool,
     /// The scratch register of the ABI holds nothing here.
     pub scratch_free: bool,

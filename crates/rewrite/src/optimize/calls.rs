@@ -1,5 +1,6 @@
 //! Makes hot calls and indirect jumps cheaper: past the PLT, direct instead of indirect, or inlined.
 
+use super::inline::{Inlinable, TailCall};
 use super::{Context, Hot};
 use crate::Address;
 use crate::body::{Edge, End, PieceId};
@@ -22,6 +23,15 @@ const MOST_PROMOTED: u32 = 2;
 /// What a comparison and a direct call add to the hot path.
 const COMPARISON_BYTES: u64 = 8;
 
+/// What is known where a call is written.
+#[derive(Clone, Copy)]
+struct Nesting {
+    /// Within so many inlined callees.
+    depth: u32,
+    /// Nothing is being handed on in the scratch register.
+    scratch_free: bool,
+}
+
 pub struct CallOptimizer<'c, 'a> {
     context: &'c Context<'c, 'a>,
     hot: &'c Hot<'a>,
@@ -32,8 +42,8 @@ pub struct CallOptimizer<'c, 'a> {
     /// Calls that stay indirect, for the order of functions.
     pub indirect: Vec<(PieceId, Candidate)>,
     pub calls: Calls,
-    /// Kept only for the heat.
     pub inlined: Vec<Candidate>,
+    pub bouncing_in_part: u128,
 }
 
 impl<'c, 'a> CallOptimizer<'c, 'a> {
@@ -46,6 +56,7 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
             indirect: Vec::new(),
             calls: Calls::default(),
             inlined: Vec::new(),
+            bouncing_in_part: 0,
         }
     }
 
@@ -53,7 +64,7 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
         (self.context.options.levers.bypass_plt && count > 0).then(|| self.context.survey.plt_slot(target)).flatten()
     }
 
-    fn inlines(&self, callee: Address, count: u64) -> Option<(&'c Hot<'a>, &'c super::inline::Inlinable)> {
+    fn inlines(&self, callee: Address, count: u64) -> Option<(&'c Hot<'a>, &'c Inlinable)> {
         let callee = self.context.lifted(callee).filter(|callee| callee.function.id != self.hot.function.id)?;
         let part = callee.inlinable.as_ref().filter(|_| self.hot.function.unwind.described)?;
         // What is no larger than the call is always worth it; else the calls saved must pay for the bytes.
@@ -67,23 +78,49 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
         hits >= runs / 2 && hits / COMPARISON_BYTES >= self.context.count_per_byte
     }
 
-    /// Writes a call, within `depth` inlined callees.
-    fn call(&mut self, out: &mut Lowering, callee: Address, count: u64, depth: u32) {
+    fn call(&mut self, out: &mut Lowering, callee: Address, count: u64, nesting: Nesting) {
         out.body.set_origin(Kind::Replaced, self.site.start);
         if let Some(slot) = self.plt_slot(callee, count) {
-            return self.through_slot(out, slot, false, depth);
+            return self.through_slot(out, slot, false, nesting.depth);
         }
-        match self.inlines(callee, count).filter(|_| depth < INLINE_DEPTH) {
+        match self.inlines(callee, count).filter(|_| nesting.depth < INLINE_DEPTH) {
             Some((callee, part)) => {
-                self.calls.inlined += if depth == 0 { u128::from(count) } else { 0 };
-                self.inlined.extend(self.context.options.heat.then(|| (callee.function.address(), count)));
-                part.write(out, callee, self.site.clone(), count, |out, next, count| {
-                    self.call(out, next, count, depth + 1)
+                self.calls.inlined += if nesting.depth == 0 { u128::from(count) } else { 0 };
+                self.inlined.push((callee.function.address(), count));
+                let scratch_free = nesting.scratch_free && !callee.function.mentions_scratch;
+                let inner = Nesting { depth: nesting.depth + 1, scratch_free };
+                part.write(out, callee, self.site.clone(), count, |out, tail, count| {
+                    self.tail_call(out, callee, tail, count, inner)
                 });
             }
             None => encode::call(&mut out.body, Target::Code(callee)),
         }
         out.body.set_origin(Kind::Added, self.site.end);
+    }
+
+    /// Calls what an inlined callee would have jumped to.
+    fn tail_call(&mut self, out: &mut Lowering, callee: &Hot, tail: TailCall, count: u64, nesting: Nesting) {
+        match tail {
+            TailCall::Rest(block) => encode::call(&mut out.body, Target::Code(block)),
+            TailCall::Direct(next) => self.call(out, next, count, nesting),
+            TailCall::Indirect(at, jump) => {
+                // This caller is taken to have its share of each target.
+                let runs = callee.function.block_containing(at).map_or(0, |block| callee.counts.blocks[block as usize]);
+                let share =
+                    |hits: u64| (u128::from(hits.min(runs)) * u128::from(count) / u128::from(runs.max(1))) as u64;
+                let candidates = self.recorded(at).map(|(target, hits)| (target, share(hits))).collect();
+                let call = Indirect { is_jump: false, scratch_free: nesting.scratch_free, ..jump };
+                self.promote(out, call, candidates, nesting.depth, |out| {
+                    encode::indirect(&mut out.body, jump.operand, false)
+                });
+            }
+        }
+    }
+
+    /// The targets of the indirect call or jump at an address.
+    fn recorded(&self, at: Address) -> impl Iterator<Item = Candidate> + use<'c> {
+        let all = self.context.profile.map_or(&[][..], |profile| &profile.indirect);
+        within(all, at..at + 1, |call| call.from).iter().map(|call| (call.to, call.count))
     }
 
     /// Compares the operand with each likely target, and ends with `otherwise`.
@@ -126,7 +163,7 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
             let next = if indirect.is_jump {
                 Target::Code(target)
             } else {
-                self.call(out, target, hits, depth);
+                self.call(out, target, hits, Nesting { depth, scratch_free: indirect.scratch_free });
                 Target::Piece(*after.get_or_insert_with(|| out.body.reserve()))
             };
             out.body.end(End::Jump(Edge { to: next, count: hits }));
@@ -146,7 +183,7 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
         let (operand, count) = (Operand::Slot(slot), out.body.open_piece().count);
         self.calls.past_plt += u128::from(count);
         let own = self.context.survey.own_definition(slot).map(|function| (function, count));
-        let indirect = Indirect { operand, is_jump, flags_live: false, scratch_free: true };
+        let indirect = Indirect { operand, is_jump, no_track: false, flags_live: false, scratch_free: true };
         self.promote(out, indirect, own.into_iter().collect(), depth, |out| {
             encode::indirect(&mut out.body, operand, is_jump)
         });
@@ -164,15 +201,15 @@ impl Transformation for CallOptimizer<'_, '_> {
         self.site = site.at..site.end();
         match site.role {
             Role::Call(target) if self.plt_slot(target, count).is_some() || self.inlines(target, count).is_some() => {
-                self.call(out, target, count, 0)
+                self.call(out, target, count, Nesting { depth: 0, scratch_free: !self.hot.function.mentions_scratch })
             }
             Role::Indirect(indirect) if count > 0 => {
-                let recorded = self
-                    .context
-                    .profile
-                    .map_or(&[][..], |profile| within(&profile.indirect, site.at..site.at + 1, |call| call.from));
-                let candidates = recorded.iter().map(|call| (call.to, call.count)).collect();
-                self.promote(out, indirect, candidates, 0, |out| out.copy(site.at..site.end()));
+                let bouncing = self.calls.bouncing;
+                self.promote(out, indirect, self.recorded(site.at).collect(), 0, |out| out.copy(site.at..site.end()));
+                let part = self.hot.inlinable.as_ref().zip(self.hot.function.block_containing(site.at));
+                if part.is_some_and(|(part, block)| part.contains(block)) {
+                    self.bouncing_in_part += self.calls.bouncing - bouncing;
+                }
             }
             _ => return false,
         }

@@ -18,6 +18,8 @@ pub struct Draft {
     pub indirect: Vec<(PieceId, (Address, u64))>,
     /// The callees that were inlined, with the counts of their calls.
     pub inlined: Vec<(Address, u64)>,
+    /// The bounces that leave its own inlinable part, and so are its callers' where that is inlined.
+    pub bouncing_in_part: u128,
     /// Pointers to the function still lead to its old entry.
     pub bounces: bool,
 }
@@ -46,7 +48,7 @@ impl Draft {
             branches::align(&mut body, &mut fragments[0], context.count_per_byte);
         }
         let (plan, bounces) = (Plan::new(&body, &fragments), context.addresses.bounces(function.address(), false));
-        let CallOptimizer { calls, indirect, inlined, .. } = optimizer;
-        Self { body, fragments, plan, calls, indirect, inlined, bounces }
+        let CallOptimizer { calls, indirect, inlined, bouncing_in_part, .. } = optimizer;
+        Self { body, fragments, plan, calls, indirect, inlined, bouncing_in_part, bounces }
     }
 }

@@ -7,12 +7,12 @@ use super::Hot;
 
 use crate::Address;
 use crate::body::{Edge, End, PieceId};
-use crate::chunk::Target;
-use crate::function::{BlockId, Destination, Exit, Function, Role};
+
+use crate::function::{BlockId, Destination, Exit, Function, Indirect, Role};
 use crate::lower::Lowering;
 use crate::origins::Kind;
 use crate::unwind::rows::Row;
-use crate::x86_64::encode;
+
 use hotcold_flow::Graph;
 use hotcold_flow::hot_path::hot_path;
 use std::ops::Range;
@@ -33,15 +33,36 @@ pub struct Inlinable {
     pub finished_per_mille: u64,
 }
 
+/// What a caller has to call where an inlined part ends without returning.
+pub enum TailCall {
+    /// A block of the callee that is not in the part.
+    Rest(Address),
+    Direct(Address),
+    /// The jump at this address of the callee.
+    Indirect(Address, Indirect),
+}
+
+/// The indirect jump that ends a block, if a call can stand for it.
+fn indirect_jump(function: &Function, id: BlockId) -> Option<(Address, Indirect)> {
+    let last = function.sites_in(function.block(id).body.clone()).last()?;
+    match last.role {
+        Role::Indirect(jump) if jump.is_jump && !jump.no_track => Some((last.at, jump)),
+        _ => None,
+    }
+}
+
 impl Inlinable {
     pub fn find(function: &Function, counts: &super::counts::Counts) -> Option<Self> {
         let entries = counts.entries(function);
         let size = |id: BlockId| {
-            let block = function.block(id);
+            let (block, jump) = (function.block(id), indirect_jump(function, id));
             let fits = !block.uses_stack
                 && !block.stops
-                && matches!(block.exit, Exit::Next(_) | Exit::Branch { .. } | Exit::Return)
-                && function.sites_in(block.body.clone()).iter().all(|site| matches!(site.role, Role::Plain))
+                && (jump.is_some() || matches!(block.exit, Exit::Next(_) | Exit::Branch { .. } | Exit::Return))
+                && function
+                    .sites_in(block.body.start..jump.map_or(block.body.end, |jump| jump.0))
+                    .iter()
+                    .all(|site| matches!(site.role, Role::Plain))
                 && function
                     .unwind
                     .states_in(block.body.start..block.last.end)
@@ -65,7 +86,7 @@ impl Inlinable {
             |id: BlockId| function.block(id).exit.destinations().filter_map(move |to| Some((id, to.block()?)));
         let graph = Graph::new(function.blocks.len(), &function.block_ids().flat_map(successors).collect::<Vec<_>>());
         let finished = |id: BlockId| match function.block(id).exit {
-            Exit::Return => counts.blocks[id as usize],
+            Exit::Return | Exit::Elsewhere => counts.blocks[id as usize],
             exit => exit
                 .destinations()
                 .zip(counts.edges[id as usize])
@@ -100,6 +121,10 @@ impl Inlinable {
         successors.filter_map(Destination::block).filter(|id| !self.blocks.contains(id))
     }
 
+    pub fn contains(&self, block: BlockId) -> bool {
+        self.blocks.binary_search(&block).is_ok()
+    }
+
     /// Writes it in place of the call at `site`, which runs `count` times. `call` writes what were its tail calls.
     pub fn write(
         &self,
@@ -107,7 +132,7 @@ impl Inlinable {
         callee: &Hot,
         site: Range<Address>,
         count: u64,
-        mut call: impl FnMut(&mut Lowering, Address, u64),
+        mut call: impl FnMut(&mut Lowering, TailCall, u64),
     ) {
         let (function, counts) = (&callee.function, &callee.counts);
         let state = out.body.state();
@@ -131,6 +156,7 @@ impl Inlinable {
             });
             Edge::to_piece(piece, count)
         };
+        let mut jumps = Vec::new();
         let enter = edge(out, Destination::Block(function.entry), count);
         out.body.end(End::Jump(enter));
         out.body.inlined_at = Some(site.start);
@@ -138,6 +164,12 @@ impl Inlinable {
             let (block, runs) = (function.block(id), share(counts.blocks[id as usize]));
             let [next_count, taken_count] = counts.edges[id as usize].map(share);
             out.body.begin(piece, runs, state);
+            if let Some((at, jump)) = indirect_jump(function, id) {
+                out.copy_bytes(function, block.body.start..at);
+                jumps.push((TailCall::Indirect(at, jump), out.body.reserve(), runs));
+                out.body.end(End::Jump(Edge::to_piece(jumps[jumps.len() - 1].1, runs)));
+                continue;
+            }
             out.copy_bytes(function, block.body.clone());
             out.set_exit_origin(function, id);
             let end = match block.exit {
@@ -150,13 +182,14 @@ impl Inlinable {
             out.body.end(end);
         }
         out.body.inlined_at = None;
-        for (to, piece, count) in calls {
+        let direct = calls.into_iter().map(|(to, piece, count)| match to {
+            Destination::Block(_) => (TailCall::Rest(function.address_of(to)), piece, count),
+            Destination::Outside(next) => (TailCall::Direct(next), piece, count),
+        });
+        for (tail, piece, count) in direct.chain(jumps) {
             out.body.begin(piece, count, state);
             out.body.set_origin(Kind::Replaced, site.start);
-            match to {
-                Destination::Block(_) => encode::call(&mut out.body, Target::Code(function.address_of(to))),
-                Destination::Outside(next) => call(out, next, count),
-            }
+            call(out, tail, count);
             out.body.set_origin(Kind::Added, site.end);
             out.body.end(End::Jump(Edge::to_piece(after, count)));
         }

@@ -35,7 +35,7 @@ use inline::Inlinable;
 use lifting::{direct_calls, lift_chosen};
 use placement::Usage;
 use rayon::prelude::*;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// One more byte of hot code must save a jump once in so many executed instructions.
 const INSTRUCTIONS_PER_BYTE: u128 = 1_000_000_000;
@@ -96,6 +96,8 @@ struct Copy {
     assembled: Assembled,
     usage: Usage,
     calls: Calls,
+    inlined: Vec<(Address, u64)>,
+    bouncing_in_part: u128,
     listing: String,
     draft: Option<Box<Draft>>,
 }
@@ -141,7 +143,7 @@ pub fn optimize(input: &[u8], profile: Option<&Profile>, options: &Options) -> R
     }
     summary.executed_instructions += summary.executed_in_copies;
     let listing = copies.iter().map(|copy| copy.listing.as_str()).collect();
-    copies.iter().for_each(|copy| summary.calls += copy.calls);
+    summary.calls += calls_of(&functions, &copies);
     let order = placement::order(&survey, &copies.iter().map(|copy| &copy.usage).collect::<Vec<_>>());
     let placed: Vec<_> = order.into_iter().map(|index| std::mem::take(&mut copies[index].assembled)).collect();
     summary.add_copies(&survey, &placed);
@@ -154,6 +156,21 @@ pub fn optimize(input: &[u8], profile: Option<&Profile>, options: &Options) -> R
     Ok(Optimized { image, summary, listing, heat })
 }
 
+fn calls_of(functions: &[Hot], copies: &[Copy]) -> Calls {
+    let mut inlined = FxHashMap::<Address, u128>::default();
+    copies
+        .iter()
+        .flat_map(|copy| &copy.inlined)
+        .for_each(|&(callee, count)| *inlined.entry(callee).or_default() += u128::from(count));
+    let mut calls = Calls::default();
+    for (hot, copy) in functions.iter().zip(copies) {
+        let entries = u128::from(hot.counts.entries(&hot.function)).max(1);
+        let inlined = inlined.get(&hot.function.address()).map_or(0, |&count| count.min(entries));
+        calls += Calls { bouncing: copy.calls.bouncing - copy.bouncing_in_part * inlined / entries, ..copy.calls };
+    }
+    calls
+}
+
 impl Copy {
     fn new<'a>(context: &Context<'_, 'a>, hot: &Hot<'a>, printed: Option<&FxHashSet<RegionId>>) -> Self {
         let (survey, function, draft) = (context.survey, &hot.function, Draft::new(context, hot));
@@ -163,6 +180,8 @@ impl Copy {
             assembled: assemble(&survey.elf, function, body, fragments, plan),
             usage: Usage::new(hot, body, &fragments[0], plan, &draft.indirect),
             calls: draft.calls,
+            inlined: draft.inlined.clone(),
+            bouncing_in_part: draft.bouncing_in_part,
             listing: if wanted { print::listing(survey, hot, fragments, &plan.sizes) } else { String::new() },
             draft: context.options.heat.then(|| Box::new(draft)),
         }

@@ -208,13 +208,19 @@ fn describe_indirect(listing: &mut Listing, jumps: &Jumps, live: &Liveness) {
             _ => continue,
         };
         let Some(operand) = Operand::of(instruction, 0) else { continue };
+        let no_track = instruction.segment_prefix() == iced_x86::Register::DS;
         // A tail call may hand on a register that it never mentions, under conventions such as `preserve_none`.
         let scratch_free = !is_jump
             && !operand.uses(Register::SCRATCH)
             && free_at.get_or_insert_with(|| liveness::scratch_is_free(listing))[line];
 
-        listing.site_mut(line).role =
-            Role::Indirect(Indirect { operand, is_jump, flags_live: live.before[line].flags(), scratch_free });
+        listing.site_mut(line).role = Role::Indirect(Indirect {
+            operand,
+            is_jump,
+            no_track,
+            flags_live: live.before[line].flags(),
+            scratch_free,
+        });
     }
 }
 
@@ -325,5 +331,16 @@ fn build<'a>(
         }
     }
     let forwards = forwards.iter().map(|&(at, line)| Forward { at, to: block_of[line] }).collect();
-    Function { id, entry: block_of[listing.entry], parts: listing.parts, blocks, sites, tables, unwind, forwards }
+    let mentions_scratch = listing.instructions.iter().any(liveness::mentions_scratch);
+    Function {
+        id,
+        mentions_scratch,
+        entry: block_of[listing.entry],
+        parts: listing.parts,
+        blocks,
+        sites,
+        tables,
+        unwind,
+        forwards,
+    }
 }

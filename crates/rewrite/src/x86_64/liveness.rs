@@ -150,18 +150,17 @@ pub fn analyse(survey: &Survey, listing: &Listing, effects: &[Effect], jumps: &J
     live
 }
 
+pub fn mentions_scratch(instruction: &Instruction) -> bool {
+    let operands = [0, 1, 2, 3].map(|number| instruction.op_register(number));
+    let mut registers = operands.into_iter().chain([instruction.memory_base(), instruction.memory_index()]);
+    registers.any(|register| register.full_register() == iced_x86::Register::R11)
+}
+
 /// For each line, whether the scratch register certainly holds nothing: it has not been written
 /// since the last call, and the function never reads what it did not write.
 pub fn scratch_is_free(listing: &Listing) -> Vec<bool> {
     let mut free = vec![true; listing.lines.len()];
-    let mentions = |instruction: &Instruction| {
-        let registers = [0, 1, 2]
-            .map(|number| instruction.op_register(number))
-            .into_iter()
-            .chain([instruction.memory_base(), instruction.memory_index()]);
-        registers.into_iter().any(|register| register.full_register() == iced_x86::Register::R11)
-    };
-    let users: Vec<usize> = (0..free.len()).filter(|&line| mentions(&listing.instructions[line])).collect();
+    let users: Vec<usize> = (0..free.len()).filter(|&line| mentions_scratch(&listing.instructions[line])).collect();
     let mut pending = users.clone();
     let mut through_table = false;
     while let Some(index) = pending.pop() {

@@ -18,8 +18,11 @@ __attribute__((aligned(512))) KEPT jumps(unsigned x) { return __builtin_expect(x
 
 unsigned (*volatile steps[])(unsigned) = {calls, jumps};
 
+#define TIMES_8(text) text text text text text text text text
+
 int main(int count, char **words) {
   unsigned sum = 0;
+  TIMES_8(TIMES_8(TIMES_8(if (__builtin_expect(!steps[0], 0)) sum += mix(sum);)))
   for (int round = 0, rounds = atoi(words[1]); round < rounds; round++) sum += steps[round / 1000 & 1](round);
   printf("%u\n", sum);
 }

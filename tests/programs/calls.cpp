@@ -51,6 +51,17 @@ asm(".pushsection .text; .globl diamond; .type diamond, @function\n"
     "3: mov %ebx, %eax; pop %rbx; .cfi_adjust_cfa_offset -8; ret\n"
     ".cfi_endproc; .size diamond, .-diamond; .popsection");
 
+// The scratch register carries an argument through a callee that only jumps.
+extern "C" unsigned through_scratch(unsigned x);
+asm(".pushsection .data; .balign 8; onward: .quad takes_scratch; .popsection\n"
+    ".pushsection .text; .globl through_scratch; .type through_scratch, @function\n"
+    "through_scratch: .cfi_startproc; mov %edi, %r11d; call only_jumps; ret\n"
+    ".cfi_endproc; .size through_scratch, .-through_scratch; .p2align 4\n"
+    ".type only_jumps, @function; only_jumps: .cfi_startproc; jmp *onward(%rip)\n"
+    ".cfi_endproc; .size only_jumps, .-only_jumps; .p2align 4\n"
+    ".type takes_scratch, @function; takes_scratch: .cfi_startproc; lea 1000(%r11), %eax; ret\n"
+    ".cfi_endproc; .size takes_scratch, .-takes_scratch; .popsection");
+
 namespace {
 struct Shape {
   virtual unsigned area(unsigned x) = 0;
@@ -77,7 +88,7 @@ unsigned run(unsigned rounds) {
       sum ^= thrown;
     }
     sum += forwards(sum) + pointer(round) + tail(sum) + shapes[round % 3]->area(sum) + strlen(word);
-    sum += diamond(sum) + looping(round) + (pointer == small) + choose(round % 4 ? 2 : round % 7, sum);
+    sum += through_scratch(sum) + diamond(sum) + looping(round) + (pointer == small) + choose(round % 4 ? 2 : round % 7, sum);
   }
   return sum;
 }

@@ -77,3 +77,14 @@ fn well_arranged_functions_stay_and_call_the_copies_directly() {
         }
     }
 }
+
+#[test]
+fn an_indirect_tail_call_is_promoted_in_its_callers() {
+    let scratch = Scratch::trained("g++ -O2 -fPIE -pie -DALONE $PROGRAMS/calls.cpp", "50000");
+    let bouncing = |options: &str| {
+        let summary = scratch.json(&format!("hotcold rewrite prog --profile p -o out --json {options}"));
+        summary["calls"]["bouncing"].as_u64().unwrap()
+    };
+    // Of the two such calls in a round, one hands on the scratch register, and has to bounce.
+    assert_eq!(bouncing("--without inline") - bouncing(""), 50000);
+}

@@ -16,6 +16,8 @@ use rustc_hash::FxHashMap;
 
 /// Of four forward branches, fewer than one is taken in code built with a profile; without, more.
 const BRANCHES_PER_TAKEN: u128 = 4;
+/// Fewer branches may fall through by chance.
+const FEWEST_BRANCHES: usize = 256;
 /// If more pages hold 99% of the execution, packing them pays whatever the jumps do.
 const MOST_HOT_PAGES: usize = 256;
 /// Fewer bounces take too little time to matter.
@@ -58,16 +60,17 @@ pub fn choose<'a>(context: &Context<'_, 'a>, executed: u128) -> Vec<bool> {
 }
 
 fn falls_through(functions: &[Hot]) -> bool {
-    let (mut taken, mut all) = (0, 0);
+    let (mut taken, mut all, mut branches) = (0, 0, 0);
     for hot in functions {
         for ((id, block), edges) in (0..).zip(&hot.function.blocks).zip(&hot.counts.edges) {
             if matches!(block.exit, Exit::Branch { taken: Destination::Block(to), .. } if to > id) {
+                branches += usize::from(*edges != [0; 2]);
                 taken += u128::from(edges[1]);
                 all += u128::from(edges[0]) + u128::from(edges[1]);
             }
         }
     }
-    taken * BRANCHES_PER_TAKEN < all
+    branches >= FEWEST_BRANCHES && taken * BRANCHES_PER_TAKEN < all
 }
 
 fn hot_pages(functions: &[Hot], executed: u128) -> usize {

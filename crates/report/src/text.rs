@@ -38,7 +38,10 @@ impl Report<'_> {
         lines.extend(self.figures.iter().map(|figure| {
             let change = match figure.before {
                 0 => String::new(),
-                before => format!("{:+.0}%", 100.0 * (figure.after as f64 / before as f64 - 1.0)),
+                before => match (100.0 * (figure.after as f64 / before as f64 - 1.0)).round() as i64 {
+                    0 => "0%".into(),
+                    percent => format!("{percent:+}%"),
+                },
             };
             let (before, after) = (number(figure.before, inferred), number(figure.after, true));
             format!("{:40}{before:>18}{after:>18}{change:>9}", figure.label).trim_end().to_owned()

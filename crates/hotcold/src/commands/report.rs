@@ -2,6 +2,7 @@
 
 use crate::cli::{Narrowing, Tuning};
 use crate::files::{self, Input, Pending, named};
+use crate::stale::Origin;
 use crate::steps::{self, print};
 use crate::summary::{one_line, quoted};
 use anyhow::{Context, Result, ensure};
@@ -28,6 +29,8 @@ pub struct Arguments {
     /// A profile of FILE [default: OUT.profile]
     #[arg(long, value_name = "P", required_unless_present = "output")]
     profile: Option<PathBuf>,
+    #[command(flatten)]
+    origin: Origin,
     /// Also write a page with heat maps and all functions
     #[arg(long, value_name = "PAGE")]
     html: Option<PathBuf>,
@@ -40,13 +43,14 @@ pub struct Arguments {
     tuning: Tuning,
 }
 
-pub fn run(Arguments { file, output, profile, html, top, narrowing, tuning }: Arguments, json: bool) -> Result<()> {
+pub fn run(arguments: Arguments, json: bool) -> Result<()> {
+    let Arguments { file, output, profile, origin, html, top, narrowing, tuning } = arguments;
     let beside_output = || output.as_ref().map(|output| output.with_added_extension("profile"));
     let path = profile.or_else(beside_output).context("no profile is given")?;
-    let inputs: Vec<_> = [file.as_path(), &path].into_iter().chain(output.as_deref()).collect();
+    let inputs: Vec<_> = [file.as_path(), &path].into_iter().chain(output.as_deref()).chain(origin.path()).collect();
     let page = html.as_deref().map(|page| files::destination(page, &inputs)).transpose()?;
     let (input, written) = (Input::open(&file)?, output.as_deref().map(Input::open).transpose()?);
-    let profile = crate::profiles::load(&path, &input)?;
+    let (profile, matched) = origin.load(&path, &input)?;
     let options = Options { heat: true, ..tuning.options_for(narrowing.selection()) };
     let optimized = steps::optimize(&input, Some((&path, &profile)), &options)?;
     if let Some(written) = written {
@@ -60,7 +64,7 @@ pub fn run(Arguments { file, output, profile, html, top, narrowing, tuning }: Ar
     }
 
     let (name, heat) = (named(&file), optimized.heat.context("the rewrite gave no heat")?);
-    let report = Report::new(&name, &optimized.summary, &heat, false);
+    let report = Report::new(&name, &optimized.summary, &heat, profile.is_sampled() || matched.is_some());
     if let Some(page) = page {
         Pending::write(&page, 0o666, |file| file.write_all(report.html().as_bytes()))?.finish()?;
     }

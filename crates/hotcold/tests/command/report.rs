@@ -2,6 +2,7 @@
 //! and its page is opened in Chromium.
 
 use crate::support::Scratch;
+use hotcold_profile::{Fingerprint, Profile, Sample, Sum};
 use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SectionKind};
@@ -89,33 +90,41 @@ fn assert_map_shows(map: &Value, executed: &BTreeMap<u64, u64>) {
 
 #[test]
 fn the_figures_are_those_of_a_trace() {
-    for (flags, options) in [
-        ("-static -Wl,--emit-relocs", ""),
-        ("-no-pie -Wl,-z,now", ""),
-        ("-no-pie -Wl,-z,now", "--without inline,promote,plt --split-strategy all --skip looping"),
+    const CALLS: &str = "g++ -DALONE $PROGRAMS/calls.cpp";
+    for (compile, flags, options, weight) in [
+        (CALLS, "-static -Wl,--emit-relocs", "", 1),
+        (CALLS, "-no-pie -Wl,-z,now", "", 1),
+        (CALLS, "-no-pie -Wl,-z,now", "--without inline,promote,plt --split-strategy all --skip looping", 1),
+        // Functions stay where they are only after a run that is too long to trace.
+        ("gcc $PROGRAMS/arranged.c", "-no-pie -Wl,-z,now", "", 1000),
     ] {
         let scratch = Scratch::new();
         // The C library picks its routines by the processor, and Valgrind shows it another one.
         scratch.must(&format!(
-            "g++ -O2 -fno-pie {flags} -DALONE $PROGRAMS/calls.cpp -o old && hotcold instrument old -o cnt --profile p && valgrind -q --tool=none ./cnt 2000"
+            "{compile} -O2 -fno-pie {flags} -o old && hotcold instrument old -o cnt --profile once && valgrind -q --tool=none ./cnt 2000"
         ));
+        let once = Profile::parse(&scratch.read("once")).unwrap();
+        let mut sum = Sum::default();
+        sum.add(&once, weight).unwrap();
+        scratch.write("p", sum.finish().unwrap().into_bytes());
         scratch.must(&format!("hotcold rewrite old --profile p -o new {options}"));
         let report = scratch.json(&format!("hotcold report old new --profile p --json {options}"));
+        assert_eq!(list(&report["skipped"]).iter().any(|skipped| skipped["name"] == "mix"), weight > 1);
         assert_eq!((&report["before"]["estimated"], &report["after"]["estimated"]), (&false.into(), &true.into()));
         for (side, program, maps) in
             [("before", "old", &["before"][..]), ("after", "new", &["after_old", "after_new", "after_new_closer"])]
         {
             let (figures, executed) = traced(&scratch, program, "2000");
             maps.iter().for_each(|map| assert_map_shows(&report["maps"][map], &executed));
-            assert_eq!(figures.len(), report[side].as_object().unwrap().len() - 1);
-            for (key, real) in figures {
+            assert!(figures.keys().all(|key| report[side][key].is_u64()));
+            for (key, reported) in report[side].as_object().unwrap().iter().filter(|pair| pair.0 != "estimated") {
                 // The start files have a few dozen instructions in no function, and `exit` does not return.
-                let slack = match key.as_str() {
-                    "cache_lines_100" => 8,
-                    key if key.starts_with("pages") || key.starts_with("cache_lines") => 1,
-                    _ => 50 + real / 2000,
+                let (reported, real) = (number(reported), figures.get(key).copied().unwrap_or(0));
+                let (reported, slack) = match key.as_str() {
+                    "cache_lines_100" => (reported, 8),
+                    key if key.starts_with("pages") || key.starts_with("cache_lines") => (reported, 1),
+                    _ => (reported / weight, 50 + real / 2000),
                 };
-                let reported = number(&report[side][&key]);
                 assert!(reported.abs_diff(real) <= slack, "{flags} {options}: {key} {side} is {real}, not {reported}");
             }
         }
@@ -221,4 +230,22 @@ fn names_stay_text_and_can_be_searched() {
         functions.matches("<summary>").count() == 1 && functions.contains("Polygon&lt;(unsigned int)5&gt;::area"),
         "{found}"
     );
+}
+
+#[test]
+fn all_counts_from_samples_or_another_build_are_marked_as_estimates() {
+    let scratch = Scratch::new();
+    scratch.must("g++ -O2 -DALONE $PROGRAMS/calls.cpp -o prog");
+    let bytes = scratch.read("prog");
+    let at = ElfFile64::<LittleEndian>::parse(&bytes[..]).unwrap().symbol_by_name("looping").unwrap().address() as u32;
+    let samples = vec![Sample { at, count: 500 }];
+    scratch.write("p", Profile { samples, ..Profile::new(Fingerprint::of(&bytes)) }.into_bytes());
+    assert_eq!(scratch.json("hotcold report prog --profile p --json")["before"]["estimated"], true);
+    let text = scratch.must("hotcold report prog --profile p");
+    let marks = |row: &str| text.lines().find(|line| line.contains(row)).unwrap().matches('~').count();
+    assert_eq!(["They hold", "Pages that hold 90%", "branches taken", "looping"].map(marks), [1, 2, 2, 2], "{text}");
+
+    scratch.must("g++ -O1 -DALONE $PROGRAMS/calls.cpp -o old && hotcold optimize old -o fast -- ./old 100");
+    let carried = scratch.json("hotcold report prog --profile fast.profile --profile-of old --json");
+    assert_eq!(carried["before"]["estimated"], true);
 }

@@ -5,11 +5,24 @@ use crate::body::{Piece, PieceId};
 use crate::optimize::{Draft, Hot};
 use rustc_hash::FxHashMap;
 
-/// Multiplies a piece's counts by a fraction.
+/// Multiplies a count by a fraction.
+fn scaled(count: u64, part: u64, whole: u64) -> u64 {
+    (u128::from(count) * u128::from(part.min(whole))).div_ceil(whole.max(1).into()) as u64
+}
+
 fn scale(piece: &mut Piece, part: u64, whole: u64) {
-    let scaled = |count: u64| (u128::from(count) * u128::from(part.min(whole))).div_ceil(whole.max(1).into()) as u64;
-    piece.count = scaled(piece.count);
-    piece.end.edges_mut().for_each(|edge| edge.count = scaled(edge.count));
+    piece.count = scaled(piece.count, part, whole);
+    piece.end.edges_mut().for_each(|edge| edge.count = scaled(edge.count, part, whole));
+}
+
+/// For a function that is left where it is, though `inlined` of its calls were inlined.
+pub(super) fn subtract_inlined(Hot { function, counts, inlinable }: &mut Hot, inlined: u64) {
+    let entries = counts.entries(function);
+    for &id in inlinable.iter().flat_map(|part| &part.blocks) {
+        for count in counts.edges[id as usize].iter_mut().chain([&mut counts.blocks[id as usize]]) {
+            *count = scaled(*count, entries.saturating_sub(inlined), entries);
+        }
+    }
 }
 
 pub fn outflow(piece: &Piece) -> u64 {

@@ -5,6 +5,7 @@ mod carry;
 pub use crate::x86_64::tally::Tally;
 
 use super::counts::Counts;
+use super::inline::Inlinable;
 use super::{Draft, Hot, direct_calls};
 use crate::Address;
 use crate::chunk::{Area, Place, Target};
@@ -13,12 +14,12 @@ use crate::error::{Result, SkipReason};
 use crate::function::Exit;
 use crate::link::{Layout, Program};
 use crate::select::name_of;
-use crate::summary::Summary;
+use crate::summary::{Skipped, Summary};
 use crate::survey::{Mention, Survey};
 use crate::x86_64::lift::lift;
 use crate::x86_64::tally::straight_length;
 use hotcold_profile::Profile;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use std::ops::Range;
 
 /// Functions that could not be lifted have no counts, and are in none of this.
@@ -177,15 +178,19 @@ pub(super) fn measure(
     mut drafts: Vec<Draft>,
     (program, image): (&Program, &[u8]),
 ) -> Result<Heat> {
-    let excluded = summary.skipped.iter().filter(|skipped| skipped.counted);
-    let excluded: Vec<Hot> = excluded
-        .filter_map(|skipped| lift(survey, survey.function_at(skipped.address)?).ok())
-        .map(|function| Hot { counts: Counts::new(&function, profile), function, inlinable: None })
-        .collect();
-    let all = || (0..).zip(copied.iter().chain(&excluded));
-    let mut functions: Vec<_> = all().map(|(_, hot)| describe(survey, hot)).collect();
-    let mut before = Recorder::new(survey, &survey.elf);
-    all().for_each(|(index, hot)| before.original(index, hot, false));
+    let counted = summary.skipped.iter().filter(|skipped| skipped.counted);
+    let lifted = |skipped: &Skipped| {
+        let function = lift(survey, survey.function_at(skipped.address)?).ok()?;
+        let counts = Counts::new(&function, profile);
+        let inlinable = Inlinable::find(&function, &counts);
+        Some((Hot { function, counts, inlinable }, skipped.reason))
+    };
+    let mut left: Vec<(Hot, SkipReason)> = counted.filter_map(lifted).collect();
+    let (mut before, mut functions) = (Recorder::new(survey, &survey.elf), Vec::new());
+    for (index, hot) in (0..).zip(copied.iter().chain(left.iter().map(|left| &left.0))) {
+        before.original(index, hot, false);
+        functions.push(describe(survey, hot));
+    }
 
     let (layout, output) = (Layout::new(survey, program)?, Elf::parse(image)?);
     let numbers: FxHashMap<Address, usize> = program.functions.iter().map(|copy| copy.address).zip(0..).collect();
@@ -193,21 +198,16 @@ pub(super) fn measure(
     drafts.iter().flat_map(|draft| &draft.inlined).for_each(|&call| add(&mut inlined, call));
     let inlined = |hot: &Hot| inlined.get(&hot.function.address()).copied().unwrap_or(0);
     let mut after = Recorder::new(survey, &output);
-    for ((index, hot), draft) in all().zip(&mut drafts) {
+    for ((index, hot), draft) in (0..).zip(copied).zip(&mut drafts) {
         draft.carry_counts(hot, inlined(hot));
         let number = numbers[&hot.function.address()];
         functions[index as usize].fragments = after.copy(index, draft, |place| layout.address(number, place));
     }
-    let staying: FxHashSet<Address> = summary
-        .skipped
-        .iter()
-        .filter(|skipped| skipped.reason == SkipReason::NoGain)
-        .map(|skipped| skipped.address)
-        .collect();
-    all()
-        .skip(copied.len())
-        .for_each(|(index, hot)| after.original(index, hot, staying.contains(&hot.function.address())));
-    all().zip(&drafts).for_each(|((index, hot), draft)| after.bounces(index, hot, draft, inlined(hot)));
+    for (index, (hot, reason)) in (copied.len() as u32..).zip(&mut left) {
+        carry::subtract_inlined(hot, inlined(hot));
+        after.original(index, hot, *reason == SkipReason::NoGain);
+    }
+    (0..).zip(copied).zip(&drafts).for_each(|((index, hot), draft)| after.bounces(index, hot, draft, inlined(hot)));
     let (old_code, new_code) = (survey.elf.code.clone(), layout.segments.code.clone());
     Ok(Heat { old_code, new_code, before: before.finish(), after: after.finish(), functions })
 }

@@ -20,6 +20,12 @@ pub struct Launch {
     single: Option<PathBuf>,
 }
 
+impl From<Command> for Launch {
+    fn from(command: Command) -> Self {
+        Self { command, single: None }
+    }
+}
+
 impl Launch {
     pub fn plain(words: &[OsString]) -> Self {
         let mut command = Command::new(&words[0]);

@@ -1,6 +1,7 @@
 //! The `hotcold` command.
 
 mod bolt;
+mod cargo;
 mod cli;
 mod commands;
 mod compare;

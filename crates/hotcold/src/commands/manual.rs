@@ -21,23 +21,31 @@ pub fn run(Arguments {}: Arguments) -> Result<()> {
     page.control("TH", ["HOTCOLD", "1", "\"\"", concat!("hotcold ", env!("CARGO_PKG_VERSION"))]);
     page.control("SH", ["NAME"]).text([roman(concat!("hotcold - ", env!("CARGO_PKG_DESCRIPTION")))]);
     page.control("SH", ["DESCRIPTION"]);
-    describe(&mut page, &mut top, true);
+    describe(&mut page, &mut top, &[]);
     page.control("SH", ["COMMANDS"]);
-    for command in top.get_subcommands_mut().filter(|command| !command.is_hide_set()) {
-        page.control("SS", [format!("hotcold {}", command.get_name()).as_str()]);
-        describe(&mut page, command, false);
-    }
+    describe_subcommands(&mut page, &mut top, "hotcold");
     page.control("SH", ["EXIT STATUS"]);
     page.text([roman("0 on success, 1 after an error, and 2 for a wrong command line. run gives its command's.")]);
     print(&page.render())
 }
 
-fn describe(page: &mut Roff, command: &mut clap::Command, is_top: bool) {
+fn describe_subcommands(page: &mut Roff, parent: &mut clap::Command, name: &str) {
+    let common = parent.get_arguments().filter(|argument| argument.is_global_set() || argument.get_id() == "help");
+    let inherited: Vec<_> = common.map(|argument| argument.get_id().clone()).collect();
+    for command in parent.get_subcommands_mut().filter(|command| !command.is_hide_set()) {
+        let name = format!("{name} {}", command.get_name());
+        page.control("SS", [name.as_str()]);
+        describe(page, command, &inherited);
+        describe_subcommands(page, command, &name);
+    }
+}
+
+fn describe(page: &mut Roff, command: &mut clap::Command, inherited: &[clap::Id]) {
     let usage = command.render_usage().to_string();
     verbatim(page, usage.trim_start_matches("Usage:").lines().map(str::trim));
     let about = command.get_long_about().or(command.get_about());
     page.control("PP", []).text([roman(about.map(ToString::to_string).unwrap_or_default())]);
-    let is_own = |argument: &&clap::Arg| is_top || !argument.is_global_set() && argument.get_id() != "help";
+    let is_own = |argument: &&clap::Arg| !inherited.contains(argument.get_id());
     for argument in command.get_arguments().filter(|argument| !argument.is_hide_set()).filter(is_own) {
         let short = argument.get_short().map(|letter| format!("-{letter}, ")).unwrap_or_default();
         page.control("TP", []).text([bold(short + &argument.to_string())]);

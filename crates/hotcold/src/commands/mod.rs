@@ -1,5 +1,6 @@
 //! The subcommands, each with its arguments in a file of its own.
 
+mod cargo;
 mod check;
 mod compare;
 mod completions;
@@ -21,6 +22,7 @@ pub enum Command {
     Optimize(optimize::Arguments),
     Compare(compare::Arguments),
     Run(run::Arguments),
+    Cargo(cargo::Arguments),
     Instrument(instrument::Arguments),
     Record(record::Arguments),
     Merge(merge::Arguments),
@@ -41,6 +43,7 @@ impl Command {
             Self::Optimize(arguments) => optimize::run(arguments, json),
             Self::Compare(arguments) => compare::run(arguments, json),
             Self::Run(arguments) => run::run(arguments),
+            Self::Cargo(arguments) => cargo::run(arguments, json),
             Self::Instrument(arguments) => instrument::run(arguments, json),
             Self::Record(arguments) => record::run(arguments, json),
             Self::Merge(arguments) => merge::run(arguments, json),

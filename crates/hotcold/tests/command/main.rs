@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod bolt;
+mod cargo;
 mod cases;
 mod checker;
 mod comparing;

@@ -1,0 +1,161 @@
+//! `cargo hotcold`: build, train and rewrite. The programs always come from `cargo build`, since
+//! those that `cargo test` builds have the features of the dev-dependencies.
+
+mod builds;
+mod options;
+mod program;
+mod protocol;
+mod stand_ins;
+
+pub use options::CargoOptions;
+
+use crate::files::{self, Input, named};
+use crate::launch::Launch;
+use crate::progress::note;
+use crate::steps::print;
+use crate::train::{self, Trainee};
+use crate::watch::{Ending, Watch};
+use anyhow::{Result, bail, ensure};
+use builds::Builds;
+use hotcold_profile::{Fingerprint, Profile};
+use hotcold_rewrite::Selection;
+use options::Harnesses;
+use program::Program;
+use stand_ins::StandIns;
+use std::env;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+#[derive(clap::Subcommand)]
+pub enum Training {
+    /// Train with `cargo run`
+    Run {
+        /// Arguments for the program
+        #[arg(trailing_var_arg = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Train with `cargo test`
+    Test(Harnesses),
+    /// Train with `cargo bench`
+    Bench(Harnesses),
+    /// Train with any command
+    Build {
+        /// It finds the programs in PATH, and C libraries in LD_LIBRARY_PATH
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+    },
+}
+
+impl Training {
+    fn harnesses(&self) -> Option<(&'static str, &Harnesses)> {
+        match self {
+            Self::Test(harnesses) => Some(("test", harnesses)),
+            Self::Bench(harnesses) => Some(("bench", harnesses)),
+            Self::Run { .. } | Self::Build { .. } => None,
+        }
+    }
+
+    fn launch(&self, builds: &Builds, options: &CargoOptions, programs: &[Program]) -> Result<Launch> {
+        let (subcommand, words, arguments) = match self {
+            Self::Run { arguments } => ("run", options.programs(), arguments),
+            Self::Test(harnesses) => ("test", harnesses.words(), &harnesses.arguments),
+            Self::Bench(harnesses) => ("bench", harnesses.words(), &harnesses.arguments),
+            Self::Build { command } => {
+                let mut launch = Launch::plain(command);
+                for variable in ["PATH", "LD_LIBRARY_PATH"] {
+                    let own = programs.iter().filter_map(|program| program.built.parent().map(PathBuf::from));
+                    let others = env::var_os(variable).filter(|folders| !folders.is_empty());
+                    launch.command.env(variable, env::join_paths(own.chain(others.iter().flat_map(env::split_paths)))?);
+                }
+                return Ok(launch);
+            }
+        };
+        let mut command = builds.command(subcommand);
+        command.args(words).arg("--").args(arguments);
+        Ok(Launch::from(command))
+    }
+}
+
+pub fn run(options: &CargoOptions, plugin: Option<&Path>, training: &Training, json: bool) -> Result<()> {
+    let builds = Builds::open(options, plugin)?;
+    let built = builds.build("build", &options.programs())?;
+    ensure!(!built.is_empty(), "the build made no binary and no cdylib; choose one with --package, --bin or --example");
+    let programs: Vec<Program> =
+        built.into_iter().map(|built| Program::new(&builds, built.path)).collect::<Result<_>>()?;
+    let mut harnesses = Vec::new();
+    if let Some((subcommand, chosen)) = training.harnesses() {
+        let built = builds.build(subcommand, &[chosen.words(), vec!["--no-run".into()]].concat())?;
+        for harness in built.iter().filter(|artifact| artifact.is_harness) {
+            harnesses.push(Input::open(&harness.path)?);
+        }
+    }
+
+    let launch = training.launch(&builds, options, &programs)?.keep_off_stdout(json);
+    let files = programs.iter().map(|program| (&program.original, program.built.as_path()));
+    let files: Vec<_> = files.chain(harnesses.iter().map(|harness| (harness, harness.path.as_path()))).collect();
+    let Trained { mut profiles, ending, was_rebuilt } = train(&builds, &files, launch)?;
+    let harnesses: Vec<_> = harnesses.iter().zip(profiles.split_off(programs.len())).collect();
+
+    let (mut trained, mut untrained) = (Vec::new(), Vec::new());
+    for (program, profile) in programs.iter().zip(profiles) {
+        let profile = program.add_harnesses(profile, &harnesses)?;
+        match profile.is_empty() {
+            true => untrained.push(program),
+            false => trained.push((program, program.keep_profile(profile)?)),
+        }
+    }
+    if let Some(fault) = ending.fault() {
+        let kept = trained.first().map(|(program, _)| format!("; the profile is {}", named(&program.profile_path())));
+        bail!("{fault}, so nothing was optimized{}", kept.unwrap_or_default());
+    }
+    if trained.is_empty() {
+        let names: Vec<_> = untrained.iter().map(|program| program.name()).collect();
+        let advice = match training {
+            Training::Build { .. } => "the command must call a program by its name alone",
+            _ if was_rebuilt => "Cargo builds it anew each time; train with `cargo hotcold build -- COMMAND`",
+            _ => "no test or benchmark does much in its code",
+        };
+        bail!("the training never ran {}: {advice}", names.join(" or "));
+    }
+    let done = trained.iter().map(|(program, profile)| Ok((*program, program.optimize(profile)?)));
+    print(&program::outcome(&done.collect::<Result<Vec<_>>>()?, &untrained, json))
+}
+
+struct Trained {
+    profiles: Vec<Profile>,
+    ending: Ending,
+    /// Cargo replaced a stand-in.
+    was_rebuilt: bool,
+}
+
+/// Takes each file with the place at which Cargo has it.
+fn train(builds: &Builds, files: &[(&Input, &Path)], launch: Launch) -> Result<Trained> {
+    let mut watch = Watch::new()?;
+    let staging = train::passable_folder(&builds.results)?;
+    let mut trainees = Vec::new();
+    for (input, _) in files {
+        trainees.push(match Trainee::new(input, staging.path(), &Selection::default()) {
+            // One that is refused need not hold up the others.
+            Err(cause) if files.len() > 1 && cause.is::<hotcold_rewrite::Error>() => {
+                note(&format!("{cause:#}"));
+                None
+            }
+            trainee => Some(trainee?),
+        });
+        watch.ensure_undisturbed()?;
+    }
+    let pairs =
+        files.iter().zip(&trainees).filter_map(|(file, trainee)| Some((file.1, trainee.as_ref()?.swap().stand_in)));
+    let stand_ins = StandIns::place(builds, pairs)?;
+    train::announce("training");
+    let ending = launch.spawn().and_then(|child| watch.wait(child));
+    let was_rebuilt = stand_ins.remove()?;
+    let (mut profiles, path) = (Vec::new(), staging.path().join("profile"));
+    for (trainee, (input, _)) in trainees.into_iter().zip(files) {
+        profiles.push(match trainee {
+            Some(trainee) => trainee.keep_profile(&path).and_then(|()| files::read_profile(&path))?,
+            None => Profile::new(Fingerprint::of(&input.bytes)),
+        });
+    }
+    Ok(Trained { profiles, ending: ending?, was_rebuilt })
+}

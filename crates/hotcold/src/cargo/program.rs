@@ -1,0 +1,148 @@
+//! One program of the package, and its three files in the results: NAME, NAME.original and NAME.profile.
+
+use super::builds::Builds;
+use super::protocol::STRIP_MARK;
+use super::stand_ins::holds;
+use crate::files::{self, Input, Pending, named};
+use crate::progress::{during, note};
+use crate::steps;
+use crate::summary::{self, quoted};
+use anyhow::{Context, Result, ensure};
+use hotcold_profile::{Profile, Sum};
+use hotcold_rewrite::stale::{Build, carry_over};
+use hotcold_rewrite::{Options, Summary};
+use object::read::elf::ElfFile64;
+use object::{LittleEndian, Object};
+use serde_json::{Value, json};
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// Any two programs share the standard library. Tests that do less of their work in a program's code say nothing of it.
+const LEAST_SHARED: f64 = 0.1;
+
+pub struct Program {
+    /// Where Cargo has it.
+    pub built: PathBuf,
+    /// A copy, which the next build leaves alone.
+    pub original: Input,
+    output: PathBuf,
+}
+
+fn remove(path: &Path) -> Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error).with_context(|| named(path)),
+        _ => Ok(()),
+    }
+}
+
+impl Program {
+    /// What was made of an earlier build goes, so that nobody ships it by mistake.
+    pub fn new(builds: &Builds, built: PathBuf) -> Result<Self> {
+        let input = Input::open(&built)?;
+        let output = builds.results.join(built.strip_prefix(&builds.folder).with_context(|| named(&built))?);
+        let original = output.with_added_extension("original");
+        if !holds(&original, &input.bytes) {
+            remove(&output)?;
+            remove(&output.with_added_extension("profile"))?;
+            fs::create_dir_all(output.parent().unwrap_or(&output)).with_context(|| named(&output))?;
+            let copy = Pending::program(&original, &input.bytes)?;
+            copy.inherit(&input, false)?;
+            copy.finish()?;
+        }
+        Ok(Self { built, original: Input::open(&original)?, output })
+    }
+
+    pub fn name(&self) -> String {
+        self.output.file_name().unwrap_or_default().display().to_string()
+    }
+
+    pub fn profile_path(&self) -> PathBuf {
+        self.output.with_added_extension("profile")
+    }
+
+    /// Tests and benchmarks are programs of their own, but are linked from the same code.
+    pub fn add_harnesses(&self, profile: Profile, harnesses: &[(&Input, Profile)]) -> Result<Profile> {
+        let mut ran = harnesses.iter().filter(|(_, counts)| !counts.is_empty()).peekable();
+        let Some(Ok(own)) = ran.peek().map(|_| Build::new(&self.original.bytes)) else { return Ok(profile) };
+        let mut sum = Sum::default();
+        sum.add(&profile, 1)?;
+        for (harness, counts) in ran {
+            let carried = during("matching", || carry_over(counts, &Build::new(&harness.bytes)?, &own));
+            let (carried, matched) = carried.with_context(|| named(&harness.path))?;
+            if matched.share() >= LEAST_SHARED {
+                let (percent, harness) = (100.0 * matched.share(), harness.path.file_name().unwrap_or_default());
+                note(&format!(
+                    "{} does {percent:.0}% of its work in code that {} has too",
+                    harness.display(),
+                    self.name()
+                ));
+                sum.add(&carried, 1)?;
+            }
+        }
+        Ok(sum.finish().unwrap_or(profile))
+    }
+
+    /// Returns it as a later `hotcold report` will read it.
+    pub fn keep_profile(&self, profile: Profile) -> Result<Profile> {
+        let (path, bytes) = (self.profile_path(), profile.into_bytes());
+        Pending::write(&path, 0o666, |file| file.write_all(&bytes))?.finish()?;
+        files::read_profile(&path)
+    }
+
+    pub fn optimize(&self, profile: &Profile) -> Result<Summary> {
+        let optimized = steps::optimize(&self.original, Some((&self.profile_path(), profile)), &Options::default())?;
+        let staging = crate::train::passable_folder(self.output.parent().unwrap_or(&self.output))?;
+        let staged = staging.path().join(self.name());
+        steps::write_checked(&self.original, &staged, &optimized.image, false)?.finish()?;
+        if self.is_to_be_stripped() {
+            let status = Command::new("strip").arg(&staged).status().context("cannot run strip")?;
+            ensure!(status.success(), "{}: strip failed ({status})", named(&self.output));
+        }
+        fs::rename(staged, &self.output).with_context(|| named(&self.output))?;
+        Ok(optimized.summary)
+    }
+
+    /// A rewrite gives symbols even to a file that had none.
+    fn is_to_be_stripped(&self) -> bool {
+        let file = ElfFile64::<LittleEndian>::parse(&self.original.bytes[..]);
+        file.is_ok_and(|file| file.symbol_table().is_none() || file.symbol_by_name(STRIP_MARK).is_some())
+    }
+}
+
+pub fn outcome(done: &[(&Program, Summary)], untrained: &[&Program], json: bool) -> String {
+    if json {
+        let files = done.iter().map(|(program, summary)| {
+            let mut entry = summary::json(summary, &program.output);
+            entry["original"] = named(&program.original.path).into();
+            entry["profile"] = named(&program.profile_path()).into();
+            entry
+        });
+        let untrained: Value = untrained.iter().map(|program| program.name()).collect();
+        return format!("{}\n", json!({ "files": files.collect::<Value>(), "untrained": untrained }));
+    }
+    let here = std::env::current_dir().unwrap_or_default();
+    let short = |path: &Path| quoted(path.strip_prefix(&here).unwrap_or(path));
+    let mut text = String::new();
+    for program in untrained {
+        text += &format!("Not trained: {}.\n", summary::one_line(&program.name()));
+    }
+    for (program, summary) in done {
+        text += &format!(
+            "Wrote {}: {} of {} functions are rewritten, and hold {:.1}% of the executed instructions.\n",
+            short(&program.output),
+            summary.functions_rewritten,
+            summary.functions_found,
+            100.0 * summary.executed_share()
+        );
+    }
+    let files =
+        done.first().map(|(program, _)| format!("{} {}", short(&program.original.path), short(&program.output)));
+    let next = |files| {
+        format!(
+            "See what changed, and measure the gain:\n  hotcold report {files}\n  hotcold compare {files} -- COMMAND\n"
+        )
+    };
+    text + &files.map(next).unwrap_or_default()
+}

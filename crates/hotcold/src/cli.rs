@@ -2,7 +2,7 @@
 
 use crate::commands::Command;
 use clap::{Args, Parser, ValueEnum};
-use hotcold_rewrite::{Levers, Options, Selection, SplitOptions, SplitStrategy};
+use hotcold_rewrite::{DebugOptions, Levers, Options, Selection, SplitOptions, SplitStrategy};
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 
@@ -116,6 +116,12 @@ pub struct Tuning {
     /// Turn optimizations off
     #[arg(long, value_name = "LEVER", value_delimiter = ',')]
     without: Vec<Lever>,
+    /// Copy the debug information as it is, so that it covers only the old code
+    #[arg(long)]
+    keep_old_debug_info: bool,
+    /// Look here for FILE's separate debug file, before /usr/lib/debug. May be repeated
+    #[arg(long, value_name = "FOLDER")]
+    debug_dir: Vec<PathBuf>,
     /// Show each function's blocks, with their counts and fragments
     #[arg(long)]
     print_split: bool,
@@ -146,6 +152,11 @@ impl Tuning {
         Options {
             selection,
             all_functions: self.all_functions,
+            debug: DebugOptions {
+                keep_old: self.keep_old_debug_info,
+                folders: self.debug_dir,
+                ..DebugOptions::default()
+            },
             split: SplitOptions {
                 strategy: match self.split_strategy {
                     Strategy::Profile2 => SplitStrategy::Profile2,

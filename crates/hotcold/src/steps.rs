@@ -6,9 +6,10 @@ use crate::progress::{during, note};
 use crate::summary;
 use anyhow::{Context, Result, anyhow, bail};
 use hotcold_profile::Profile;
-use hotcold_rewrite::{Error, Optimized, Options, Selection, Summary};
+use hotcold_rewrite::{Companion, Error, Optimized, Options, Selection, Summary};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 pub fn print(text: &str) -> Result<()> {
@@ -48,10 +49,29 @@ pub fn instrument(input: &Input, output: &Path, profile: &Path, selection: &Sele
     Ok(instrumented.summary)
 }
 
-/// Makes the output in memory.
-pub fn optimize(input: &Input, profile: Option<(&Path, &Profile)>, options: &Options) -> Result<Optimized> {
+/// Writes the debug files that belong beside an output, and says what debug information was left out.
+pub fn write_debug_files(input: &Input, optimized: &Optimized) -> Result<()> {
+    for Companion { path, contents, source } in &optimized.debug.companions {
+        let mode = source.metadata().with_context(|| named(source))?.mode() & 0o666;
+        let place = files::destination(path, &[&input.path, source])?;
+        Pending::write(&place, mode, |file| file.write_all((**contents).as_ref()))?.finish()?;
+        note(&format!("debuggers need {} beside the output", named(path)));
+    }
+    optimized.debug.notes.iter().for_each(|text| note(&format!("{}: {text}", named(&input.path))));
+    Ok(())
+}
+
+/// Makes the output in memory. Given its path, it makes the debug files that belong beside it too.
+pub fn optimize(
+    input: &Input,
+    output: Option<&Path>,
+    profile: Option<(&Path, &Profile)>,
+    options: &Options,
+) -> Result<Optimized> {
+    let mut options = options.clone();
+    (options.debug.input, options.debug.output) = (Some(input.path.clone()), output.map(Path::to_path_buf));
     match (
-        during("rewriting", || hotcold_rewrite::optimize(&input.bytes, profile.map(|pair| pair.1), options)),
+        during("rewriting", || hotcold_rewrite::optimize(&input.bytes, profile.map(|pair| pair.1), &options)),
         profile,
     ) {
         (Err(Error::ForeignProfile), Some((path, _))) => Err(crate::stale::foreign_profile(path, &input.path)),
@@ -73,12 +93,14 @@ pub fn rewrite(
     options: &Options,
     json: bool,
 ) -> Result<()> {
-    deliver(job, input, output, optimize(input, profile, options)?, json)
+    deliver(job, input, output, optimize(input, Some(output), profile, options)?, json)
 }
 
 /// Writes the output and prints the summary.
 pub fn deliver(job: &Job, input: &Input, output: &Path, optimized: Optimized, json: bool) -> Result<()> {
-    write_checked(input, output, &optimized.image, true)?.finish()?;
+    let program = write_checked(input, output, &optimized.image, true)?;
+    write_debug_files(input, &optimized)?;
+    program.finish()?;
     if json {
         io::stderr().write_all(optimized.listing.as_bytes()).context("standard error")?;
         print(&format!("{}\n", summary::json(&optimized.summary, &job.output)))

@@ -83,7 +83,8 @@ fn instrument_with(
         bytes: (profile.file_bytes - profile.words_offset) as Address + PAGE_BYTES as Address,
         hooks_init: init.is_some(),
     };
-    let image = link::link(&survey, &Program { functions, counting: Some(counting), ..Program::default() })?;
+    let program = Program { functions, counting: Some(counting), ..Program::default() };
+    let (image, _) = link::link(&survey, &program, &link::DebugOptions { keep_old: true, ..Default::default() })?;
     Ok(Instrumented { image, profile, summary })
 }
 

@@ -27,7 +27,7 @@ mod x86_64;
 
 pub use error::{Error, SkipReason};
 pub use instrument::{Instrumented, instrument, instrument_carrying};
-pub use link::Image;
+pub use link::{Companion, DebugInfo, DebugOptions, Image};
 pub use optimize::{Levers, Optimized, Options, SplitOptions, SplitStrategy, heat, infer_counts, optimize};
 pub use select::{Selection, demangle};
 pub use summary::{Calls, Skipped, Summary};

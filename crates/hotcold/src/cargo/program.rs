@@ -92,7 +92,12 @@ impl Program {
     }
 
     pub fn optimize(&self, profile: &Profile) -> Result<Summary> {
-        let optimized = steps::optimize(&self.original, Some((&self.profile_path(), profile)), &Options::default())?;
+        let optimized = steps::optimize(
+            &self.original,
+            Some(&self.output),
+            Some((&self.profile_path(), profile)),
+            &Options::default(),
+        )?;
         let staging = crate::train::passable_folder(self.output.parent().unwrap_or(&self.output))?;
         let staged = staging.path().join(self.name());
         steps::write_checked(&self.original, &staged, &optimized.image, false)?.finish()?;
@@ -100,6 +105,7 @@ impl Program {
             let status = Command::new("strip").arg(&staged).status().context("cannot run strip")?;
             ensure!(status.success(), "{}: strip failed ({status})", named(&self.output));
         }
+        steps::write_debug_files(&self.original, &optimized)?;
         fs::rename(staged, &self.output).with_context(|| named(&self.output))?;
         Ok(optimized.summary)
     }

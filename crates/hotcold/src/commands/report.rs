@@ -51,8 +51,9 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     let page = html.as_deref().map(|page| files::destination(page, &inputs)).transpose()?;
     let (input, written) = (Input::open(&file)?, output.as_deref().map(Input::open).transpose()?);
     let (profile, matched) = origin.load(&path, &input)?;
-    let options = Options { heat: true, ..tuning.options_for(narrowing.selection()) };
-    let optimized = steps::optimize(&input, Some((&path, &profile)), &options)?;
+    let debug = hotcold_rewrite::DebugOptions { keep_old: true, ..Default::default() };
+    let options = Options { heat: true, debug, ..tuning.options_for(narrowing.selection()) };
+    let optimized = steps::optimize(&input, None, Some((&path, &profile)), &options)?;
     if let Some(written) = written {
         ensure!(
             code(&written.bytes) == code(&optimized.image),

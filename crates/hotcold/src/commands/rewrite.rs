@@ -27,7 +27,8 @@ pub struct Arguments {
 pub fn run(Arguments { job, profile: path, origin, tuning }: Arguments, json: bool) -> Result<()> {
     let (input, output) = steps::open(&job, &path.as_deref().into_iter().chain(origin.path()).collect::<Vec<_>>())?;
     let (profile, matched) = path.as_deref().map(|path| origin.load(path, &input)).transpose()?.unzip();
-    let mut optimized = steps::optimize(&input, path.as_deref().zip(profile.as_ref()), &tuning.options(&job))?;
+    let mut optimized =
+        steps::optimize(&input, Some(&output), path.as_deref().zip(profile.as_ref()), &tuning.options(&job))?;
     optimized.summary.matched = matched.flatten();
     steps::deliver(&job, &input, &output, optimized, json)
 }

@@ -197,8 +197,9 @@ impl Work<'_> {
             self.watch.ensure_undisturbed()?;
             let output = path.with_extension("");
             let written =
-                steps::optimize(&input, Some((&path, &profile)), &self.search.options).and_then(|optimized| {
+                steps::optimize(&input, None, Some((&path, &profile)), &self.search.options).and_then(|optimized| {
                     steps::write_checked(&input, &output, &optimized.image, false)?.finish()?;
+                    steps::write_debug_files(&input, &optimized)?;
                     Ok(Done { share, summary: optimized.summary, listing: optimized.listing })
                 });
             let name = output.file_name().unwrap_or_default().display().to_string();

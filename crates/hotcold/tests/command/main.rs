@@ -6,6 +6,7 @@ mod cargo;
 mod cases;
 mod checker;
 mod comparing;
+mod debugging;
 mod fdata;
 mod finding;
 mod help;

@@ -25,18 +25,25 @@ const COPY_BYTES: usize = 4 << 20;
 const DISPLACEABLE_TAGS: [elf::DynamicTag; 7] =
     [elf::DT_HASH, elf::DT_GNU_HASH, elf::DT_SYMTAB, elf::DT_STRTAB, elf::DT_VERSYM, elf::DT_VERNEED, elf::DT_VERDEF];
 
-/// A loaded one takes its name from an old section, and an unloaded one replaces it.
-pub struct NewSection {
+/// A loaded one takes its name from an old section. An unloaded one replaces it, or if it has no parts, removes it.
+pub struct NewSection<'a> {
     name: String,
     kind: SectionType,
     flags: u64,
     range: Range<Address>,
-    contents: Vec<u8>,
+    parts: Vec<Cow<'a, [u8]>>,
 }
 
-impl NewSection {
+impl<'a> From<hotcold_debuginfo::NewSection<'a>> for NewSection<'a> {
+    fn from(section: hotcold_debuginfo::NewSection<'a>) -> Self {
+        let flags = if section.is_compressed { elf::SHF_COMPRESSED.0 } else { 0 };
+        Self { flags, parts: section.parts, ..Self::unloaded(section.name.into(), Vec::new()) }
+    }
+}
+
+impl NewSection<'_> {
     pub fn unloaded(name: String, contents: Vec<u8>) -> Self {
-        Self { name, kind: elf::SHT_PROGBITS, flags: 0, range: 0..0, contents }
+        Self { name, kind: elf::SHT_PROGBITS, flags: 0, range: 0..0, parts: vec![contents.into()] }
     }
 
     pub fn constants(name: String, range: Range<Address>) -> Self {
@@ -75,8 +82,8 @@ impl<'o, 'a> Output<'o, 'a> {
     pub fn new(
         elf: &'o Elf<'a>,
         segments: &'o Segments,
-        loaded: Vec<NewSection>,
-        unloaded: Vec<NewSection>,
+        loaded: Vec<NewSection<'a>>,
+        unloaded: Vec<NewSection<'a>>,
         symbols: Symbols<'a>,
     ) -> Self {
         let names_index = usize::from(elf.header.e_shstrndx.get(LE).0);
@@ -139,12 +146,13 @@ impl<'o, 'a> Output<'o, 'a> {
         self.headers.len() - 1
     }
 
-    fn add(&mut self, section: NewSection) {
-        let is_loaded = section.flags != 0;
+    fn add(&mut self, section: NewSection<'a>) {
+        let is_loaded = section.flags & elf::SHF_ALLOC.0 != 0;
         match self.elf.sections.iter().position(|old| old.name == section.name.as_bytes()) {
             Some(old) if !is_loaded && !self.elf.sections[old].is_loaded() => {
-                return self.contents[old] = vec![section.contents.into()];
+                return self.fill(old, section);
             }
+            _ if section.parts.is_empty() => return,
             Some(old) => self.headers[old].sh_name = self.name(&format!("{SECTION_PREFIX}.old{}", section.name)),
             None => {}
         }
@@ -158,22 +166,35 @@ impl<'o, 'a> Output<'o, 'a> {
             header.sh_size.set(LE, section.range.len() as u64);
             header.sh_addralign.set(LE, 1 << section.range.start.trailing_zeros().min(3));
         } else {
-            self.contents[index] = vec![section.contents.into()];
+            self.fill(index, section);
         }
+    }
+
+    fn fill(&mut self, index: usize, section: NewSection<'a>) {
+        let header = &mut self.headers[index];
+        header.sh_flags.set(LE, SectionFlags(header.sh_flags.get(LE).0 & !elf::SHF_COMPRESSED.0 | section.flags));
+        if section.parts.is_empty() {
+            *header = blank_header();
+        } else if section.flags != 0 {
+            header.sh_addralign.set(LE, 8);
+        }
+        self.contents[index] = section.parts;
     }
 
     fn section_at(&self, address: u64) -> SymbolSection {
         let covers = |header: &SectionHeader| {
-            address.wrapping_sub(header.sh_addr.get(LE)) < header.sh_size.get(LE) && header.sh_flags.get(LE).0 != 0
+            address.wrapping_sub(header.sh_addr.get(LE)) < header.sh_size.get(LE)
+                && header.sh_flags.get(LE).0 & elf::SHF_ALLOC.0 != 0
         };
         SymbolSection(self.headers.iter().rposition(covers).unwrap_or(0) as u16)
     }
 
     fn add_symbols(&mut self, mut symbols: Symbols<'a>) {
-        for symbol in &mut symbols.entries[symbols.added.clone()] {
+        for index in symbols.added.clone().chain(std::mem::take(&mut symbols.moved)) {
+            let symbol = &mut symbols.entries[index];
             symbol.st_shndx.set(LE, self.section_at(symbol.st_value.get(LE)));
+            self.fragments.push(*symbol);
         }
-        self.fragments = symbols.entries[symbols.added.clone()].to_vec();
         self.fragments.sort_by_key(|symbol| symbol.st_value.get(LE));
         for symbol in &mut symbols.entries {
             let moved = super::symbol_address(symbol).and_then(|address| self.segments.displacement_of(address.into()));

@@ -136,7 +136,7 @@ impl Layout {
     }
 
     /// The sections that cover the new segments, by address.
-    pub fn sections(&self) -> Vec<NewSection> {
+    pub fn sections(&self) -> Vec<NewSection<'static>> {
         let own = |suffix: &str| format!("{SECTION_PREFIX}.{suffix}");
         let area = |area, name| self.areas.get(&area).map(|range| NewSection::constants(own(name), range.clone()));
         let cold_start = self.areas.get(&Area::Cold).map_or(self.segments.code.end, |cold| cold.start);

@@ -1,5 +1,6 @@
 //! Gives every chunk its address, and then fills the output from many threads.
 
+mod debug;
 mod layout;
 mod manifest;
 
@@ -15,6 +16,8 @@ use crate::unwind::encode::{self, COMMON_POINTER_OFFSET};
 use crate::x86_64::encode::{JUMP, TRAP};
 use crate::x86_64::runtime::Routine;
 use crate::{Address, SECTION_PREFIX};
+use debug::Debugging;
+pub use debug::{Companion, DebugInfo, DebugOptions};
 use hotcold_profile::Fingerprint;
 pub use layout::Layout;
 use rayon::prelude::*;
@@ -59,7 +62,7 @@ struct Linker<'l, 'a> {
     redirections: Vec<(Field, Address)>,
 }
 
-pub fn link(survey: &Survey, program: &Program) -> Result<Image> {
+pub fn link(survey: &Survey, program: &Program, debug: &DebugOptions) -> Result<(Image, DebugInfo)> {
     let layout = Layout::new(survey, program)?;
     let entrances = program.functions.iter().enumerate().flat_map(|(index, function)| {
         let layout = &layout;
@@ -69,12 +72,17 @@ pub fn link(survey: &Survey, program: &Program) -> Result<Image> {
     entrances.par_sort_unstable();
     let linker = Linker { survey, program, layout, entrances, redirections: redirections(program) };
 
-    let (symbols, manifest) = rayon::join(|| symbols::extend(survey, linker.fragments()), || manifest::write(&linker));
+    let (mut symbols, manifest) =
+        rayon::join(|| symbols::extend(survey, linker.fragments()), || manifest::write(&linker));
     let mut unloaded = vec![NewSection::unloaded(format!("{SECTION_PREFIX}.manifest"), manifest)];
     unloaded.extend(linker.origins().map(|section| NewSection::unloaded(origins::SECTION.into(), section)));
     unloaded.extend(linker.probe_notes());
+    let (debugging, debug_sections) = Debugging::begin(&linker, debug, &mut symbols);
+    unloaded.extend(debug_sections);
     let output = Output::new(&survey.elf, &linker.layout.segments, linker.layout.sections(), unloaded, symbols);
-    output.write(|editor| linker.edit_old(editor), |image| linker.write_new(image))
+    let mut image = output.write(|editor| linker.edit_old(editor), |image| linker.write_new(image))?;
+    let debug_info = debugging.finish(&linker, debug, &mut image);
+    Ok((image, debug_info))
 }
 
 /// The redirected fields, less those in instructions that a forwarding jump has replaced.
@@ -209,7 +217,7 @@ impl Linker<'_, '_> {
         })
     }
 
-    fn probe_notes(&self) -> Option<NewSection> {
+    fn probe_notes(&self) -> Option<NewSection<'static>> {
         let mut notes = self.survey.elf.section(probes::SECTION).filter(|section| !section.is_loaded())?.bytes.to_vec();
         for (address, note) in self.notes() {
             if let Note::TraceProbe(old) = note {

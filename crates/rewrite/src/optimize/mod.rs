@@ -47,6 +47,7 @@ pub struct Optimized {
     pub listing: String,
     /// What [`Options::heat`] asked for.
     pub heat: Option<heat::Heat>,
+    pub debug: link::DebugInfo,
 }
 
 /// A function that can be copied.
@@ -149,11 +150,11 @@ pub fn optimize(input: &[u8], profile: Option<&Profile>, options: &Options) -> R
     summary.add_copies(&survey, &placed);
     let Addresses { moved, redirected, .. } = addresses;
     let program = Program { functions: placed, counting: None, input: Some(fingerprint), moved, redirected, branches };
-    let image = link::link(&survey, &program)?;
+    let (image, debug) = link::link(&survey, &program, &options.debug)?;
     let drafts = copies.into_iter().filter_map(|copy| Some(*copy.draft?));
     let measure = || heat::measure((&survey, profile, &summary), &functions, drafts.collect(), (&program, &image));
     let heat = options.heat.then(measure).transpose()?;
-    Ok(Optimized { image, summary, listing, heat })
+    Ok(Optimized { image, summary, listing, heat, debug })
 }
 
 fn calls_of(functions: &[Hot], copies: &[Copy]) -> Calls {

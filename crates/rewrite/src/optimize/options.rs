@@ -13,6 +13,7 @@ pub struct Options {
     pub print: Option<Vec<String>>,
     /// Work out where execution lies, before and after.
     pub heat: bool,
+    pub debug: crate::link::DebugOptions,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -174,6 +174,14 @@ fn decoder(bytes: &[u8], address: Address) -> Decoder<'_> {
     Decoder::with_ip(64, bytes, address.into(), DecoderOptions::NONE)
 }
 
+/// `endbr64`, which marks where an indirect branch may land.
+pub const END_BRANCH: &[u8] = b"\xf3\x0f\x1e\xfa";
+
+/// The length of the first instruction; at least one.
+pub fn instruction_bytes(bytes: &[u8]) -> Address {
+    decoder(bytes, 0).decode().len().max(1) as Address
+}
+
 /// Each instruction's address and text.
 pub fn disassemble(bytes: &[u8], address: Address) -> impl Iterator<Item = (Address, String)> {
     let mut formatter = GasFormatter::new();

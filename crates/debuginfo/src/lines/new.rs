@@ -1,0 +1,119 @@
+//! The rows of the copies.
+
+use super::old::{row_at, within};
+use super::{Files, Opcodes, Row};
+use crate::bytes::Put;
+use crate::code::{Function, Kind, Run, Span};
+use crate::plan::Plan;
+use gimli::LineEncoding;
+use rustc_hash::FxHashSet;
+
+const OPERAND_COUNTS: [u8; 12] = [0, 1, 1, 1, 1, 0, 0, 0, 1, 0, 0, 1];
+const OPCODES: Opcodes = Opcodes {
+    encoding: LineEncoding {
+        minimum_instruction_length: 1,
+        maximum_operations_per_instruction: 1,
+        default_is_stmt: true,
+        line_base: -5,
+        line_range: 14,
+    },
+    first_special: OPERAND_COUNTS.len() as u8 + 1,
+};
+
+/// A function's old rows, and the unit that numbers their files.
+type OldRows<'r> = (&'r [Row], usize);
+
+struct Sequence<'s, 'a> {
+    files: &'s mut Files<'a>,
+    rows: Vec<Row>,
+}
+
+impl Sequence<'_, '_> {
+    fn push(&mut self, row: Row, unit: usize) {
+        let place = self.files.number(unit, row.file.into());
+        let row = match place {
+            Some(file) => Row { file, ..row },
+            None => Row { address: row.address, file: self.rows.last().map_or(1, |last| last.file), ..Row::default() },
+        };
+        if self.rows.last().is_none_or(|last| last.continued_at(row.address) != row) {
+            self.rows.push(row);
+        }
+    }
+
+    /// Puts the rows of the old code at `new`.
+    fn copy(&mut self, (rows, unit): OldRows, old: Span, new: u64) {
+        let own = within(rows, &old);
+        if own.first().is_none_or(|first| first.address != old.start) {
+            self.go_on((rows, unit), old.start, new);
+        }
+        own.iter().for_each(|row| self.push(Row { address: new + (row.address - old.start), ..*row }, unit));
+    }
+
+    fn go_on(&mut self, (rows, unit): OldRows, old: u64, new: u64) {
+        self.push(row_at(rows, old).copied().unwrap_or_default().continued_at(new), unit);
+    }
+}
+
+/// Adds a sequence for each fragment of a function, as the unit `home` describes it.
+pub fn sequences<'a>(out: &mut Vec<u8>, plan: &Plan<'a>, files: &mut Files<'a>, home: usize, index: usize) {
+    let function: &Function = &plan.code.functions[index];
+    let own = (plan.rows(home, index), home);
+    // An instruction may become several runs, of which only the first is a place to stop.
+    let mut begun = FxHashSet::default();
+    for fragment in &function.fragments {
+        let mut sequence = Sequence { files, rows: Vec::new() };
+        let runs = &function.runs[function.runs.partition_point(|run| run.new.start < fragment.start)..];
+        let mut previous: Option<&Run> = None;
+        for run in runs.iter().take_while(|run| run.new.start < fragment.end) {
+            let mut begins = |old: u64, call: Option<u64>| {
+                let follows = previous.is_some_and(|previous| previous.kind == Kind::Copied && previous.old.end == old);
+                begun.insert((old, call)) || follows
+            };
+            let mut rows = own;
+            if let Some((call, callee)) = plan.code.inlining(run) {
+                if run.old.start == plan.code.functions[callee].entry()
+                    && run.kind != Kind::Added
+                    && begins(call.start, None)
+                {
+                    sequence.copy(own, call.start..call.start + 1, run.new.start);
+                }
+                rows = plan.home_of(callee).map_or((&[], home), |unit| (plan.rows(unit, callee), unit));
+            }
+            let own_rows = sequence.rows.len();
+            match run.kind {
+                Kind::Copied => sequence.copy(rows, run.old.clone(), run.new.start),
+                Kind::Replaced if begins(run.old.start, run.inlined_at.as_ref().map(|call| call.start)) => {
+                    sequence.copy(rows, run.old.start..run.old.start + 1, run.new.start)
+                }
+                _ => sequence.go_on(rows, run.old.start, run.new.start),
+            }
+            if run.inlined_at.is_some() {
+                // The caller's prologue and epilogue are the only ones.
+                sequence.rows[own_rows..]
+                    .iter_mut()
+                    .for_each(|row| (row.ends_prologue, row.begins_epilogue) = (false, false));
+            }
+            previous = Some(run);
+        }
+        if !own.0.is_empty() || sequence.rows.iter().any(|row| row.line != 0) {
+            OPCODES.sequence(out, &sequence.rows, fragment.end);
+        }
+    }
+}
+
+pub fn table(version: u16, files: &Files, sequences: &[u8]) -> Vec<u8> {
+    let mut out = vec![0; 4];
+    out.fixed(version.into(), 2);
+    if version >= 5 {
+        out.extend([8, 0]);
+    }
+    let header = out.len();
+    let LineEncoding { line_base, line_range, .. } = OPCODES.encoding;
+    out.extend([0, 0, 0, 0, 1, 1, 1, line_base as u8, line_range, OPCODES.first_special]);
+    out.extend(OPERAND_COUNTS);
+    files.write(&mut out, version);
+    out.set_length(header);
+    out.extend(sequences);
+    out.set_length(0);
+    out
+}

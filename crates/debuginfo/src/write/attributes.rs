@@ -1,0 +1,227 @@
+//! Repeats attributes in forms that mean the same in the new unit.
+
+use super::Writer;
+use super::buffer::{Label, NewEntry};
+use super::expression::Inlining;
+use super::imports::{DECLARATION, IMPORT};
+use crate::bytes::Put;
+use crate::code::Map;
+use crate::error::Result;
+use crate::file::Reader;
+use crate::read::{Die, Entry, Source, Value};
+use gimli::{Attribute, DwAt, constants as dw};
+
+/// How far a type is followed in search of an array.
+const TYPE_DEPTH: usize = 8;
+
+/// Whose entries are being repeated.
+#[derive(Clone, Copy)]
+pub struct Context<'c, 'a> {
+    pub source: &'a Source<'a>,
+    pub code: Option<&'c Instance<'c, 'a>>,
+}
+
+/// A function's code, in its own copy or in a caller's.
+pub struct Instance<'c, 'a> {
+    pub function: Die<'a>,
+    pub entry: u64,
+    pub repetition: u32,
+    pub map: &'c Map,
+    pub inlining: Option<Inlining<'a>>,
+}
+
+impl<'a> Context<'_, 'a> {
+    pub fn plain(source: &'a Source<'a>) -> Self {
+        Self { source, code: None }
+    }
+
+    pub fn label(&self, entry: &Entry) -> Label {
+        ((self.source.id, entry.offset.0), self.code.map_or(IMPORT, |code| code.repetition))
+    }
+}
+
+impl<'a> Writer<'_, 'a> {
+    /// All but those that give the addresses of code.
+    pub(super) fn attributes(&mut self, new: &mut NewEntry, context: &Context<'_, 'a>, old: &Entry<'a>) -> Result<()> {
+        old.attrs().iter().try_for_each(|attribute| match attribute.name() {
+            dw::DW_AT_abstract_origin if old.tag == dw::DW_TAG_GNU_call_site => self.callee(new, context, attribute),
+            dw::DW_AT_call_origin => self.callee(new, context, attribute),
+            _ => self.attribute(new, context, attribute),
+        })
+    }
+
+    pub(super) fn attribute(
+        &mut self,
+        new: &mut NewEntry,
+        context: &Context<'_, 'a>,
+        attribute: &Attribute<Reader<'a>>,
+    ) -> Result<()> {
+        let (name, source) = (attribute.name(), context.source);
+        match (name, attribute.value()) {
+            (
+                dw::DW_AT_low_pc | dw::DW_AT_high_pc | dw::DW_AT_ranges | dw::DW_AT_entry_pc | dw::DW_AT_start_scope,
+                _,
+            )
+            | (dw::DW_AT_call_return_pc | dw::DW_AT_call_pc | dw::DW_AT_sibling, _)
+            | (dw::DW_AT_GNU_locviews | dw::DW_AT_GNU_entry_view, _) => {}
+            (_, Value::FileIndex(file)) => {
+                let number = source.home.and_then(|home| self.files.number(home, file));
+                number.into_iter().for_each(|number| new.number(name, number.into()));
+            }
+            (_, Value::Exprloc(expression)) => {
+                if let Some(place) = self.expression(context, expression.0)? {
+                    new.add(name, dw::DW_FORM_exprloc).append_counted(&place);
+                }
+            }
+            (_, value @ (Value::LocationListsRef(_) | Value::DebugLocListsIndex(_))) => {
+                self.locations(new, context, name, value)?
+            }
+            (_, value) => match self.input.target(source, value)? {
+                Some(target) => self.reference(new, context, name, target),
+                None => constant(new, source, attribute)?,
+            },
+        }
+        Ok(())
+    }
+
+    fn locations(&mut self, new: &mut NewEntry, context: &Context<'_, 'a>, name: DwAt, value: Value<'a>) -> Result<()> {
+        let source = context.source;
+        let Some((code, old)) = context.code.zip(source.dwarf.attr_locations_offset(&source.unit, value)?) else {
+            return Ok(());
+        };
+        let mut list = Vec::new();
+        for (span, expression) in source.locations(old)? {
+            let spans = match span == (code.entry..code.entry) {
+                // It holds at the entry only, and gdb heeds it only at that of a whole function.
+                true => code
+                    .map
+                    .start_of(code.entry)
+                    .map(|at| at..at + u64::from(code.inlining.is_some()))
+                    .into_iter()
+                    .collect(),
+                false => code.map.spans(&[span]),
+            };
+            if !spans.is_empty() {
+                list.extend(self.expression(context, expression)?.map(|place| (spans, place)));
+            }
+        }
+        if !list.is_empty() {
+            self.out.list_locations(new, name, &list);
+        }
+        Ok(())
+    }
+
+    fn reference(&mut self, new: &mut NewEntry, context: &Context<'_, 'a>, name: DwAt, target: Die<'a>) {
+        match name {
+            dw::DW_AT_type | dw::DW_AT_containing_type | dw::DW_AT_import | dw::DW_AT_friend
+                if !has_variable_bounds(context.source, target) && far(new, name, target) => {}
+            dw::DW_AT_type | dw::DW_AT_containing_type | dw::DW_AT_import | dw::DW_AT_friend => {
+                new.reference(name, self.want(target, IMPORT))
+            }
+            dw::DW_AT_abstract_origin | dw::DW_AT_specification | dw::DW_AT_call_parameter => {
+                new.reference(name, self.want(target, IMPORT))
+            }
+            // What is left of the entry is a declaration, which debuggers complete by its name.
+            dw::DW_AT_signature => {}
+            _ => new.reference(name, self.variable(context, target)),
+        }
+    }
+
+    /// The repetition of a variable that is valid in the same code.
+    pub(super) fn variable(&mut self, context: &Context<'_, 'a>, target: Die<'a>) -> Label {
+        let scopes = target.source.outline().map(|outline| outline.around(target.offset)).unwrap_or_default();
+        let function =
+            scopes.iter().rfind(|scope| scope.tag == dw::DW_TAG_subprogram).map(|scope| target.at(scope.start).key());
+        let own = context.code.filter(|code| Some(code.function.key()) == function).map(|code| code.repetition);
+        match own.or_else(|| self.copies.get(&function?).copied()) {
+            Some(repetition) => (target.key(), repetition),
+            None => self.want(target, IMPORT),
+        }
+    }
+
+    /// A debugger trusts a call's arguments only if this leads to the very address that was called.
+    fn callee(
+        &mut self,
+        new: &mut NewEntry,
+        context: &Context<'_, 'a>,
+        attribute: &Attribute<Reader<'a>>,
+    ) -> Result<()> {
+        let Some(target) = self.input.target(context.source, attribute.value())? else {
+            return constant(new, context.source, attribute);
+        };
+        if let Some(&repetition) = self.copies.get(&target.key()) {
+            new.reference(attribute.name(), (target.key(), repetition));
+            return Ok(());
+        }
+        let spans = target.source.spans(&target.read()?)?;
+        let is_copied = spans.first().is_some_and(|first| self.plan.code.function_at(first.start).is_some());
+        if is_copied || !far(new, attribute.name(), target) {
+            new.reference(attribute.name(), self.want(target, DECLARATION));
+        }
+        Ok(())
+    }
+}
+
+/// Such a type must be repeated, as the variable that it refers to has a place in old code only.
+fn has_variable_bounds(user: &Source, mut die: Die) -> bool {
+    if die.source.id != user.id || !user.outline().is_ok_and(|outline| outline.has_variable_bounds) {
+        return false;
+    }
+    for _ in 0..TYPE_DEPTH {
+        let Ok(entry) = die.read() else { break };
+        if entry.tag == dw::DW_TAG_array_type {
+            return true;
+        }
+        let Some(Value::UnitRef(next)) = entry.attr_value(dw::DW_AT_type) else { break };
+        die = die.at(next.0);
+    }
+    false
+}
+
+/// Refers to the old entry itself, if that is possible.
+fn far(new: &mut NewEntry, name: DwAt, target: Die) -> bool {
+    if !target.source.is_split() {
+        new.add(name, dw::DW_FORM_ref_addr).data.fixed((target.source.start() + target.offset) as u64, 4);
+    }
+    !target.source.is_split()
+}
+
+fn constant<'a>(new: &mut NewEntry, source: &Source<'a>, attribute: &Attribute<Reader<'a>>) -> Result<()> {
+    let (name, dwarf) = (attribute.name(), &source.dwarf);
+    let mut fixed = |form, value: u64, bytes| new.add(name, form).data.fixed(value, bytes);
+    match attribute.raw_value() {
+        Value::Data1(value) => fixed(dw::DW_FORM_data1, value.into(), 1),
+        Value::Data2(value) => fixed(dw::DW_FORM_data2, value.into(), 2),
+        Value::Data4(value) => fixed(dw::DW_FORM_data4, value.into(), 4),
+        Value::Data8(value) => fixed(dw::DW_FORM_data8, value, 8),
+        Value::DebugTypesRef(signature) => fixed(dw::DW_FORM_ref_sig8, signature.0, 8),
+        Value::DebugInfoRefSup(offset) if attribute.form() == dw::DW_FORM_GNU_ref_alt => {
+            fixed(dw::DW_FORM_GNU_ref_alt, offset.0 as u64, 4)
+        }
+        Value::DebugInfoRefSup(offset) => fixed(dw::DW_FORM_ref_sup4, offset.0 as u64, 4),
+        Value::DebugStrRefSup(offset) => fixed(attribute.form(), offset.0 as u64, 4),
+        Value::DebugStrRef(offset) if !source.is_split() => fixed(dw::DW_FORM_strp, offset.0 as u64, 4),
+        Value::DebugStrOffsetsIndex(index) if !source.is_split() => {
+            fixed(dw::DW_FORM_strp, dwarf.string_offset(&source.unit, index)?.0 as u64, 4)
+        }
+        text @ (Value::String(_)
+        | Value::DebugStrRef(_)
+        | Value::DebugStrOffsetsIndex(_)
+        | Value::DebugLineStrRef(_)) => new.text(name, &dwarf.attr_string(&source.unit, text)?),
+        Value::Addr(address) => new.address(name, address),
+        Value::DebugAddrIndex(index) => new.address(name, dwarf.address(&source.unit, index)?),
+        Value::Data16(value) => new.add(name, dw::DW_FORM_data16).data.extend(value.to_le_bytes()),
+        Value::Udata(value) => new.number(name, value),
+        Value::Sdata(value @ 0..) if attribute.form() == dw::DW_FORM_implicit_const => new.number(name, value as u64),
+        Value::Sdata(value) => new.add(name, dw::DW_FORM_sdata).data.signed(value),
+        Value::Flag(true) => new.flag(name),
+        Value::Block(bytes) => {
+            let out = &mut new.add(name, dw::DW_FORM_block).data;
+            out.unsigned(bytes.len() as u64);
+            out.extend_from_slice(&bytes);
+        }
+        // An offset whose meaning is unknown may not hold here.
+        _ => {}
+    }
+    Ok(())
+}

@@ -1,0 +1,172 @@
+//! Debuggers and profilers must show the same of an output as of its original.
+
+mod tools;
+
+use crate::support::{Scratch, repository, text};
+use tools::{FILES, gdb, plain, stop_at_instructions, symbolizes_alike, verifies, views};
+
+const TRAINING: &str = "100000 1";
+/// It reaches the code that the training leaves cold.
+const ARGUMENTS: &str = "40 -1";
+const SOURCES: &str = "$PROGRAMS/debugged/main.cpp $PROGRAMS/debugged/shapes.cpp";
+const LLVM: &str = "llvm-addr2line-22";
+
+/// Builds `old`, and rewrites it to `new`. Returns the notes too.
+fn rewritten(build: &str, options: &str) -> (Scratch, String) {
+    let scratch = Scratch::new();
+    scratch.must(&format!("{build} && hotcold instrument old -o counting --profile p && ./counting {TRAINING}"));
+    let notes = scratch.must(&format!("hotcold rewrite old --profile p -o new {options} 2>&1 > /dev/null"));
+    (scratch, notes)
+}
+
+fn marked(file: &str, mark: &str) -> String {
+    let source = std::fs::read_to_string(repository("tests/programs/debugged").join(file)).unwrap();
+    let line = source.lines().position(|line| line.ends_with(&format!("// stop: {mark}"))).unwrap();
+    format!("{file}:{}", line + 1)
+}
+
+/// In a run of its own for each place, gdb must stop in new code and show the same.
+#[track_caller]
+fn stops_alike(scratch: &Scratch, places: &[(String, &str)]) {
+    let run = |(place, show): &(String, &str)| {
+        let view = format!("echo @@{place}\\n\nbt\ninfo args\n{show}\necho @@\\n");
+        format!("break {place}\nrun {ARGUMENTS}\n{view}\ninfo symbol $pc\ndelete\n")
+    };
+    let script: String = places.iter().map(run).collect();
+    let [old, new] = FILES.map(|file| gdb(scratch, file, &format!("set print entry-values no\n{script}")));
+    assert_eq!(new.matches("in section .hotcold.text").count(), places.len(), "{new}");
+    assert!(new.contains("in section .hotcold.text.cold"), "{new}");
+    assert!(!new.contains("Dwarf Error") && new.matches("warning").count() <= old.matches("warning").count(), "{new}");
+    for (old, new) in views(&old).iter().zip(&views(&new)) {
+        assert!(old == new, "at {}:\n{}instead of\n{}", old.0, new.1, old.1);
+    }
+}
+
+fn cpp_stops_alike(scratch: &Scratch) {
+    let places = [
+        ("run".into(), "print own"),
+        ("geo::Path::walk".into(), "print *this\nprint own"),
+        ("scale".into(), "print own\nup\nprint own\ninfo locals"),
+        (marked("shapes.h", "compiler's inlining"), "info locals"),
+        (marked("shapes.cpp", "hot"), "info locals"),
+        (marked("shapes.cpp", "cold"), "info locals"),
+        (marked("shapes.cpp", "past the guard"), "print path.name"),
+        (marked("main.cpp", "array"), "print values"),
+        ("complain if value == 1".into(), "up\ninfo locals"),
+    ];
+    stops_alike(scratch, &places);
+}
+
+#[test]
+fn gcc_with_dwarf_5_and_gdbs_index() {
+    let (scratch, notes) = rewritten(&format!("g++ -O2 -g3 -gdwarf-5 {SOURCES} -o old && gdb-add-index old"), "");
+    assert_eq!(notes, "");
+    cpp_stops_alike(&scratch);
+    symbolizes_alike(&scratch, "addr2line");
+    symbolizes_alike(&scratch, LLVM);
+    assert!(tools::instructions(&scratch).iter().any(|instruction| instruction.inlined_at.is_some()));
+
+    let script = format!("break geo::Path::walk\nrun {ARGUMENTS}\nbt\nprint EXIT_FAILURE\nmaint print objfiles\n");
+    let output = gdb(&scratch, "new", &script);
+    assert!(
+        ["from=from@entry=0", "$1 = 1", ".gdb_index: version"].iter().all(|part| output.contains(part)),
+        "{output}"
+    );
+
+    // Every place where gdb can be asked to stop must leave the forwarding jumps whole.
+    let lines =
+        ["main.cpp", "shapes.cpp", "shapes.h"].map(|file| (1..46).map(move |line| format!("tbreak {file}:{line}\n")));
+    let script =
+        lines.into_iter().flatten().collect::<String>() + "tbreak operator[]\ntbreak atol\ntbreak basic_string\n";
+    let output = gdb(&scratch, "new", &format!("{script}run {ARGUMENTS}\nwhile $_isvoid($_exitcode)\ncontinue\nend\n"));
+    assert!(output.contains("exited normally"), "{output}");
+
+    scratch.must("hotcold --threads 1 rewrite old --profile p -o one && cmp one new");
+    scratch.must("hotcold rewrite old --profile p -o kept --keep-old-debug-info");
+    let dump = |file| scratch.must(&format!("readelf -x .debug_info -x .debug_line {file}"));
+    assert!(dump("kept") == dump("old") && dump("new") != dump("old"));
+}
+
+#[test]
+fn clang_with_dwarf_4_compressed_and_every_block_apart() {
+    let build = format!("clang++-22 -O2 -gdwarf-4 -fuse-ld=lld -Wl,--compress-debug-sections=zstd {SOURCES} -o old");
+    let (scratch, notes) = rewritten(&build, "");
+    assert_eq!(notes, "");
+    cpp_stops_alike(&scratch);
+    verifies(&scratch, FILES);
+    assert!(scratch.must("readelf -t new").contains("ZLIB"));
+
+    scratch.must("hotcold rewrite old --profile p -o new --all-functions --split-strategy all");
+    symbolizes_alike(&scratch, LLVM);
+    verifies(&scratch, FILES);
+}
+
+#[test]
+fn split_dwarf_in_dwo_files_and_in_a_package() {
+    // gdb 13 finds no variables in clang's split DWARF 5, except in our copies.
+    let build = format!("clang++-22 -O2 -gdwarf-4 -gsplit-dwarf -c {SOURCES} && clang++-22 main.o shapes.o -o old");
+    let (scratch, notes) = rewritten(&build, "");
+    assert_eq!(notes, "");
+    cpp_stops_alike(&scratch);
+    verifies(&scratch, FILES);
+
+    scratch.must("mv new from-dwo && llvm-dwp-22 -e old -o old.dwp && rm *.dwo");
+    scratch.must("hotcold rewrite old --profile p -o new && cmp new from-dwo && cmp old.dwp new.dwp");
+    symbolizes_alike(&scratch, LLVM);
+
+    let notes = scratch.must("rm *.dwp && hotcold rewrite old --profile p -o new 2>&1");
+    assert!(notes.contains("the .dwo file of 2 units is missing"), "{notes}");
+    assert!(
+        scratch.must("readelf -wL new").matches("shapes.cpp").count()
+            > scratch.must("readelf -wL old").matches("shapes.cpp").count()
+    );
+}
+
+#[test]
+fn a_separate_debug_file_by_link_and_by_build_id() {
+    let separate = "objcopy --only-keep-debug --compress-debug-sections old old.debug && objcopy -S --add-gnu-debuglink=old.debug old";
+    let (scratch, notes) = rewritten(&format!("g++ -O2 -gdwarf-4 {SOURCES} -o old && {separate}"), "");
+    assert!(notes.contains("new.debug"), "{notes}");
+    cpp_stops_alike(&scratch);
+    symbolizes_alike(&scratch, "addr2line");
+    symbolizes_alike(&scratch, LLVM);
+    assert!(!scratch.must("nm new").contains("walk") && scratch.must("nm new.debug").contains("walkEli.cold.1"));
+
+    let by_id = "id=$(readelf -n old | awk '/Build ID/ {print $3}') && mkdir -p store/.build-id/${id:0:2}";
+    scratch.must(&format!("{by_id} && mv old.debug store/.build-id/${{id:0:2}}/${{id:2}}.debug && mv new.debug first"));
+    scratch.must("hotcold rewrite old --profile p -o new --debug-dir store && cmp new.debug first && rm new.debug");
+    scratch.must("hotcold rewrite old --profile p -o new && test ! -e new.debug");
+    assert!(!scratch.must("readelf -S new").contains("debuglink"));
+}
+
+#[test]
+fn rust_in_gdb_and_in_its_backtraces() {
+    let (scratch, notes) = rewritten("rustc -O -g $PROGRAMS/debugged/main.rs -o old", "");
+    assert_eq!(notes, "");
+    let marks = ["compiler's inlining", "hotcold's inlining", "hot", "cold"]
+        .map(|mark| (marked("main.rs", mark), "info locals"));
+    stops_alike(
+        &scratch,
+        &[&marks[..], &[("main::ledger::Account::apply".into(), "print *self\nprint *entry")]].concat(),
+    );
+    symbolizes_alike(&scratch, LLVM);
+    let [old, new] = FILES.map(|file| {
+        let output = scratch.run(&format!("RUST_BACKTRACE=full ./{file} {ARGUMENTS}"));
+        plain(text(&output.stderr).split_once("stack backtrace").unwrap().1)
+    });
+    assert!(new.contains(&marked("main.rs", "cold")), "{new}");
+    assert_eq!(old, new);
+}
+
+/// A long check: `DEBUGGED="ORIGINAL OUTPUT ARGUMENTS…"`, with absolute paths.
+#[test]
+#[ignore = "it needs a program"]
+fn any_program() {
+    let given = std::env::var("DEBUGGED").unwrap();
+    let [old, new, arguments] = given.splitn(3, ' ').collect::<Vec<_>>()[..] else { panic!("{given}") };
+    let scratch = Scratch::new();
+    scratch.must(&format!("cp {old} old && cp {new} new"));
+    let (stops, different) = stop_at_instructions(&scratch, arguments, 1000);
+    println!("{}\ngdb: {} of {stops} stops differ", different.join("\n"), different.len());
+    symbolizes_alike(&scratch, LLVM);
+}

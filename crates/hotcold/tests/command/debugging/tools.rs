@@ -1,0 +1,145 @@
+//! Asks debuggers and symbolizers about an original and its output, and compares the answers.
+
+use crate::support::{Scratch, text};
+use hotcold_rewrite::origins::{self, Kind, Origins};
+use iced_x86::{Decoder, DecoderOptions};
+use object::read::elf::ElfFile64;
+use object::{LittleEndian, Object, ObjectSection};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+
+/// The original is `old` and the output `new`: names of one length give them the same stack.
+pub const FILES: [&str; 2] = ["old", "new"];
+
+pub struct Instruction {
+    pub new: u64,
+    pub old: u64,
+    pub inlined_at: Option<u64>,
+    pub is_copied: bool,
+}
+
+/// Those of the new code that stand for an old one.
+pub fn instructions(scratch: &Scratch) -> Vec<Instruction> {
+    let bytes = scratch.read("new");
+    let file = ElfFile64::<LittleEndian>::parse(&bytes[..]).unwrap();
+    let origins = Origins::parse(file.section_by_name(origins::SECTION).unwrap().data().unwrap()).unwrap();
+    let code: Vec<_> =
+        [".hotcold.text", ".hotcold.text.cold"].iter().filter_map(|name| file.section_by_name(name)).collect();
+    let mut found = Vec::new();
+    for run in origins.runs.iter().filter(|run| run.origin.kind != Kind::Added) {
+        let (start, size) = (run.new.start.into(), run.new.len() as u64);
+        let bytes = code.iter().find_map(|section| section.data_range(start, size).unwrap()).unwrap();
+        found.extend(Decoder::with_ip(64, bytes, start, DecoderOptions::NONE).into_iter().map(|instruction| {
+            Instruction {
+                new: instruction.ip(),
+                old: run.old_address(instruction.ip32()).into(),
+                inlined_at: run.origin.inlined_at.map(u64::from),
+                is_copied: run.origin.kind == Kind::Copied,
+            }
+        }));
+    }
+    found
+}
+
+/// Without what may differ: addresses, also in decimal, and the suffixes of fragments.
+pub fn plain(output: &str) -> String {
+    let line = |line: &str| {
+        let line = [" [clone ", " (.", ".cold"].iter().fold(line, |line, suffix| line.split(suffix).next().unwrap());
+        let words = line.split_inclusive(|letter: char| !letter.is_ascii_alphanumeric());
+        let is_address = |word: &str| word.starts_with("0x") || word.len() > 9 && word.starts_with(char::is_numeric);
+        let words =
+            words.map(|word| if is_address(word) { word.trim_start_matches(char::is_alphanumeric) } else { word });
+        let words = words.collect::<String>();
+        words.split_whitespace().filter(|&word| word != "in").collect::<Vec<_>>().join(" ") + "\n"
+    };
+    output.lines().map(line).collect()
+}
+
+/// Each instruction must have its original's functions and lines, and then those of the call that it replaces.
+#[track_caller]
+pub fn symbolizes_alike(scratch: &Scratch, tool: &str) {
+    let frames = |file: &str, addresses: BTreeSet<u64>| -> BTreeMap<u64, String> {
+        scratch.write("addresses", addresses.iter().map(|address| format!("{address:#x}\n")).collect::<String>());
+        let output = format!("\n{}", scratch.must(&format!("{tool} -a -C -f -i -e {file} < addresses")));
+        // A discriminator is of no use on an outer frame, and tools differ on whether they show it there.
+        let answers = output.split("\n0x").skip(1).map(|answer| {
+            answer.lines().skip(1).map(|line| plain(line.split(" (discriminator").next().unwrap())).collect()
+        });
+        addresses.into_iter().zip(answers).collect()
+    };
+    let instructions = instructions(scratch);
+    let old =
+        frames("old", instructions.iter().flat_map(|found| found.inlined_at.into_iter().chain([found.old])).collect());
+    let new = frames("new", instructions.iter().map(|found| found.new).collect());
+    let mut compared = 0;
+    let wrong = instructions.iter().filter_map(|found| {
+        let expected = old[&found.old].clone() + found.inlined_at.map_or("", |call| &old[&call]);
+        // For code without lines, tools guess from the symbols nearby.
+        let is_known = !expected.contains('?') && !expected.ends_with(":0\n");
+        compared += usize::from(is_known);
+        let is_wrong = is_known && new[&found.new] != expected;
+        is_wrong.then(|| format!("{:#x} for {:#x}:\n{}instead of\n{expected}", found.new, found.old, new[&found.new]))
+    });
+    let wrong: Vec<_> = wrong.collect();
+    println!("{tool}: {} of {compared} instructions differ", wrong.len());
+    assert!(wrong.is_empty(), "{tool}: {}", wrong[0]);
+    assert!(compared > instructions.len() / 2, "{tool} knows only {compared} of {}", instructions.len());
+}
+
+pub fn gdb(scratch: &Scratch, file: &str, script: &str) -> String {
+    let settings =
+        "set width 0\nset print frame-info location\nset debuginfod enabled off\nset breakpoint pending on\n";
+    scratch.write("script", format!("{settings}{script}"));
+    let output = scratch.run(&format!(
+        "gdb -nx -q -batch -iex 'set auto-load off' -iex 'set debug-file-directory .' -x script ./{file} 2>&1"
+    ));
+    assert!(output.status.success(), "gdb {file}: {}", text(&output.stdout));
+    text(&output.stdout)
+}
+
+/// What gdb printed between `@@NAME` and `@@`, the first time for each name.
+pub fn views(output: &str) -> BTreeMap<String, String> {
+    let parts = output.split("@@").skip(1).filter_map(|part| part.split_once('\n')).filter(|part| !part.0.is_empty());
+    parts.collect::<Vec<_>>().into_iter().rev().map(|(name, view)| (name.to_owned(), plain(view))).collect()
+}
+
+/// Stops both files where some of the instructions first run. Returns the views that were compared, and those that differ.
+pub fn stop_at_instructions(scratch: &Scratch, arguments: &str, count: usize) -> (usize, Vec<String>) {
+    let mut instructions = instructions(scratch);
+    instructions.retain(|found| found.is_copied);
+    let all: BTreeSet<_> = instructions.iter().map(|found| found.old).collect();
+    let chosen: BTreeSet<_> = all.iter().step_by(all.len().div_ceil(count)).copied().collect();
+    instructions.retain(|found| chosen.contains(&found.old));
+    let entry = ElfFile64::<LittleEndian>::parse(&scratch.read("old")[..]).unwrap().entry();
+    let [old, new] = FILES.map(|file| {
+        let mut script = format!("set print entry-values no\nset breakpoint always-inserted on\nstarti {arguments}\n");
+        writeln!(script, "set language c\nset $base = (long) &_start - {entry}\nset language auto").unwrap();
+        let stops: BTreeSet<_> =
+            instructions.iter().map(|found| (if file == "old" { found.old } else { found.new }, found.old)).collect();
+        for (at, old) in stops {
+            let show = format!("echo @@{old:#x}\\n\nbt 6\nframe apply 3 -q -s info locals\necho @@\\n");
+            writeln!(script, "tbreak *$base + {at}\ncommands\nsilent\n{show}\ncontinue\nend").unwrap();
+        }
+        views(&gdb(scratch, file, &(script + "continue\n")))
+    });
+    let differs = |(name, view): (&String, &String)| {
+        let other = new.get(name).map_or("no stop\n", |view| view);
+        let lines = view.lines().chain(["end"]).zip(other.lines().chain(["end"]));
+        lines.into_iter().find(|(a, b)| a != b).map(|(a, b)| format!("{name}: {b}\n    instead of {a}"))
+    };
+    (old.len(), old.iter().filter_map(differs).collect())
+}
+
+/// `llvm-dwarfdump --verify` may find in the output only the kinds of fault that it finds in the original.
+#[track_caller]
+pub fn verifies(scratch: &Scratch, [old, new]: [&str; 2]) {
+    let faults = |file: &str| {
+        let output = scratch.run(&format!("llvm-dwarfdump-22 --verify --error-display=summary {file} 2>&1"));
+        let output = text(&output.stdout);
+        assert!(output.contains("No errors") || output.contains("Errors detected"), "{file}: {output}");
+        let faults = output.lines().filter(|line| line.contains(" occurred ") || line.starts_with("warning"));
+        faults.map(|line| plain(line.split(" occurred ").next().unwrap())).collect::<BTreeSet<_>>()
+    };
+    let (old, new) = (faults(old), faults(new));
+    assert!(new.is_subset(&old), "{:?}", new.difference(&old));
+}

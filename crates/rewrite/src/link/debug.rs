@@ -1,0 +1,215 @@
+//! Tells `hotcold_debuginfo` what was copied, and puts its results where the input had its own.
+
+use super::Linker;
+use crate::Address;
+use crate::chunk::Place;
+use crate::elf::symbols::{self, Names, Symbols};
+use crate::elf::write::NewSection;
+use crate::elf::{LE, SymbolTable, records};
+use crate::origins::{self, Origins};
+use crate::survey::regions::name_table;
+use crate::x86_64::{END_BRANCH, instruction_bytes};
+use hotcold_debuginfo::locate::{self, Found, LINK_SECTION};
+use hotcold_debuginfo::{Extended, File, Function, JUMP_BYTES, Job, Kind, Run, Span, separate};
+use rayon::prelude::*;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+#[derive(Clone, Default)]
+pub struct DebugOptions {
+    /// Copy the debug information as it is.
+    pub keep_old: bool,
+    /// Without its path, no other file is read.
+    pub input: Option<PathBuf>,
+    /// Without its path, it gets no companions.
+    pub output: Option<PathBuf>,
+    /// Searched for a separate debug file before the system's folder.
+    pub folders: Vec<PathBuf>,
+}
+
+/// What became of the debug information.
+#[derive(Default)]
+pub struct DebugInfo {
+    /// How many copies it describes.
+    pub functions: usize,
+    /// What was left out.
+    pub notes: Vec<String>,
+    pub companions: Vec<Companion>,
+}
+
+/// A file that belongs beside the output.
+pub struct Companion {
+    pub path: PathBuf,
+    pub contents: Box<dyn AsRef<[u8]> + Send + Sync>,
+    /// The input's counterpart.
+    pub source: PathBuf,
+}
+
+/// The work on one output, before and after its image is written.
+#[derive(Default)]
+pub struct Debugging {
+    info: DebugInfo,
+    /// The input's separate debug file, and the path of the output's.
+    separate: Option<(Found, PathBuf)>,
+    package: Option<Found>,
+}
+
+fn is_same_file(a: &Path, b: &Path) -> bool {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    identity(a).is_some_and(|a| Some(a) == identity(b))
+}
+
+impl Linker<'_, '_> {
+    fn debug_symbols<'n>(&self, names: &Names<'_, 'n>) -> Symbols<'n> {
+        let mut symbols = symbols::extend_table(names, self.fragments());
+        symbols.follow_copies(|old| self.copy_of(old));
+        symbols
+    }
+
+    fn debug_functions<'n>(&self, origins: &Origins, names: &Names<'_, 'n>) -> Vec<Function<'n>> {
+        let (survey, elf) = (self.survey, &self.survey.elf);
+        let span = |range: &std::ops::Range<Address>| Span::from(range.start.into()..range.end.into());
+        let instruction = |at: Address| span(&(at..at + instruction_bytes(elf.bytes_at(at))));
+        let run = |origins::Run { new, origin }: &origins::Run| {
+            let (kind, old) = match origin.kind {
+                origins::Kind::Copied => (Kind::Copied, span(&(origin.old..origin.old + new.len() as Address))),
+                origins::Kind::Replaced => (Kind::Replaced, instruction(origin.old)),
+                origins::Kind::Added => (Kind::Added, span(&(origin.old..origin.old + 1))),
+            };
+            Run { new: span(new), old, kind, inlined_at: origin.inlined_at.map(instruction) }
+        };
+        let functions = self.program.functions.par_iter().enumerate().filter_map(|(index, function)| {
+            let id = survey.regions.starting_at(function.address)?;
+            let fragments = (0..).zip(&function.chunks[..function.fragments]).map(|(chunk, contents)| {
+                let start = self.layout.address(index, Place { chunk, offset: 0 });
+                start..start + contents.bytes.len() as Address
+            });
+            let mut fragments: Vec<_> = fragments.filter(|fragment| !fragment.is_empty()).collect();
+            fragments.sort_unstable_by_key(|fragment| fragment.start);
+            let runs = fragments
+                .iter()
+                .flat_map(|fragment| crate::survey::within(&origins.runs, fragment.clone(), |run| run.new.start));
+            let forward = |&(jump, _): &(Address, Place)| {
+                let marker = jump.saturating_sub(END_BRANCH.len() as Address);
+                let is_marked = elf.bytes_at(marker).starts_with(END_BRANCH) && self.copy_of(marker) != marker;
+                u64::from(if is_marked { marker } else { jump })..u64::from(jump) + JUMP_BYTES
+            };
+            Some(Function {
+                name: names.at(function.address),
+                old: [id]
+                    .into_iter()
+                    .chain(survey.cold_parts(id))
+                    .map(|part| span(&survey.regions.range(part)))
+                    .collect(),
+                runs: runs.map(run).collect(),
+                fragments: fragments.iter().map(span).collect(),
+                forwards: function.forwards.iter().map(forward).collect(),
+            })
+        });
+        functions.collect()
+    }
+}
+
+impl Debugging {
+    /// Returns the sections that change in the output itself.
+    pub(super) fn begin<'a>(
+        linker: &Linker<'_, 'a>,
+        options: &DebugOptions,
+        symbols: &mut Symbols<'a>,
+    ) -> (Self, Vec<NewSection<'a>>) {
+        let (elf, mut this) = (&linker.survey.elf, Self::default());
+        let Some(program) = File::parse(elf.data).filter(|_| !options.keep_old) else { return (this, Vec::new()) };
+        if program.has_dwarf() {
+            let names = Names::of_table(name_table(elf));
+            let sections = this.extend(linker, options, &program, &names).sections;
+            if this.info.functions > 0 {
+                *symbols = linker.debug_symbols(&names);
+            }
+            return (this, sections.into_iter().map(NewSection::from).collect());
+        }
+        this.separate = options.input.as_ref().zip(options.output.as_ref()).and_then(|(input, output)| {
+            let found = locate::debug_file(&program, input, &options.folders)?;
+            // An input that was renamed to make way for the output still has its debug file under the old name.
+            let usual = output.with_added_extension("debug");
+            let is_taken = is_same_file(&usual, &found.path) || is_same_file(&usual, input);
+            Some((found, if is_taken { output.with_added_extension("hotcold.debug") } else { usual }))
+        });
+        if this.separate.is_some() {
+            // Symbolizers would prefer a function's address, as its name, to the true name in the debug file.
+            let names = Names::of_input(linker.survey);
+            *symbols =
+                symbols::extend_table(&names, linker.fragments().filter(|part| names.at(part.function).is_some()));
+        }
+        let link = this.separate.as_ref().map(|(_, path)| separate::link_to(path));
+        // Nearly every program of a distribution links to a file that is not installed.
+        if let Some((name, _)) = locate::link(&program).filter(|_| link.is_none() && !options.folders.is_empty()) {
+            this.info
+                .notes
+                .push(format!("its debug file {name:?} was not found, so the output has no debug information"));
+        }
+        // A link to the old debug file would let a debugger take it for the output's.
+        (this, vec![hotcold_debuginfo::NewSection::plain(LINK_SECTION, link).into()])
+    }
+
+    fn extend<'f>(&mut self, linker: &Linker, options: &DebugOptions, file: &File<'f>, names: &Names) -> Extended<'f> {
+        let Some(origins) = linker.origins().and_then(|section| Origins::parse(&section)) else {
+            return Extended::default();
+        };
+        self.package = locate::package(options.input.iter().chain(&options.output).map(PathBuf::as_path));
+        let code = &linker.survey.elf.code;
+        let job = Job {
+            old_code: code.start.into()..code.end.into(),
+            functions: &linker.debug_functions(&origins, names),
+            package: self.package.as_ref().map(|package| &package.bytes[..]),
+            folder: options.input.as_deref().and_then(Path::parent),
+        };
+        let mut extended = hotcold_debuginfo::extend(file, &job);
+        (self.info.functions, self.info.notes) = (extended.functions, std::mem::take(&mut extended.notes));
+        extended
+    }
+
+    /// Makes the companions, and completes the image's link to its debug file.
+    pub(super) fn finish(mut self, linker: &Linker, options: &DebugOptions, image: &mut [u8]) -> DebugInfo {
+        if let Some((found, path)) = self.separate.take() {
+            match self.debug_file(linker, options, &found, image) {
+                Some(contents) => {
+                    self.info.companions.push(Companion { path, contents: Box::new(contents), source: found.path })
+                }
+                None => self.info.notes.push(format!("{:?} is damaged, so the output has no debug file", found.path)),
+            }
+        }
+        // The old code's split units are looked for under the output's name.
+        if let Some((Found { path: source, bytes }, output)) = self.package.zip(options.output.as_ref()) {
+            let path = output.with_added_extension("dwp");
+            if !is_same_file(&path, &source) {
+                self.info.companions.push(Companion { path, contents: Box::new(bytes), source });
+            }
+        }
+        self.info
+    }
+
+    fn debug_file(
+        &mut self,
+        linker: &Linker,
+        options: &DebugOptions,
+        found: &Found,
+        image: &mut [u8],
+    ) -> Option<Vec<u8>> {
+        let file = File::parse(&found.bytes)?;
+        let own = file.section(".symtab").and_then(|table| {
+            let strings = file.sections.get(table.header.sh_link.get(LE) as usize)?.bytes;
+            Some(SymbolTable { section: None, entries: records(table.bytes), strings })
+        });
+        let names = Names::of_table(own.unwrap_or_else(|| name_table(&linker.survey.elf)));
+        let sections = self.extend(linker, options, &file, &names).sections;
+        let symbols = linker.debug_symbols(&names);
+        let strings = [symbols.old_strings, &symbols.new_strings];
+        let symbols = separate::SymbolTable { entries: symbols.entries, locals: symbols.added.end, strings };
+        let contents = separate::debug_file(image, &file, &sections, symbols)?;
+
+        let link = *File::parse(image)?.section(LINK_SECTION)?.header;
+        let end = (link.sh_offset.get(LE) + link.sh_size.get(LE)) as usize;
+        image[end - 4..end].copy_from_slice(&locate::checksum(&contents).to_le_bytes());
+        Some(contents)
+    }
+}

@@ -2,6 +2,7 @@
 //! those that `cargo test` builds have the features of the dev-dependencies.
 
 mod builds;
+mod harnesses;
 mod options;
 mod program;
 mod protocol;
@@ -17,6 +18,7 @@ use crate::train::{self, Trainee};
 use crate::watch::{Ending, Watch};
 use anyhow::{Result, bail, ensure};
 use builds::Builds;
+use harnesses::Harness;
 use hotcold_profile::{Fingerprint, Profile};
 use hotcold_rewrite::Selection;
 use options::Harnesses;
@@ -25,6 +27,8 @@ use stand_ins::StandIns;
 use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+
+const REBUILT: &str = "Cargo compiles anew on every command; train with `cargo hotcold build -- COMMAND`";
 
 #[derive(clap::Subcommand)]
 pub enum Training {
@@ -94,11 +98,12 @@ pub fn run(options: &CargoOptions, plugin: Option<&Path>, training: &Training, j
     let files = programs.iter().map(|program| (&program.original, program.built.as_path()));
     let files: Vec<_> = files.chain(harnesses.iter().map(|harness| (harness, harness.path.as_path()))).collect();
     let Trained { mut profiles, ending, was_rebuilt } = train(&builds, &files, launch)?;
-    let harnesses: Vec<_> = harnesses.iter().zip(profiles.split_off(programs.len())).collect();
+    let harnesses = harnesses.iter().zip(profiles.split_off(programs.len()));
+    let harnesses: Vec<_> = harnesses.map(|(file, profile)| Harness::new(file, profile)).collect();
 
     let (mut trained, mut untrained) = (Vec::new(), Vec::new());
     for (program, profile) in programs.iter().zip(profiles) {
-        let profile = program.add_harnesses(profile, &harnesses)?;
+        let profile = harnesses::add_to(profile, (&program.original, &program.name()), &harnesses)?;
         match profile.is_empty() {
             true => untrained.push(program),
             false => trained.push((program, program.keep_profile(profile)?)),
@@ -112,10 +117,14 @@ pub fn run(options: &CargoOptions, plugin: Option<&Path>, training: &Training, j
         let names: Vec<_> = untrained.iter().map(|program| program.name()).collect();
         let advice = match training {
             Training::Build { .. } => "the command must call a program by its name alone",
-            _ if was_rebuilt => "Cargo builds it anew each time; train with `cargo hotcold build -- COMMAND`",
-            _ => "no test or benchmark does much in its code",
+            _ if was_rebuilt => REBUILT,
+            Training::Run { .. } => "it counted nothing",
+            _ => "no test or benchmark starts it or calls its code",
         };
-        bail!("the training never ran {}: {advice}", names.join(" or "));
+        bail!("the training never ran {}: {advice}", names.join(", "));
+    }
+    if was_rebuilt {
+        note(&format!("a part of the training was not counted: {REBUILT}"));
     }
     let done = trained.iter().map(|(program, profile)| Ok((*program, program.optimize(profile)?)));
     print(&program::outcome(&done.collect::<Result<Vec<_>>>()?, &untrained, json))

@@ -4,12 +4,10 @@ use super::builds::Builds;
 use super::protocol::STRIP_MARK;
 use super::stand_ins::holds;
 use crate::files::{self, Input, Pending, named};
-use crate::progress::{during, note};
 use crate::steps;
 use crate::summary::{self, quoted};
 use anyhow::{Context, Result, ensure};
-use hotcold_profile::{Profile, Sum};
-use hotcold_rewrite::stale::{Build, carry_over};
+use hotcold_profile::Profile;
 use hotcold_rewrite::{Options, Summary};
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object};
@@ -18,9 +16,6 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-
-/// Any two programs share the standard library. Tests that do less of their work in a program's code say nothing of it.
-const LEAST_SHARED: f64 = 0.1;
 
 pub struct Program {
     /// Where Cargo has it.
@@ -60,28 +55,6 @@ impl Program {
 
     pub fn profile_path(&self) -> PathBuf {
         self.output.with_added_extension("profile")
-    }
-
-    /// Tests and benchmarks are programs of their own, but are linked from the same code.
-    pub fn add_harnesses(&self, profile: Profile, harnesses: &[(&Input, Profile)]) -> Result<Profile> {
-        let mut ran = harnesses.iter().filter(|(_, counts)| !counts.is_empty()).peekable();
-        let Some(Ok(own)) = ran.peek().map(|_| Build::new(&self.original.bytes)) else { return Ok(profile) };
-        let mut sum = Sum::default();
-        sum.add(&profile, 1)?;
-        for (harness, counts) in ran {
-            let carried = during("matching", || carry_over(counts, &Build::new(&harness.bytes)?, &own));
-            let (carried, matched) = carried.with_context(|| named(&harness.path))?;
-            if matched.share() >= LEAST_SHARED {
-                let (percent, harness) = (100.0 * matched.share(), harness.path.file_name().unwrap_or_default());
-                note(&format!(
-                    "{} does {percent:.0}% of its work in code that {} has too",
-                    harness.display(),
-                    self.name()
-                ));
-                sum.add(&carried, 1)?;
-            }
-        }
-        Ok(sum.finish().unwrap_or(profile))
     }
 
     /// Returns it as a later `hotcold report` will read it.

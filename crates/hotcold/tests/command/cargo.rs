@@ -84,7 +84,7 @@ fn each_kind_of_training_optimizes_what_it_runs() {
     assert!(!scratch.path("target/release").exists());
 
     let outcome = scratch.json("cargo hotcold test --json --test cli");
-    assert!(written(&outcome).contains(&"release/count") && calls(&scratch, "release/count") == 700);
+    assert_eq!((written(&outcome), calls(&scratch, "release/count")), (vec!["release/count"], 700));
     // The tests' own build has the feature `mock`.
     assert_eq!(scratch.must("target/hotcold/release/count 1000"), expected);
 
@@ -167,6 +167,9 @@ fn failures_name_their_cause_and_leave_nothing_behind() {
     // The linker is told to load it, and that is no fault of the relocations.
     let refused = scratch.run("cargo hotcold run --bin count --plugin user.c");
     assert!(!refused.status.success() && text(&refused.stderr).contains("Could not load library"), "{refused:?}");
+    scratch.write("tools/build.rs", r#"fn main() { println!("cargo::rerun-if-changed=absent"); }"#);
+    fails("cargo hotcold run --bin count -- 5", "cargo hotcold build");
+    scratch.must("rm tools/build.rs");
     // The instrumented file is still in Cargo's folder after this.
     scratch.run("TMPDIR=$PWD cargo hotcold build --bin count -- sh -c 'kill -9 $PPID'");
     scratch.must("cargo hotcold run --bin count -- 20");

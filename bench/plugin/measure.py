@@ -12,6 +12,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -22,6 +23,7 @@ SQLITE = "src/crates/libsqlite3-sys/sqlite3"
 ZSTD = "src/crates/zstd-sys/zstd/lib"
 GTEST = "src/debian/usr/src/googletest/googletest"
 CXX = "-std=c++17 -Isrc/debian/usr/include"
+COUNTER = ["valgrind", "--tool=cachegrind", "--cache-sim=no", "--cachegrind-out-file=/dev/null"]
 KEEP_SECTIONS = "-Wl,-z,keep-text-section-prefix"
 
 
@@ -30,6 +32,8 @@ class Program:
     sources: list[str] = field(default_factory=list)
     flags: str = ""
     arguments: list[str] = field(default_factory=list)
+    # The arguments for the profile, unless the program makes its own input.
+    training: list[str] | None = None
 
 
 PROGRAMS = {
@@ -37,12 +41,14 @@ PROGRAMS = {
         [f"{LUA}/*.c"],
         f"-I{LUA} -DLUA_USE_POSIX -Dluai_makeseed(L)=0",
         [f"{INPUTS}/work.lua"],
+        [f"{HERE}/train.lua"],
     ),
-    "sqlite": Program([f"{SQLITE}/sqlite3.c"], f"-I{SQLITE}", [f"{INPUTS}/work.sql"]),
+    "sqlite": Program([f"{SQLITE}/sqlite3.c"], f"-I{SQLITE}", [f"{INPUTS}/work.sql"], [f"{HERE}/train.sql"]),
     "zstd": Program(
         [f"{ZSTD}/{part}/*.c" for part in ("common", "compress", "decompress")],
         f"-I{ZSTD} -DZSTD_DISABLE_ASM",
         [f"{SQLITE}/sqlite3.c"],
+        [f"{SQLITE}/sqlite3.h"],
     ),
     "json": Program(flags=CXX),
     "toml": Program(flags=CXX),
@@ -124,46 +130,15 @@ def build_with_clang(name: str, variant: Variant, plugin: Path, profile: list[st
 
 
 def build_with_opt(variant: Variant, plugin: Path, output: Path) -> None:
+    bitcode, changed, code = (output.with_suffix(suffix) for suffix in (".bc", ".opt.bc", ".o"))
     flags = '-O --edition 2021 --crate-type lib --crate-name regex_syntax --cap-lints allow --cfg feature="std"'
-    run(
-        "rustc",
-        *flags.split(),
-        "-Ccodegen-units=1",
-        "--emit=llvm-bc=out/rust.bc",
-        "src/crates/regex-syntax/src/lib.rs",
-    )
+    source = "src/crates/regex-syntax/src/lib.rs"
+    run("rustc", *flags.split(), "-Ccodegen-units=1", "--emit=llvm-bc", "-o", bitcode, source)
     passes = [f"-load-pass-plugin={plugin}", f"-passes={variant.opt_passes}"]
-    run(
-        "opt-22",
-        *passes,
-        "out/rust.bc",
-        "-o",
-        "out/rust.opt.bc",
-        HOTCOLD_OPTIONS=variant.plugin_options or "",
-    )
-    machine = [
-        "-split-machine-functions",
-        "-mfs-split-ehcode",
-    ] * variant.machine_splitter
-    run(
-        "llc-22",
-        "-O2",
-        "-relocation-model=pic",
-        "-filetype=obj",
-        *machine,
-        "out/rust.opt.bc",
-        "-o",
-        "out/rust.o",
-    )
-    run(
-        "ld.lld-22",
-        "-shared",
-        "-z",
-        "keep-text-section-prefix",
-        "out/rust.o",
-        "-o",
-        output,
-    )
+    run("opt-22", *passes, bitcode, "-o", changed, HOTCOLD_OPTIONS=variant.plugin_options or "")
+    machine = ["-split-machine-functions", "-mfs-split-ehcode"] * variant.machine_splitter
+    run("llc-22", "-O2", "-relocation-model=pic", "-filetype=obj", *machine, changed, "-o", code)
+    run("ld.lld-22", "-shared", "-z", "keep-text-section-prefix", code, "-o", output)
 
 
 def build_with_cargo(variant: Variant, plugin: Path, profile: list[str], output: Path) -> None:
@@ -171,21 +146,15 @@ def build_with_cargo(variant: Variant, plugin: Path, profile: list[str], output:
     linking += [KEEP_SECTIONS] + [f"-Wl,--load-pass-plugin={plugin}"] * (variant.plugin_options is not None)
     flags = ["-Clinker-plugin-lto", *(f"-Clink-arg={flag}" for flag in linking)]
     flags += [flag.replace("-f", "-C", 1) for flag in profile]
-    shutil.rmtree("out/target", ignore_errors=True)
-    build = [
-        "cargo",
-        "build",
-        "--release",
-        "--locked",
-        "--target-dir=out/target",
-        "--manifest-path",
-    ]
+    target = output.with_suffix(".target")
+    shutil.rmtree(target, ignore_errors=True)
+    build = ["cargo", "build", "--release", "--locked", f"--target-dir={target}", "--manifest-path"]
     variables = {
         "CARGO_ENCODED_RUSTFLAGS": "\x1f".join(flags),
         "HOTCOLD_OPTIONS": variant.plugin_options or "",
     }
     run(*build, HERE / "rust/Cargo.toml", **variables)
-    shutil.copy("out/target/release/patterns", output)
+    shutil.copy(target / "release/patterns", output)
 
 
 def build(name: str, variant: Variant, plugin: Path, profile: list[str], output: Path) -> float:
@@ -201,12 +170,23 @@ def build(name: str, variant: Variant, plugin: Path, profile: list[str], output:
     return after.children_user + after.children_system - before.children_user - before.children_system
 
 
+def build_side_by_side(name: str, variants: list[str], plugin: Path, profile: list[str]) -> list[float]:
+    """All at once on one core, so that whatever else the machine does slows them alike."""
+    core = {max(os.sched_getaffinity(0))}
+    with ProcessPoolExecutor(len(variants), initializer=os.sched_setaffinity, initargs=(0, core)) as pool:
+        jobs = [
+            pool.submit(build, name, VARIANTS[variant], plugin, profile, Path(f"out/{name}-{variant}"))
+            for variant in variants
+        ]
+        return [job.result() for job in jobs]
+
+
 def train(name: str, plugin: Path) -> list[str]:
-    """Returns the flags that use a profile of the run that is then measured."""
+    """Returns the flags that use an instrumented profile."""
     raw, merged = Path(f"out/{name}.raw"), Path(f"out/{name}.profdata").resolve()
     if not merged.exists():
         build(name, Variant(), plugin, ["-fprofile-generate"], Path("out/training"))
-        run("out/training", *PROGRAMS[name].arguments, LLVM_PROFILE_FILE=str(raw))
+        run("out/training", *(PROGRAMS[name].training or PROGRAMS[name].arguments), LLVM_PROFILE_FILE=str(raw))
         run("llvm-profdata-22", "merge", raw, "-o", merged)
     return [f"-fprofile-use={merged}"]
 
@@ -236,28 +216,21 @@ def sizes(executable: Path) -> dict[str, float]:
 
 def measure(name: str, variants: list[str], args: argparse.Namespace) -> dict[str, dict[str, float]]:
     profile = train(name, args.plugin) if args.profile else []
+    rounds = [build_side_by_side(name, variants, args.plugin, profile) for _ in range(args.builds)]
+    seconds = dict(zip(variants, zip(*rounds, strict=True), strict=True))
     # One path for all, since the instructions of a run depend on the length of its name.
     executable = Path(f"out/{name}")
     rows: dict[str, dict[str, float]] = {}
-    seconds: dict[str, list[float]] = {variant: [] for variant in variants}
     outputs = set()
-    for _ in range(args.builds):
-        for variant in variants:
-            seconds[variant].append(build(name, VARIANTS[variant], args.plugin, profile, executable))
-            if variant not in rows:
-                rows[variant] = sizes(executable)
-                if name != "rust":
-                    counter = [
-                        "valgrind",
-                        "--tool=cachegrind",
-                        "--cache-sim=no",
-                        "--cachegrind-out-file=/dev/null",
-                    ]
-                    done = run(*counter, executable, *PROGRAMS[name].arguments)
-                    rows[variant]["executed"] = int(re.findall(r"I +refs: +([\d,]+)", done.stderr)[0].replace(",", ""))
-                    outputs.add(done.stdout)
-            if len(outputs) > 1:
-                sys.exit(f"{name} prints something else as {variant}")
+    for variant in variants:
+        shutil.copy(f"out/{name}-{variant}", executable)
+        rows[variant] = sizes(executable)
+        if name != "rust":
+            done = run(*COUNTER, executable, *PROGRAMS[name].arguments)
+            rows[variant]["executed"] = int(re.findall(r"I +refs: +([\d,]+)", done.stderr)[0].replace(",", ""))
+            outputs.add(done.stdout)
+        if len(outputs) > 1:
+            sys.exit(f"{name} prints something else as {variant}")
     base = rows[variants[0]]
     print(
         name,

@@ -56,6 +56,11 @@ uint64_t hotcold_cold_count(Module *module) {
   return ProfileSummaryInfo(*module).getColdCountThreshold();
 }
 
+uint64_t hotcold_total_count(Module *module) {
+  std::unique_ptr<ProfileSummary> summary(ProfileSummary::getFromMD(module->getProfileSummary(/*IsCS=*/false)));
+  return summary ? summary->getTotalCount() : 0;
+}
+
 void hotcold_error(Module *module, const char *text) { module->getContext().emitError(text); }
 
 bool hotcold_wants_remarks(Module *module, const char *pass) {

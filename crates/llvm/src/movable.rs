@@ -21,6 +21,8 @@ pub enum Untouchable {
     ToBeInlined,
     #[error("without a profile, a very large loop is best left as it is")]
     Interpreter,
+    #[error("the program spends its time in this loop, whose registers are best left as they are")]
+    Kernel,
 }
 
 const MARKS: [&str; 14] = [

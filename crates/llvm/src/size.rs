@@ -7,6 +7,7 @@ pub const JUMP: i64 = 4;
 pub const MOVE: i64 = 3;
 /// Loading a constant or the address of a stack slot.
 pub const ADDRESS: i64 = 6;
+pub const ARGUMENT_REGISTERS: usize = 6;
 
 /// Intrinsics that emit no code.
 const FREE: [&str; 6] = [

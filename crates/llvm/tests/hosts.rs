@@ -70,6 +70,17 @@ fn rust_on_the_stable_toolchain() {
     }
 }
 
+/// The host is made to claim another version.
+#[test]
+fn another_llvm_gets_a_message() {
+    let scratch = Scratch::new();
+    scratch.write("old.c", "void LLVMGetVersion(int *major, int *minor, int *patch) { *major = 19; *minor = 1; }");
+    scratch.run("clang-22 -shared -fPIC old.c -o old.so");
+    let output = scratch.attempt("LD_PRELOAD=./old.so clang-22 -O2 -fpass-plugin=$PLUGIN -c old.c", &[]);
+    assert_eq!(output.status.code(), Some(1));
+    assert_contains(&String::from_utf8_lossy(&output.stderr), "needs LLVM 22, but was loaded into LLVM 19.1");
+}
+
 #[test]
 fn profiles() {
     let scratch = Scratch::new();

@@ -3,9 +3,10 @@
 use fixedbitset::FixedBitSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::slots::{Needs, only};
+use super::slots::{Needs, Slot, only};
 use super::{Shape, index_type};
 use crate::ir::{Block, Builder, Function, Instruction, Value};
+use crate::size;
 
 /// The value that has to be passed for the region to have `value`.
 pub fn origin(mut value: Value) -> Value {
@@ -47,7 +48,13 @@ pub struct Inputs {
 
 impl Inputs {
     /// Builds the phis that gather the arguments in `call_block`, where the stubs will lead.
-    pub fn new(shape: &Shape, stubs: &[Block], call_block: Block, own_slots: &[Instruction]) -> Self {
+    pub fn new(
+        shape: &Shape,
+        stubs: &[Block],
+        call_block: Block,
+        own_slots: &[Instruction],
+        keeps_positions: bool,
+    ) -> Self {
         let reaching = shape.entries_reaching();
         let mut always = FixedBitSet::with_capacity(stubs.len());
         always.insert_range(..);
@@ -84,10 +91,16 @@ impl Inputs {
         let mut slots = needs.into_slots();
         // The parent's own parameters go first and in order, so that they tend to stay in place.
         let parameters: Vec<Value> = call_block.function().parameters().collect();
-        slots.sort_by_cached_key(|slot| {
-            parameters.iter().position(|&parameter| slot.only_value() == Some(parameter)).unwrap_or(usize::MAX)
-        });
+        let place = |slot: &Slot| parameters.iter().position(|&parameter| slot.only_value() == Some(parameter));
+        slots.sort_by_cached_key(|slot| place(slot).unwrap_or(usize::MAX));
+        let spanned = slots.iter().filter_map(place).max().map_or(0, |last| last + 1);
+        let others = slots.iter().filter(|slot| place(slot).is_none()).count();
+        let fills_gaps = keeps_positions && spanned + others <= size::ARGUMENT_REGISTERS;
         for slot in slots {
+            if let Some(place) = place(&slot).filter(|_| fills_gaps) {
+                let skipped = parameters[..place].iter().skip(inputs.arguments.len());
+                inputs.arguments.extend(skipped.map(|parameter| parameter.ty().poison()));
+            }
             let position = inputs.arguments.len();
             inputs.positions.extend(slot.values.iter().map(|&(value, _)| (value, position)));
             inputs.arguments.push(slot.only_value().unwrap_or_else(|| gather(slot.ty, &|entry| slot.value_on(entry))));

@@ -38,6 +38,8 @@ pub struct Request {
     /// Blocks that [`crate::movable::can_move`] accepts, the entry block of the function excepted.
     pub blocks: Vec<Block>,
     pub name: Vec<u8>,
+    /// Whether the parent's arguments should stay in their registers, even if some are not needed.
+    pub keeps_positions: bool,
 }
 
 pub struct Part {
@@ -78,7 +80,7 @@ fn extract_one(
     }
     inputs::recompute_addresses(&shape);
     let own_slots = stack::divide(&shape, placeholder);
-    let inputs = Inputs::new(&shape, &stubs, call_block, &own_slots);
+    let inputs = Inputs::new(&shape, &stubs, call_block, &own_slots, request.keeps_positions);
     let outputs = Outputs::new(&shape);
 
     let next = placeholder.block().instructions().find(|at| at.is_lifetime_marker()).unwrap_or(placeholder);

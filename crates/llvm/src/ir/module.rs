@@ -47,6 +47,11 @@ impl Module {
         self.has_flag("ProfileSummary").then(|| llvm!(shim::hotcold_cold_count(self.0)))
     }
 
+    /// The sum of the counts in the whole program's profile, or zero.
+    pub fn total_count(self) -> u64 {
+        llvm!(shim::hotcold_total_count(self.0))
+    }
+
     pub fn wants_remarks(self, pass: &CStr) -> bool {
         llvm!(shim::hotcold_wants_remarks(self.0, pass.as_ptr()))
     }

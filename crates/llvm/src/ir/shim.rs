@@ -24,6 +24,7 @@ unsafe extern "C" {
     pub fn hotcold_take_identity(to: ValueRef, from: ValueRef);
     pub fn hotcold_copy_call_attributes(to: ValueRef, from: ValueRef);
     pub fn hotcold_cold_count(module: LLVMModuleRef) -> u64;
+    pub fn hotcold_total_count(module: LLVMModuleRef) -> u64;
     pub fn hotcold_error(module: LLVMModuleRef, text: *const c_char);
     pub fn hotcold_wants_remarks(module: LLVMModuleRef, pass: *const c_char) -> bool;
     pub fn hotcold_remark(pass: *const c_char, name: *const c_char, done: bool, at: ValueRef, text: *const c_char);

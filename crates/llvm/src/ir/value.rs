@@ -141,6 +141,11 @@ impl Type {
         self.kind() == LLVMTypeKind::LLVMPointerTypeKind
     }
 
+    pub fn is_real(self) -> bool {
+        use LLVMTypeKind::*;
+        matches!(self.kind(), LLVMFloatTypeKind | LLVMDoubleTypeKind | LLVMX86_FP80TypeKind | LLVMFP128TypeKind)
+    }
+
     /// Whether values of this type may be arguments and members of a result.
     pub fn can_cross_calls(self) -> bool {
         use LLVMTypeKind::*;

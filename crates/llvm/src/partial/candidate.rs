@@ -44,6 +44,8 @@ pub struct Candidate {
     pub early: u64,
     /// Instructions saved by an average call, in units of 1 / [`ENTRY`].
     pub saving: i64,
+    /// Instructions that the split adds to an average call which is not inlined, in the same units.
+    pub toll: i64,
 }
 
 impl Candidate {
@@ -130,6 +132,7 @@ impl Candidate {
             copied: guard.iter().copied().filter(|&block| extract::is_small_dead_end(block)).collect(),
             body,
             early,
+            toll: (1 + added) * (ENTRY - early) as i64,
             saving: skipped * early as i64 - added * (ENTRY - early) as i64,
         }
     }

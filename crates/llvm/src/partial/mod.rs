@@ -56,7 +56,8 @@ pub fn run(module: Module, host: Host, options: &Options, report: &mut Report) {
 
 fn split(candidate: &Candidate, report: &mut Report) {
     let function: Function = candidate.function;
-    let request = Request { blocks: candidate.body.clone(), name: [function.name(), b".body"].concat() };
+    let request =
+        Request { blocks: candidate.body.clone(), name: [function.name(), b".body"].concat(), keeps_positions: true };
     // The body joins no comdat: callers in this module need it whichever copy of the guard is kept.
     for part in extract::extract(function, vec![request], |block| candidate.copied.contains(&block)) {
         if let Some(count) = function.entry_count() {

@@ -52,7 +52,28 @@ pub fn choose(
         }
         fits
     });
+    let mut inlined = vec![0u64; candidates.len()];
+    sites.iter().for_each(|site| inlined[site.candidate] = inlined[site.candidate].saturating_add(site.runs));
+    sites.retain(|site| {
+        let pays = outweighs_toll(&candidates[site.candidate], inlined[site.candidate], heat);
+        if !pays {
+            refuse(site.call, "Toll", "the split would cost its other callers more than this saves", report);
+        }
+        pays
+    });
     sites
+}
+
+/// Calls that are not inlined pay for the split and gain nothing. Without a profile, callers in
+/// other modules and through pointers count as one call.
+fn outweighs_toll(candidate: &Candidate, inlined: u64, heat: &Heat) -> bool {
+    let function = candidate.function;
+    let others = match heat.entry_count(function) {
+        Some(calls) => calls.saturating_mul(ENTRY).saturating_sub(inlined),
+        None if function.is_discardable() && function.is_only_called() => 0,
+        None => ENTRY,
+    };
+    i128::from(inlined) * i128::from(candidate.saving) > i128::from(others) * i128::from(candidate.toll)
 }
 
 fn refuse(call: Call, name: &'static str, reason: &str, report: &mut Report) {
@@ -83,14 +104,14 @@ fn possible(
         let own_body: Option<FxHashSet<Block>> =
             numbers.get(&caller).map(|&own| candidates[own].body.iter().copied().collect());
         let caller_is_off_limits = movable::check_function(caller).is_err();
+        let caller_is_cold = caller.has("cold") || heat.is_error_routine(caller);
         for call in caller.instructions().filter_map(Instruction::as_call) {
             let Some((&callee, &candidate)) = call.callee().and_then(|callee| numbers.get_key_value(&callee)) else {
                 continue;
             };
             let node = cfg.node(call.block());
             let count = heat.entry_count(caller).map(|calls| scale(calls, frequencies.block(node)));
-            let is_cold =
-                cold[node as usize] || caller.has("cold") || count.is_some_and(|count| heat.is_cold_count(count));
+            let is_cold = cold[node as usize] || caller_is_cold || count.is_some_and(|count| heat.is_cold_count(count));
             if caller_is_off_limits {
                 refuse(call, "CallerLeftAlone", "the caller is left alone", report);
             } else if !call.matches(callee)

@@ -1,4 +1,5 @@
-//! Functions that only cold code calls.
+//! Functions that only cold code calls. An error routine is taken for one even if other modules may
+//! call it, since their calls count as cold too.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -10,8 +11,7 @@ pub fn called_only_when_cold(module: Module, surveys: &[Survey], heat: &Heat) ->
     let surveys: FxHashMap<Function, &Survey> = surveys.iter().map(|survey| (survey.cfg.function, survey)).collect();
     let may_be_cold = |function: &Function| {
         surveys.contains_key(function)
-            && function.is_discardable()
-            && function.calls().next().is_some()
+            && (heat.is_error_routine(*function) || (function.is_discardable() && function.calls().next().is_some()))
             && function.is_only_called()
             && !function.has("hot")
             && heat.entry_count(*function).is_none_or(|count| heat.is_cold_count(count))

@@ -36,7 +36,7 @@ pub fn run(module: Module, options: &Options, report: &mut Report) {
     for Survey { cfg, cold } in &surveys {
         let function = cfg.function;
         if function.has("cold") {
-            continue;
+            leave_alone(function, Untouchable::Marked("cold"), report);
         } else if cold[0] && !function.has("hot") {
             function.mark("cold");
             set_aside(cfg, options);
@@ -51,16 +51,28 @@ pub fn run(module: Module, options: &Options, report: &mut Report) {
             });
         } else if function.has("minsize") {
             leave_alone(function, Untouchable::Marked("minsize"), report);
-        } else if cold[0] || !cold.contains(&true) {
+        } else if cold[0] {
+            leave_alone(function, Untouchable::Marked("hot"), report);
+        } else if !cold.contains(&true) {
             continue;
-        } else if !options.force && heat.entry_count(function).is_none() && cfg.is_interpreter(&cfg.loops()) {
-            leave_alone(function, Untouchable::Interpreter, report);
+        } else if let Some(reason) = fragility(cfg, cold, &heat).filter(|_| !options.force) {
+            leave_alone(function, reason, report);
         } else {
             parts.extend(split(cfg, cold, options, report));
         }
     }
     if options.merge {
         merge::merge(&parts, report);
+    }
+}
+
+/// Any change to a function changes its register allocation, for better or worse. In some loops
+/// that outweighs the gain. Not so in an interpreter with a profile, most of which is cold.
+fn fragility(cfg: &Cfg, cold: &[bool], heat: &Heat) -> Option<Untouchable> {
+    let loops = cfg.loops();
+    match cfg.is_interpreter(&loops) {
+        true => heat.entry_count(cfg.function).is_none().then_some(Untouchable::Interpreter),
+        false => heat.has_kernel(cfg, &loops, cold).then_some(Untouchable::Kernel),
     }
 }
 
@@ -111,6 +123,7 @@ fn split(cfg: &Cfg, cold: &[bool], options: &Options, report: &mut Report) -> Ve
     let requests = regions.iter().zip(1..).map(|(region, number)| Request {
         blocks: cfg.blocks(&region.nodes),
         name: [parent.name(), format!(".cold.{number}").as_bytes()].concat(),
+        keeps_positions: false,
     });
     let parts = extract::extract(parent, requests.collect(), |block| copied.contains(&block));
     for (part, region) in parts.iter().zip(&regions) {

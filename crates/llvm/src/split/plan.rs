@@ -21,7 +21,6 @@ const MOST_ENTRIES: usize = 1024;
 /// A profile finds many more small regions, which add more to the whole than they take from the hot.
 const PROFILED_THRESHOLD: i64 = 16;
 const SAVED_REGISTERS: i64 = 64;
-const ARGUMENT_REGISTERS: usize = 5;
 
 pub struct Plan {
     pub regions: Vec<Region>,
@@ -183,7 +182,8 @@ impl Planner<'_> {
 
         let (inputs, outputs, exits) = (inputs(&shape), self.outputs(&shape, &targets), targets.len());
         let numbering = if entries > 1 { entries as i64 * (size::JUMP + 2) } else { 0 };
-        let stacked = inputs.len().saturating_sub(ARGUMENT_REGISTERS) as i64 * size::ADDRESS;
+        // One register is set aside for the number of the entry.
+        let stacked = inputs.len().saturating_sub(size::ARGUMENT_REGISTERS - 1) as i64 * size::ADDRESS;
         let passing: i64 = inputs.iter().map(|&input| size::of_argument(input)).sum();
         let rejoining = if exits == 0 { 0 } else { size::JUMP + (exits as i64 - 1) * (size::MOVE + size::JUMP) };
         // A call where there was none makes the hot path save the registers that live across it.

@@ -118,6 +118,19 @@ end:
   ret void
 }
 
+; remark: bare is left alone: it is marked naked
+define void @bare() naked {
+  call void @rare()
+  unreachable
+}
+
+; remark: insists is left alone: it is marked hot
+; lacks insists: minsize
+define void @insists() hot {
+  call void @rare()
+  ret void
+}
+
 ; absent sanitized.cold.1
 define void @sanitized(i1 %c, i32 %n) sanitize_address {
   br i1 %c, label %side, label %end

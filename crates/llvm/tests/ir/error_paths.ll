@@ -1,6 +1,7 @@
 ; The error paths of C.
 ; passes: hotcold-split<force;error-paths=off>
 ; absent named.cold.1
+; lacks report_error: !section_prefix
 ; passes: hotcold-split<force;merge=off>
 
 @stderr = external global ptr
@@ -113,6 +114,44 @@ define void @always_reports(i1 %c, i32 %n) {
   br i1 %c, label %side, label %end
 side:
   call void @work(i32 %n)
+  br label %end
+end:
+  ret void
+}
+
+; An error routine goes with the cold code although it is exported, and so do its helpers.
+; has report_error: !section_prefix
+; has describe: !section_prefix
+define void @report_error() {
+  call void @describe()
+  ret void
+}
+
+define internal void @describe() {
+  ret void
+}
+
+; lacks hot_error: !section_prefix
+define void @hot_error() hot {
+  ret void
+}
+
+; lacks fatal: !section_prefix
+define i1 @fatal(i1 %c) {
+  ret i1 %c
+}
+
+; lacks squared_error: !section_prefix
+; absent fits.cold.1
+define double @squared_error(double %x) {
+  ret double %x
+}
+
+define void @fits(i1 %c, i32 %n) {
+  br i1 %c, label %side, label %end
+side:
+  call void @work(i32 %n)
+  call double @squared_error(double 1.0)
   br label %end
 end:
   ret void

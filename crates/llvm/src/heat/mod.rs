@@ -1,8 +1,8 @@
 //! Which blocks are cold.
 
+mod weights;
+
 use hotcold_flow::coldness;
-use hotcold_flow::dominators::Dominators;
-use hotcold_flow::frequency::scale;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::cfg::Cfg;
@@ -10,12 +10,6 @@ use crate::ir::{Block, Call, Function, Instruction, Module, Opcode, Place, Value
 use crate::options::Options;
 use crate::{names, size};
 
-/// Without a profile, an edge is rare if it is taken once in so many times.
-const RARE_BY_WEIGHT: u64 = 1000;
-/// With one, an edge whose count is cold is rare if it is taken once in so many times.
-const RARE_BY_PROFILE: u64 = 50;
-/// An exit is rare if it ends one run of its loop in so many.
-const RARE_EXIT: u64 = 32;
 /// Under `stress`, one edge in so many is cold.
 const STRESS_ODDS: u64 = 6;
 
@@ -31,6 +25,7 @@ struct Callee {
 pub struct Heat<'a> {
     options: &'a Options,
     cold_count: Option<u64>,
+    total_count: u64,
     callees: FxHashMap<Function, Callee>,
     /// Functions of this module that always end by throwing, panicking or the like.
     failing: FxHashSet<Function>,
@@ -40,7 +35,8 @@ impl<'a> Heat<'a> {
     pub fn new(module: Module, options: &'a Options) -> Self {
         let by_name = |function: Function| Callee {
             means_failure: names::means_failure(function.name()),
-            reports_error: names::reports_error(function.name()),
+            // An error that is a real number is a quantity, as in `mean_squared_error`.
+            reports_error: names::reports_error(function.name()) && !function.result_type().is_real(),
             inquires: names::inquires(function.name()),
             allocates: names::allocates(function.name()),
         };
@@ -48,6 +44,7 @@ impl<'a> Heat<'a> {
         let mut heat = Self {
             options,
             cold_count: module.cold_count(),
+            total_count: module.total_count(),
             callees: named.map(|function| (function, by_name(function))).collect(),
             failing: FxHashSet::default(),
         };
@@ -83,6 +80,15 @@ impl<'a> Heat<'a> {
 
     pub fn is_cold_count(&self, count: u64) -> bool {
         self.cold_count.is_some_and(|cold| count <= cold)
+    }
+
+    /// Whether the function is there to report errors, by the same guess that makes its calls cold.
+    pub fn is_error_routine(&self, function: Function) -> bool {
+        self.options.error_paths
+            && self.callees.get(&function).is_some_and(|callee| callee.reports_error)
+            && function.result_type().integer_bits() != Some(1)
+            && !function.has("hot")
+            && self.entry_count(function).is_none()
     }
 
     pub fn cold_blocks(&self, cfg: &Cfg) -> Vec<bool> {
@@ -138,64 +144,6 @@ impl<'a> Heat<'a> {
             || terminator.is(Opcode::LLVMResume)
             || calls(block).any(is_cold)
             || (terminator.is(Opcode::LLVMUnreachable) && !ends_are_normal && !follows_noreturn_call(block))
-    }
-
-    fn apply_weights(&self, cfg: &Cfg, entry_count: Option<u64>, seeds: &mut [bool], cold_edges: &mut [bool]) {
-        let (graph, loops) = (&cfg.graph, cfg.loops());
-        let frequencies = cfg.frequencies(&loops, |node| seeds[node as usize]);
-        let mut entering = vec![0u64; graph.node_count()];
-        for from in graph.nodes() {
-            for (edge, &to) in graph.edges_from(from).zip(graph.successors(from)) {
-                if !loops.is_back_edge(from, to) {
-                    entering[to as usize] = entering[to as usize].saturating_add(frequencies.edge(from, edge));
-                }
-            }
-        }
-        let busy = self.leading_to_counts(cfg, entry_count.is_some());
-        for node in graph.nodes() {
-            let Some(weights) = cfg.stated_weights(node) else {
-                continue;
-            };
-            let total: u64 = weights.iter().sum();
-            for ((edge, &to), weight) in graph.edges_from(node).zip(graph.successors(node)).zip(weights) {
-                let rare = match entry_count {
-                    Some(_) => self.is_cold_count(weight) && weight * RARE_BY_PROFILE <= total,
-                    None => weight * RARE_BY_WEIGHT <= total,
-                };
-                // A long loop's exit is rare among its rounds, but is taken whenever the loop is run.
-                let usual_exit = loops.innermost(node).is_some_and(|header| {
-                    !loops.contains(header, to)
-                        && frequencies.edge(node, edge).saturating_mul(RARE_EXIT) > entering[header as usize]
-                });
-                cold_edges[edge] = weight == 0 || (rare && !usual_exit && !busy[to as usize]);
-                if entry_count.is_some() && !self.is_cold_count(weight) && graph.predecessors(to).len() == 1 {
-                    seeds[to as usize] = false;
-                }
-            }
-        }
-        if let Some(calls) = entry_count {
-            for node in graph.nodes().filter(|&node| cfg.block(node).landing_pad().is_none()) {
-                seeds[node as usize] &= self.is_cold_count(scale(calls, frequencies.block(node)));
-            }
-            seeds[0] |= calls == 0 && !busy[0];
-        }
-    }
-
-    /// The blocks that dominate a branch which the profile saw often: they may be rare themselves,
-    /// but they start a long loop.
-    fn leading_to_counts(&self, cfg: &Cfg, profiled: bool) -> Vec<bool> {
-        let mut busy = vec![false; cfg.graph.node_count()];
-        if profiled {
-            let dominators = Dominators::new(&cfg.graph);
-            for &node in dominators.preorder().iter().rev() {
-                let seen_often = |weights: Vec<u64>| !self.is_cold_count(weights.iter().sum());
-                busy[node as usize] |= cfg.stated_weights(node).is_some_and(seen_often);
-                if let Some(above) = dominators.immediate(node) {
-                    busy[above as usize] |= busy[node as usize];
-                }
-            }
-        }
-        busy
     }
 
     /// Adds the error paths of code that has no exceptions. Returns whether there are any.

@@ -1,0 +1,106 @@
+//! What branch weights and profiles say about heat.
+
+use hotcold_flow::frequency::{ENTRY, scale};
+use hotcold_flow::loops::Loops;
+use hotcold_flow::{Node, coldness};
+
+use super::Heat;
+use crate::cfg::Cfg;
+
+/// Without a profile, an edge is rare if it is taken once in so many times.
+const RARE_BY_WEIGHT: u64 = 1000;
+/// With one, an edge whose count is cold is rare if it is taken once in so many times.
+const RARE_BY_PROFILE: u64 = 50;
+/// An exit is rare if it ends one run of its loop in so many.
+const RARE_EXIT: u64 = 32;
+/// A kernel is a loop that runs so many rounds for each call of its function,
+const KERNEL_ROUNDS: u64 = 64;
+/// and whose blocks make up one in so many of the profile's counts.
+const KERNEL_SHARE: u64 = 100;
+
+impl Heat<'_> {
+    /// Whether the profile shows a long loop here that does a fair share of the whole program's work.
+    pub fn has_kernel(&self, cfg: &Cfg, loops: &Loops, cold: &[bool]) -> bool {
+        let Some(calls) = self.entry_count(cfg.function) else {
+            return false;
+        };
+        let frequencies = cfg.frequencies(loops, |node| cold[node as usize]);
+        cfg.graph.nodes().filter(|&node| loops.is_header(node)).any(|header| {
+            let work = loops.body(header).iter().map(|&node| frequencies.block(node)).fold(0, u64::saturating_add);
+            frequencies.block(header) >= KERNEL_ROUNDS * ENTRY && scale(calls, work) >= self.total_count / KERNEL_SHARE
+        })
+    }
+
+    pub(super) fn apply_weights(
+        &self,
+        cfg: &Cfg,
+        entry_count: Option<u64>,
+        seeds: &mut [bool],
+        cold_edges: &mut [bool],
+    ) {
+        let (graph, loops) = (&cfg.graph, cfg.loops());
+        let frequencies = cfg.frequencies(&loops, |node| seeds[node as usize]);
+        let mut entering = vec![0u64; graph.node_count()];
+        for from in graph.nodes() {
+            for (edge, &to) in graph.edges_from(from).zip(graph.successors(from)) {
+                if !loops.is_back_edge(from, to) {
+                    entering[to as usize] = entering[to as usize].saturating_add(frequencies.edge(from, edge));
+                }
+            }
+        }
+        let mut untaken = vec![false; graph.edge_count()];
+        for node in graph.nodes() {
+            let Some(weights) = cfg.stated_weights(node) else {
+                continue;
+            };
+            let total: u64 = weights.iter().sum();
+            for ((edge, &to), weight) in graph.edges_from(node).zip(graph.successors(node)).zip(weights) {
+                let rare = match entry_count {
+                    Some(_) => self.is_cold_count(weight) && weight * RARE_BY_PROFILE <= total,
+                    None => weight * RARE_BY_WEIGHT <= total,
+                };
+                // A long loop's exit is rare among its rounds, but is taken whenever the loop is run.
+                let usual_exit = loops.innermost(node).is_some_and(|header| {
+                    !loops.contains(header, to)
+                        && frequencies.edge(node, edge).saturating_mul(RARE_EXIT) > entering[header as usize]
+                });
+                untaken[edge] = weight == 0;
+                cold_edges[edge] = weight == 0 || (rare && !usual_exit);
+                if entry_count.is_some() && !self.is_cold_count(weight) && graph.predecessors(to).len() == 1 {
+                    seeds[to as usize] = false;
+                }
+            }
+        }
+        if let Some(calls) = entry_count {
+            for node in graph.nodes().filter(|&node| cfg.block(node).landing_pad().is_none()) {
+                seeds[node as usize] &= self.is_cold_count(scale(calls, frequencies.block(node)));
+            }
+            seeds[0] |= calls == 0;
+            self.spare_busy_code(cfg, seeds, cold_edges, &untaken);
+        }
+    }
+
+    /// Code that runs once may start a long loop. Takes back each seed and rare edge that would make
+    /// cold a branch which the profile saw often.
+    fn spare_busy_code(&self, cfg: &Cfg, seeds: &mut [bool], cold_edges: &mut [bool], untaken: &[bool]) {
+        let graph = &cfg.graph;
+        let cold = coldness::spread(graph, |node| seeds[node as usize], |edge| cold_edges[edge]);
+        // LLVM makes up large weights for the branches that it adds, even in code that never ran.
+        let never = coldness::spread(graph, |node| cfg.block(node).landing_pad().is_some(), |edge| untaken[edge]);
+        let mut doubtful: Vec<bool> = cold.iter().zip(never).map(|(&cold, never)| cold && !never).collect();
+        let is_busy = |node| cfg.stated_weights(node).is_some_and(|weights| !self.is_cold_count(weights.iter().sum()));
+        let mut waiting: Vec<Node> = graph.nodes().filter(|&node| doubtful[node as usize] && is_busy(node)).collect();
+        let mut spared = vec![false; graph.node_count()];
+        while let Some(node) = waiting.pop() {
+            if std::mem::take(&mut doubtful[node as usize]) {
+                (spared[node as usize], seeds[node as usize]) = (true, false);
+                waiting.extend(graph.predecessors(node));
+            }
+        }
+        for from in graph.nodes() {
+            for (edge, &to) in graph.edges_from(from).zip(graph.successors(from)) {
+                cold_edges[edge] &= untaken[edge] || !spared[to as usize];
+            }
+        }
+    }
+}

@@ -51,8 +51,12 @@ impl Cfg {
 
     /// Whether it has a loop so large that any change to it upsets the register allocator, by more
     /// than a guess can be expected to gain.
-    pub fn is_interpreter(&self, loops: &Loops) -> bool {
+    pub fn is_interpreter(&self) -> bool {
         const BLOCKS: usize = 512;
+        if self.blocks.len() <= BLOCKS {
+            return false;
+        }
+        let loops = self.loops();
         self.graph.nodes().any(|node| loops.body(node).len() > BLOCKS)
     }
 

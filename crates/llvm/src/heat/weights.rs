@@ -1,7 +1,6 @@
 //! What branch weights and profiles say about heat.
 
 use hotcold_flow::frequency::{ENTRY, scale};
-use hotcold_flow::loops::Loops;
 use hotcold_flow::{Node, coldness};
 
 use super::Heat;
@@ -20,11 +19,12 @@ const KERNEL_SHARE: u64 = 100;
 
 impl Heat<'_> {
     /// Whether the profile shows a long loop here that does a fair share of the whole program's work.
-    pub fn has_kernel(&self, cfg: &Cfg, loops: &Loops, cold: &[bool]) -> bool {
+    pub fn has_kernel(&self, cfg: &Cfg, cold: &[bool]) -> bool {
         let Some(calls) = self.entry_count(cfg.function) else {
             return false;
         };
-        let frequencies = cfg.frequencies(loops, |node| cold[node as usize]);
+        let loops = cfg.loops();
+        let frequencies = cfg.frequencies(&loops, |node| cold[node as usize]);
         cfg.graph.nodes().filter(|&node| loops.is_header(node)).any(|header| {
             let work = loops.body(header).iter().map(|&node| frequencies.block(node)).fold(0, u64::saturating_add);
             frequencies.block(header) >= KERNEL_ROUNDS * ENTRY && scale(calls, work) >= self.total_count / KERNEL_SHARE

@@ -152,7 +152,14 @@ impl Instruction {
         (self.is(Opcode::LLVMBr) && self.operand_count() == 3).then(|| self.operand(0))
     }
 
+    fn has_metadata(self) -> bool {
+        llvm!(LLVMHasMetadata(self.raw())) != 0
+    }
+
     fn metadata(self, kind: &CStr) -> Option<Value> {
+        if !self.has_metadata() {
+            return None;
+        }
         let kind = Context::of(self.0).metadata_kind(kind);
         present(llvm!(LLVMGetMetadata(self.raw(), kind))).map(Value)
     }
@@ -166,7 +173,7 @@ impl Instruction {
     }
 
     pub fn drop_metadata(self, kinds: &[&CStr]) {
-        for kind in kinds {
+        for kind in kinds.iter().take_while(|_| self.has_metadata()) {
             let kind = Context::of(self.0).metadata_kind(kind);
             llvm!(LLVMSetMetadata(self.raw(), kind, std::ptr::null_mut()));
         }

@@ -1,5 +1,7 @@
 //! A function's best guard, and what inlining it would save.
 
+use std::cell::OnceCell;
+
 use hotcold_flow::dominators::Dominators;
 use hotcold_flow::frequency::ENTRY;
 use hotcold_flow::guards::{Guard, Limits, find_guards};
@@ -61,7 +63,8 @@ impl Candidate {
         let cfg = Cfg::new(function);
         let dominators = Dominators::new(&cfg.graph);
         let limits = Limits { blocks: options.guard_blocks, size: options.guard_instructions };
-        let length = |node| guard_length(cfg.block(node));
+        let lengths = vec![OnceCell::new(); cfg.graph.node_count()];
+        let length = |node| *lengths[node as usize].get_or_init(|| guard_length(cfg.block(node)));
         let guards = find_guards(&cfg.graph, &dominators, limits, length, |node| cfg.block(node).returns());
         if guards.is_empty() {
             return Ok(None);
@@ -73,11 +76,11 @@ impl Candidate {
         if function.is_variadic() || function.parameters().any(|value| value.ty().holds_vector()) {
             return Err(Refusal::Parameters);
         }
-        if !function.blocks().skip(1).all(movable::can_move) || !movable::has_itanium_unwinding(function) {
-            return Err(Refusal::Pinned);
-        }
         if function.has_copies() && !options.force && size::of_function(function) > LARGEST_REPEATED_BODY {
             return Err(Refusal::Repeated);
+        }
+        if !function.blocks().skip(1).all(movable::can_move) || !movable::has_itanium_unwinding(function) {
+            return Err(Refusal::Pinned);
         }
 
         let cold = heat.cold_blocks(&cfg);

@@ -98,9 +98,8 @@ fn possible(
     for caller in module.definitions().into_iter().filter(|caller| callers.contains(caller)) {
         let cfg = Cfg::new(caller);
         let cold = heat.cold_blocks(&cfg);
-        let loops = cfg.loops();
-        let is_fragile = heat.entry_count(caller).is_none() && cfg.is_interpreter(&loops);
-        let frequencies = cfg.frequencies(&loops, |node| cold[node as usize]);
+        let is_fragile = heat.entry_count(caller).is_none() && cfg.is_interpreter();
+        let frequencies = cfg.frequencies(&cfg.loops(), |node| cold[node as usize]);
         let own_body: Option<FxHashSet<Block>> =
             numbers.get(&caller).map(|&own| candidates[own].body.iter().copied().collect());
         let caller_is_off_limits = movable::check_function(caller).is_err();

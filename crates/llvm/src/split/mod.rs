@@ -69,10 +69,9 @@ pub fn run(module: Module, options: &Options, report: &mut Report) {
 /// Any change to a function changes its register allocation, for better or worse. In some loops
 /// that outweighs the gain. Not so in an interpreter with a profile, most of which is cold.
 fn fragility(cfg: &Cfg, cold: &[bool], heat: &Heat) -> Option<Untouchable> {
-    let loops = cfg.loops();
-    match cfg.is_interpreter(&loops) {
+    match cfg.is_interpreter() {
         true => heat.entry_count(cfg.function).is_none().then_some(Untouchable::Interpreter),
-        false => heat.has_kernel(cfg, &loops, cold).then_some(Untouchable::Kernel),
+        false => heat.has_kernel(cfg, cold).then_some(Untouchable::Kernel),
     }
 }
 

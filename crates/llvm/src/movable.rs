@@ -17,6 +17,8 @@ pub enum Untouchable {
     Funclets,
     #[error("it calls a function that returns twice")]
     ReturnsTwice,
+    #[error("it is checked by the undefined-behavior sanitizer")]
+    Sanitized,
     #[error("a call demands that it be inlined")]
     ToBeInlined,
     #[error("without a profile, a very large loop is best left as it is")]
@@ -94,11 +96,15 @@ pub fn check_function(function: Function) -> Result<(), Untouchable> {
         if instruction.is_swift_error_slot() {
             return Err(Untouchable::SwiftError);
         }
-        if instruction
-            .as_call()
-            .is_some_and(|call| call.has("returns_twice") || call.is_intrinsic("llvm.eh.sjlj.setjmp"))
-        {
+        let Some(call) = instruction.as_call() else {
+            continue;
+        };
+        if call.has("returns_twice") || call.is_intrinsic("llvm.eh.sjlj.setjmp") {
             return Err(Untouchable::ReturnsTwice);
+        }
+        // This sanitizer marks no functions.
+        if call.called().name().starts_with(b"__ubsan_handle_") {
+            return Err(Untouchable::Sanitized);
         }
     }
     Ok(())

@@ -66,6 +66,8 @@ fn rust_on_the_stable_toolchain() {
         let build = "rustc -O -g -Clinker-plugin-lto -Clink-arg=-Wl,--load-pass-plugin=$PLUGIN main.rs && nm main";
         let symbols = scratch.run_with(build, &[("HOTCOLD_OPTIONS", options)]);
         assert!(symbols.lines().any(|line| line.contains("4main4work") && line.contains(".cold.")), "{symbols}");
+        // A cleanup ends by resuming.
+        scratch.run("objdump -d main | awk -v RS= '/^[^\\n]*4main4work[^\\n]*[.]cold[.]/' | grep _Unwind_Resume");
         assert_eq!(scratch.run("./main"), expected);
     }
 }
@@ -135,7 +137,8 @@ fn moved_code_keeps_its_lines_and_variables() {
 
 #[test]
 fn sanitized_and_unoptimized_code_is_left_alone() {
-    for flags in ["-O0", "-O2 -fsanitize=address", "-O2 -fsanitize=thread", "-O2 -fsanitize=memory"] {
+    let sanitized = ["address", "thread", "memory", "undefined"].map(|name| format!("-O2 -fsanitize={name}"));
+    for flags in sanitized.iter().map(String::as_str).chain(["-O0"]) {
         let code = Scratch::new().run(&format!("clang-22 {flags} -fpass-plugin=$PLUGIN -S -o - $CASES/many_exits.c"));
         assert!(code.contains("scan:") && !code.contains(".cold."), "{flags}");
     }

@@ -4,11 +4,18 @@ use crate::Address;
 use crate::survey::Survey;
 use crate::survey::regions::{RegionId, is_function, name_table};
 use crate::x86_64::inspect;
-use crate::x86_64::signature::signature;
+use crate::x86_64::signature::{signature, stretches};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::cmp::Reverse;
 use std::hash::Hash;
 use xxhash_rust::xxh3::xxh3_64;
+
+/// A stretch of code that more functions hold says little about any.
+const MOST_HOLDERS: usize = 16;
+/// Similar functions share so many stretches, and so much in a hundred of all that they hold.
+const LEAST_SHARED: usize = 3;
+const LEAST_SHARED_PERCENT: usize = 15;
 
 /// Pairs of an old function and a new one. Each function is in one pair at most.
 #[derive(Default)]
@@ -77,6 +84,7 @@ pub fn pair(old: &Survey, new: &Survey, wanted: &[RegionId]) -> Pairs {
         };
         pairs.add_by(&at_level(&contents.0), &at_level(&contents.1), false);
     }
+    pair_similar(old, new, wanted, &mut pairs);
     pair_callees(old, new, wanted, &mut pairs);
     pairs.add_by(&stems.0, &stems.1, true);
     pair_neighbours(old, new, &mut pairs);
@@ -118,6 +126,34 @@ fn contents(survey: &Survey, paired: &FxHashMap<RegionId, RegionId>) -> Vec<(Reg
 /// A hash of the name that a call reaches in another file.
 pub fn import(survey: &Survey, target: Address) -> u64 {
     xxh3_64(survey.import_name(target))
+}
+
+/// Pairs functions that were edited by the code that they still share, the most similar first.
+fn pair_similar(old: &Survey, new: &Survey, wanted: &[RegionId], pairs: &mut Pairs) {
+    let stretches_of = |survey: &Survey, id| {
+        let range = survey.regions.range(id);
+        stretches(survey.elf.bytes(range.clone()), range.start)
+    };
+    let free: Vec<_> = new.functions().filter(|id| !pairs.old_of.contains_key(id)).collect();
+    let held: Vec<_> = free.par_iter().map(|&id| stretches_of(new, id)).collect();
+    let mut holders = FxHashMap::<u64, Vec<usize>>::default();
+    for (index, hashes) in held.iter().enumerate() {
+        hashes.iter().for_each(|&hash| holders.entry(hash).or_default().push(index));
+    }
+    let candidates = wanted.par_iter().filter(|id| !pairs.new_of.contains_key(id)).flat_map_iter(|&id| {
+        let own = stretches_of(old, id);
+        let lists = own.iter().filter_map(|hash| holders.get(hash)).filter(|list| list.len() <= MOST_HOLDERS);
+        let mut others: Vec<usize> = lists.flatten().copied().collect();
+        others.sort_unstable();
+        let scored = others.chunk_by(|a, b| a == b).filter(|votes| votes.len() >= LEAST_SHARED).map(|votes| {
+            let percent = 100 * votes.len() / own.len().max(held[votes[0]].len());
+            (Reverse(percent), id, free[votes[0]])
+        });
+        scored.filter(|candidate| candidate.0.0 >= LEAST_SHARED_PERCENT).collect::<Vec<_>>()
+    });
+    let mut candidates: Vec<_> = candidates.collect();
+    candidates.sort_unstable();
+    candidates.into_iter().for_each(|(_, old, new)| _ = pairs.add(old, new));
 }
 
 /// Where two paired functions each call one function that has no partner, those are partners.

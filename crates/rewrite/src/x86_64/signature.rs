@@ -5,6 +5,7 @@ use crate::Address;
 use iced_x86::{Instruction, Mnemonic, Register};
 use rustc_hash::FxBuildHasher;
 use std::hash::BuildHasher;
+use xxhash_rust::xxh3::xxh3_64;
 
 /// A number at least this large may be an address, in a fixed-address file.
 const LEAST_ADDRESS: u64 = 1 << 20;
@@ -13,7 +14,8 @@ const LEAST_ADDRESS: u64 = 1 << 20;
 pub type Signature = [u64; 3];
 
 fn combine(hash: u64, value: impl std::hash::Hash) -> u64 {
-    FxBuildHasher.hash_one((hash, value))
+    // The first hash is nearly linear, so sums of it would collide.
+    xxh3_64(&FxBuildHasher.hash_one((hash, value)).to_le_bytes())
 }
 
 /// The first hash has registers and offsets; the second only what is done, with which constants and
@@ -39,6 +41,19 @@ pub fn signature(bytes: &[u8], address: Address, callee: impl Fn(Address) -> u64
         }
     }
     [exact, loose, shape]
+}
+
+/// The second hash of each stretch between branches, for code whose blocks are not known. Sorted, and each once.
+pub fn stretches(bytes: &[u8], address: Address) -> Vec<u64> {
+    let (mut hashes, mut start) = (Vec::new(), address);
+    for end in decoder(bytes, address).into_iter().filter(|instruction| flow(instruction) != Flow::Next) {
+        let stretch = &bytes[(start - address) as usize..(end.ip32() - address) as usize];
+        hashes.push(signature(stretch, start, |_| 0)[1]);
+        start = end.next_ip32();
+    }
+    hashes.sort_unstable();
+    hashes.dedup();
+    hashes
 }
 
 /// The immediate and the displacement, where they cannot be addresses.

@@ -5,32 +5,45 @@ use crate::files::{Input, named};
 use anyhow::{Context, Result, anyhow};
 use hotcold_rewrite::fdata;
 use regex_lite::Regex;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+
+/// Patterns are looked up by at most so many of their first bytes, as a list may hold thousands.
+const KEY_BYTES: usize = 24;
 
 #[derive(Default)]
 struct List {
     names: HashSet<Vec<u8>>,
-    patterns: Vec<Regex>,
+    /// Each with the text that all its matches begin with.
+    patterns: HashMap<Vec<u8>, Vec<(String, Regex)>>,
 }
 
 impl List {
     fn add(&mut self, entry: &[u8], is_pattern: bool) -> Result<()> {
         let text = str::from_utf8(entry).ok().filter(|text| !text.contains(char::is_control));
-        let text = text.context("this is not UTF-8 text")?;
+        let text = text.context("this is not a line of UTF-8 text")?;
+        // Rust's symbols are full of `$`, so an entry also stands for itself.
         self.names.insert(entry.into());
-        // Rust's symbols are full of `$`, and GCC's of dots. If those are all, it is a name.
-        if is_pattern && text.contains(['*', '+', '?', '|', '(', '[', '{', '\\', '^']) {
+        if let Some(special) = text.find(|letter| r".*+?|([{\^$".contains(letter)).filter(|_| is_pattern) {
             let pattern = Regex::new(&format!("^(?:{text})$"));
-            self.patterns.push(pattern.map_err(|error| anyhow!("`{text}` is not a regular expression: {error}"))?);
+            let pattern = pattern.map_err(|error| anyhow!("`{text}` is not a regular expression: {error}"))?;
+            let mut start = if text.contains('|') { String::new() } else { text[..special].to_owned() };
+            if text[special..].starts_with(['*', '?', '{']) {
+                start.pop();
+            }
+            self.patterns.entry(start.bytes().take(KEY_BYTES).collect()).or_default().push((start, pattern));
         }
         Ok(())
     }
 
     fn contains(&self, name: &[u8]) -> bool {
+        let keys = (0..=name.len().min(KEY_BYTES)).map(|length| &name[..length]);
+        let mut patterns = keys.filter_map(|key| self.patterns.get(key)).flatten();
         self.names.contains(name)
-            || self.patterns.iter().any(|pattern| pattern.is_match(&String::from_utf8_lossy(name)))
+            || patterns.any(|(start, pattern)| {
+                name.starts_with(start.as_bytes()) && pattern.is_match(&String::from_utf8_lossy(name))
+            })
     }
 }
 

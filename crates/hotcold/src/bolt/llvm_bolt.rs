@@ -93,11 +93,13 @@ pub fn run(flags: &Flags, only_converts: bool, json: bool) -> Result<()> {
         native
     };
     let only_converts = only_converts || flags.is_on("aggregate-only")?;
-    for converted in flags.path("w").into_iter().chain(only_converts.then_some(output)) {
+    // BOLT insists on `-o`, so those who only want `-w` give it this.
+    let is_wanted = output != "/dev/null" || flags.path("w").is_none();
+    for converted in flags.path("w").into_iter().chain((only_converts && is_wanted).then_some(output)) {
         profile.context("-p or -data must name the profile to convert")?;
         with_profile("convert", converted).run(file, json)?;
     }
-    if only_converts {
+    if only_converts || !is_wanted {
         return Ok(());
     }
 

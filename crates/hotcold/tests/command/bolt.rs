@@ -86,7 +86,7 @@ fn the_result_is_that_of_the_native_commands() {
         ("--profile own", format!("--data=merged {SPLIT} -thread-count 1")),
         ("--profile own --no-split-eh --split-threshold 9", "-b p --split-functions -split-threshold=9".into()),
         ("--profile own --without plt,cases,inline", format!("-b p {SPLIT} -plt=none -icp=calls -no-inline")),
-        ("--profile own --skip small --skip other", format!("-b p {SPLIT} '-skip-funcs=sm.*,absent,other'")),
+        ("--profile own --skip small --skip other", format!("-b p {SPLIT} '-skip-funcs=smx?a.*,absent|other'")),
         ("--all-functions --split-strategy random2 --seed 7", format!("{SPLIT} -split-strategy=random2 -bolt-seed=7")),
     ];
     for (native, flags) in pairs {
@@ -134,6 +134,20 @@ fn merging_adds_up_as_bolt_does() {
     assert_eq!(scratch.must("merge-fdata samples samples"), "no_lbr cycles:\n1 f 4 4\n");
     scratch.refuses("merge-fdata a samples -o out", &["samples", "no_lbr"]);
     scratch.refuses("echo 1 f >> b; merge-fdata a b -o out", &["b: line 3"]);
+}
+
+#[test]
+fn samples_become_fdata_that_bolt_reads() {
+    let scratch = linked();
+    scratch.must(
+        "set -e; nm prog | awk '/ looping$/ { print \"S\", $1, 20 }' > samples
+         perf2bolt -pa -p samples -o one.fdata prog
+         llvm-bolt prog --aggregate-only --profile-format=yaml -ba -p samples -o other.fdata
+         perf2bolt prog -p samples -o /dev/null -w third.fdata
+         merge-fdata-22 one.fdata other.fdata third.fdata > merged; llvm-bolt prog -data merged -o fast",
+    );
+    assert_eq!(text(&scratch.read("merged")).lines().last(), Some("1 looping 0 60"));
+    assert_eq!(symbols(&scratch, "fast", "looping"), 2);
 }
 
 #[test]

@@ -52,22 +52,30 @@ fn write_samples(profile: &Profile, directory: &Directory) -> Vec<u8> {
     out
 }
 
-fn write_branches(profile: &Profile, mut branches: Vec<Branch>, directory: &Directory) -> Vec<u8> {
-    branches.extend(profile.edges.iter().map(|&edge| (edge, !directory.in_one_function(edge.from, edge.to))));
-    branches.extend(profile.indirect.iter().map(|&call| (call, true)));
-    branches.par_sort_unstable_by_key(|(branch, _)| (branch.from, branch.to, branch.count));
-    let (mut out, mut explained) = (Vec::new(), FxHashMap::<Address, u64>::default());
+fn write_branches(profile: &Profile, implied: Vec<Branch>, directory: &Directory) -> Vec<u8> {
+    let mut unexplained: FxHashMap<_, _> = profile.arrivals.iter().map(|arrival| (arrival.at, arrival.count)).collect();
+    let mut explain = |branch: &Transfer| {
+        let left = unexplained.get_mut(&branch.to)?;
+        let count = branch.count.min(*left);
+        *left -= count;
+        Some(count)
+    };
+    let leaving = profile.edges.iter().filter(|edge| !directory.in_one_function(edge.from, edge.to));
+    leaving.chain(&profile.indirect).for_each(|branch| _ = explain(branch));
+    let mut branches = [&profile.edges[..], &profile.indirect].concat();
+    for (branch, is_arrival) in implied {
+        // A call runs less often than its block where an exception leaves before it.
+        let count = is_arrival.then(|| explain(&branch)).flatten().unwrap_or(branch.count);
+        branches.extend((count > 0).then_some(Transfer { count, ..branch }));
+    }
+    branches.par_sort_unstable_by_key(|branch| (branch.from, branch.to, branch.count));
+
+    let mut out = Vec::new();
     let mut write =
         |from, to, count| Record { from, to: Some(directory.locate(to)), mispredicted: 0, count }.write(&mut out);
-    for (branch, is_arrival) in branches {
-        write(directory.locate(branch.from), branch.to, branch.count);
-        if is_arrival {
-            let sum = explained.entry(branch.to).or_default();
-            *sum = sum.saturating_add(branch.count);
-        }
-    }
+    branches.iter().for_each(|branch| write(directory.locate(branch.from), branch.to, branch.count));
     for arrival in &profile.arrivals {
-        let rest = arrival.count.saturating_sub(explained.get(&arrival.at).copied().unwrap_or(0));
+        let rest = unexplained[&arrival.at];
         match arrival.first_run {
             Some(offset) => write(Location { offset, ..Location::FIRST_RUN }, arrival.at, rest),
             None if rest > 0 => write(Location::UNKNOWN, arrival.at, rest),

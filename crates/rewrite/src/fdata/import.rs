@@ -39,19 +39,20 @@ pub fn import(text: &[u8], input: &[u8]) -> Result<Imported, Error> {
     if has_counts && imported.profile.is_empty() { Err(Error::Foreign) } else { Ok(imported) }
 }
 
-fn read(text: &[u8], survey: &Survey, imported: &mut Imported) -> Result<(), Error> {
+fn read<'t>(text: &'t [u8], survey: &Survey, imported: &mut Imported) -> Result<(), Error> {
     let symbols = Symbols::new(&survey.elf);
     let mut known = FxHashMap::default();
-    let mut address = |location: Location<'_>, name| {
-        let is_import = location.name.ends_with(b"@PLT");
-        let start =
-            (location.is_symbol && !is_import).then(|| *known.entry(name).or_insert_with(|| symbols.find(name)));
-        start.flatten().and_then(|start| to_address(location.offset.checked_add(start.into())?)).unwrap_or(OUTSIDE)
+    let mut address = |location: Location<'t>| {
+        let name = Some(location.name).filter(|name| location.is_symbol && !name.ends_with(b"@PLT"))?;
+        let start = (*known.entry(name).or_insert_with(|| symbols.find(name)))?;
+        // Past the end of a function that has shrunk lies another, which it says nothing about.
+        let address = to_address(location.offset.checked_add(start.into())?)?;
+        (survey.regions.at(address) == survey.regions.at(start)).then_some(address)
     };
     let (mut branches, mut first_runs) = (Vec::new(), Vec::new());
     let header = text::read(text, |record| {
-        let (from, count) = (address(record.from, record.from.name), record.count);
-        match record.to.map(|to| address(to, to.name)) {
+        let (from, count) = (address(record.from).unwrap_or(OUTSIDE), record.count);
+        match record.to.map(|to| address(to).unwrap_or(OUTSIDE)) {
             None => imported.profile.samples.extend((from != OUTSIDE).then_some(Sample { at: from, count })),
             Some(to) => {
                 branches.push(Transfer { from, to, count });

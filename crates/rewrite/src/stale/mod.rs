@@ -21,10 +21,8 @@ use std::collections::BTreeMap;
 
 /// How much the count of a block that was edited weighs, against that of one that was not.
 const EDITED_WEIGHT: f64 = 0.1;
-/// Small, so that the static estimates only break ties.
+/// Small, so that the static estimates only break ties. Spreading counts by them makes hot code larger and slower.
 const DETOUR_COST: f64 = 1e-6;
-/// Lets them decide the branches of which nothing is known.
-const PRIOR_SIGHTINGS: f64 = 0.1;
 /// New functions are followed this deep into their callees.
 const CALLEE_DEPTH: usize = 3;
 
@@ -132,7 +130,7 @@ impl Carrier<'_, '_> {
             copy_counts(&after, &counts, &mut part);
         } else {
             let network = network(&pairing, &counts);
-            network.record(&network.infer(DETOUR_COST, PRIOR_SIGHTINGS), 1, &mut part);
+            network.record(&network.infer(DETOUR_COST, 0.0), 1, &mut part);
         }
         let entry = part.arrivals.iter_mut().filter(|arrival| arrival.at == after.address());
         entry.for_each(|arrival| arrival.first_run = counts.first_run);
@@ -168,7 +166,7 @@ impl Carrier<'_, '_> {
         let function = lift(self.new, id).ok()?;
         let (mut network, mut part) = (Network::new(&function), Profile::new(self.input));
         *network.block(function.entry) = Evidence { seen: calls as f64, exposure: 1.0 };
-        network.record(&network.infer(DETOUR_COST, PRIOR_SIGHTINGS), 1, &mut part);
+        network.record(&network.infer(DETOUR_COST, 0.0), 1, &mut part);
         Some(with_calls(&function, part))
     }
 }

@@ -1,5 +1,6 @@
 //! Everything that knows x86-64 instructions.
 
+pub mod delay;
 mod dispatch;
 pub mod encode;
 mod forward;

@@ -4,105 +4,173 @@
 //! decide each branch until enough samples speak against them, and the functions that sampled code
 //! calls get counts although they were never seen.
 
-use super::network::Network;
+use super::network::{Network, Side};
 use super::{Counts, functions_at, sum};
-use crate::function::{Block, Function, Role};
+use crate::Address;
+use crate::function::{Block, Destination, Exit, Function, Role};
 use crate::optimize::{Hot, direct_calls};
 use crate::survey::regions::RegionId;
 use crate::survey::{Survey, within};
+use crate::x86_64::delay;
 use crate::x86_64::lift::lift;
 use hotcold_flow::inference::Evidence;
-use hotcold_profile::{Fingerprint, Profile, Sample};
+use hotcold_profile::{Profile, Sample};
 use rayon::prelude::*;
-use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
 
 /// A block of one instruction with one sample gets this flow, which leaves room for fractions.
-const FLOW_PER_SAMPLE: f64 = 2048.0;
-/// So a sample stands for 65,536 instructions, about what runs between two at the usual rates.
-const COUNT_PER_FLOW: u64 = 32;
-/// What a block, a function's entry and a call take beyond their instructions.
-const BLOCK_COST: f64 = 2.0;
-const ENTRY_COST: f64 = 4.0;
-const CALL_COST: f64 = 4.0;
+const FLOW_PER_SAMPLE: f64 = 128.0;
+/// So a sample stands for 65,536 instructions, and counts come out near those of an instrumented run.
+const COUNT_PER_FLOW: f64 = 512.0;
 /// The most instructions that a callee without samples is taken to run.
-const UNSEEN_CALLEE_COST: f64 = 30.0;
+const UNSEEN_CALLEE_LENGTH: u32 = 30;
 /// In instructions and in samples: see [`hotcold_flow::inference::Prior`].
-const DETOUR_COST: f64 = 4.0;
-const PRIOR_SAMPLES: f64 = 0.5;
+const DETOUR_COST: f64 = 2.0;
+const PRIOR_SAMPLES: f64 = 0.6;
 /// Callees without samples are followed this deep, while they get so many calls.
-const CALLEE_DEPTH: u64 = 3;
-const LEAST_CALLS: u64 = 64;
+const CALLEE_DEPTH: usize = 3;
+const LEAST_CALLS: u64 = 1024;
+
+/// The odds of a side, against the other. Most loops of large programs are short.
+const LEAVING_LOOP: f64 = 3.0;
+const FALLING_THROUGH: f64 = 1.5;
+const FALLING_THROUGH_AS_ARRANGED: f64 = 8.0;
+const BEING_SKIPPED: f64 = 0.5;
+const CALLING_UNSEEN: f64 = 0.25;
+/// Where more branches seem to fall through than this, the compiler had a profile.
+const ARRANGED_SHARE: f64 = 0.65;
+/// So that a few hot branches do not decide that alone.
+const MOST_SAMPLES_OF_A_BRANCH: f64 = 6.0;
 
 struct Clock<'c, 'a> {
     survey: &'c Survey<'a>,
-    input: Fingerprint,
-    samples: &'c [Sample],
-    sampled: FxHashSet<RegionId>,
+    profile: &'c Profile,
+    /// Sorted.
+    sampled: Vec<RegionId>,
+    is_arranged: bool,
 }
+
+/// A function's counts, and how often it calls others.
+type Estimate = (Profile, Vec<(RegionId, u64)>);
 
 pub fn infer(survey: &Survey, profile: &Profile) -> Profile {
     let sampled = functions_at(survey, profile.samples.iter().map(|sample| sample.at));
-    let mut known: FxHashSet<RegionId> = sampled.iter().copied().collect();
-    let clock = Clock { survey, input: profile.input, samples: &profile.samples, sampled: known.clone() };
-    let mut wave: Vec<(RegionId, u64)> = sampled.into_iter().map(|id| (id, 0)).collect();
-    let mut parts = Vec::new();
-    for _ in 0..=CALLEE_DEPTH {
-        let results: Vec<_> = wave.par_iter().filter_map(|&(id, calls)| clock.function(id, calls)).collect();
-        let mut callees = BTreeMap::new();
-        for (part, calls) in results {
-            parts.push(part);
-            for (callee, count) in calls.into_iter().filter(|call| !known.contains(&call.0)) {
-                let calls: &mut u64 = callees.entry(callee).or_default();
-                *calls = calls.saturating_add(count);
-            }
+    let mut clock = Clock { survey, profile, sampled, is_arranged: false };
+    let functions: Vec<_> = clock.sampled.par_iter().filter_map(|&id| lift(survey, id).ok()).collect();
+    clock.is_arranged = clock.falling_share(&functions) > ARRANGED_SHARE;
+    let mut wave: Vec<Estimate> = functions.into_par_iter().map(|function| clock.estimate(function, 0)).collect();
+    let (mut parts, mut followed) = (Vec::new(), Vec::new());
+    for _ in 0..CALLEE_DEPTH {
+        let mut callees = BTreeMap::<RegionId, u64>::new();
+        for &(callee, count) in wave.iter().flat_map(|estimate| &estimate.1).filter(|call| clock.is_unseen(call.0)) {
+            let calls = callees.entry(callee).or_default();
+            *calls = calls.saturating_add(count);
         }
-        wave = callees.into_iter().filter(|&(_, calls)| calls >= LEAST_CALLS).collect();
-        known.extend(wave.iter().map(|callee| callee.0));
+        callees.retain(|id, calls| *calls >= LEAST_CALLS && followed.binary_search(id).is_err());
+        followed.extend(callees.keys());
+        followed.sort_unstable();
+        parts.append(&mut wave);
+        wave = callees
+            .par_iter()
+            .filter_map(|(&id, &calls)| Some(clock.estimate(lift(survey, id).ok()?, calls)))
+            .collect();
     }
-    sum(profile.input, parts)
+    sum(profile.input, parts.into_iter().chain(wave).map(|estimate| estimate.0).collect())
 }
 
 impl Clock<'_, '_> {
-    /// A function's counts and its calls. One without samples is taken to be called `calls` times.
-    fn function(&self, id: RegionId, calls: u64) -> Option<(Profile, Vec<(RegionId, u64)>)> {
-        let function = lift(self.survey, id).ok()?;
+    /// A function without samples is taken to be called `calls` times.
+    fn estimate(&self, function: Function, calls: u64) -> Estimate {
         let mut network = Network::new(&function);
+        let (mut samples, mut believed) = (0.0, 0.0);
         for (id, block) in (0..).zip(&function.blocks) {
-            let samples = within(self.samples, block.body.start..block.last.end, |sample| sample.at);
-            let seen = samples.iter().map(|sample| sample.count as f64).sum();
-            let cost = self.cost(&function, block) + if id == function.entry { ENTRY_COST } else { 0.0 };
-            *network.block(id) = Evidence { seen, exposure: cost / FLOW_PER_SAMPLE };
+            // Many samples at one instruction show a slow one as much as a frequent one.
+            let seen = self.samples(block).map(f64::sqrt).sum();
+            (samples, believed) = (samples + self.samples(block).sum::<f64>(), believed + seen);
+            let unseen = self.unseen_callees(&function, block).map(|id| self.survey.facts[id as usize].instructions);
+            let time =
+                self.delay(block) + unseen.map(|length| f64::from(length.min(UNSEEN_CALLEE_LENGTH))).sum::<f64>();
+            *network.block(id) = Evidence { seen, exposure: time / FLOW_PER_SAMPLE };
         }
         if calls > 0 {
             let entry = network.block(function.entry);
-            entry.seen += 1.0;
-            entry.exposure += COUNT_PER_FLOW as f64 / calls as f64;
+            *entry = Evidence { seen: 1.0, exposure: entry.exposure + COUNT_PER_FLOW / calls as f64 };
         }
-        let mut profile = Profile::new(self.input);
-        network.record(&network.infer(DETOUR_COST / FLOW_PER_SAMPLE, PRIOR_SAMPLES), COUNT_PER_FLOW, &mut profile);
+        let odds = |side| self.odds(&function, side);
+        let inferred = network.infer_with(odds, DETOUR_COST / FLOW_PER_SAMPLE, PRIOR_SAMPLES);
+        // Against other functions, all samples count.
+        let scale = COUNT_PER_FLOW * if samples > 0.0 { samples / believed } else { 1.0 };
+        let mut profile = Profile::new(self.profile.input);
+        network.record(&inferred, scale as u64, &mut profile);
         profile.normalize();
         let hot = Hot { counts: Counts::new(&function, Some(&profile)), function, inlinable: None };
         let calls = direct_calls(&hot).filter_map(|(to, count)| Some((self.callee(to)?, count)));
-        Some((profile, calls.collect()))
+        (profile, calls.collect())
     }
 
-    fn callee(&self, target: crate::Address) -> Option<RegionId> {
+    fn odds(&self, function: &Function, side: Side) -> f64 {
+        let (block, when) = (function.block(side.to), |condition: bool, odds: f64| if condition { odds } else { 1.0 });
+        let shape = match self.is_arranged {
+            true => when(side.falls_through, FALLING_THROUGH_AS_ARRANGED),
+            false => {
+                when(side.falls_through, FALLING_THROUGH)
+                    * when(block.exit.destinations().eq([side.other]), BEING_SKIPPED)
+                    * when(side.is_only_way && self.unseen_callees(function, block).next().is_some(), CALLING_UNSEEN)
+            }
+        };
+        shape * when(side.leaves_loop, LEAVING_LOOP)
+    }
+
+    /// How often branches forwards fall through, by the samples behind them against those before.
+    fn falling_share(&self, functions: &[Function]) -> f64 {
+        let tally = |function: &Function| {
+            let mut ways_in = vec![0u32; function.blocks.len()];
+            let targets = function.blocks.iter().flat_map(|block| block.exit.destinations());
+            targets.filter_map(Destination::block).for_each(|to| ways_in[to as usize] += 1);
+            let (mut behind, mut before) = (0.0, 0.0);
+            for block in &function.blocks {
+                if let Exit::Branch { taken, next: Destination::Block(next), .. } = block.exit
+                    && function.address_of(taken) > block.last.start
+                    && ways_in[next as usize] == 1
+                {
+                    let pair = [block, function.block(next)];
+                    let seen = pair.map(|block| self.samples(block).sum::<f64>());
+                    if seen[0] + seen[1] > 0.0 {
+                        let time = pair.map(|block| self.delay(block));
+                        let weight = (MOST_SAMPLES_OF_A_BRANCH / (seen[0] + seen[1])).min(1.0) / (time[0] + time[1]);
+                        (behind, before) = (behind + weight * seen[1] * time[0], before + weight * seen[0] * time[1]);
+                    }
+                }
+            }
+            (behind, before)
+        };
+        // The sums are taken in order, so that they do not depend on the threads.
+        let (behind, before): (Vec<f64>, Vec<f64>) = functions.par_iter().map(tally).unzip();
+        behind.iter().sum::<f64>() / (before.iter().sum::<f64>() + MOST_SAMPLES_OF_A_BRANCH)
+    }
+
+    fn samples(&self, block: &Block) -> impl Iterator<Item = f64> {
+        let samples = within(&self.profile.samples, block.body.start..block.last.end, |sample: &Sample| sample.at);
+        samples.iter().map(|sample| sample.count as f64)
+    }
+
+    fn delay(&self, block: &Block) -> f64 {
+        delay::of_block(self.survey.elf.bytes(block.body.start..block.last.end))
+    }
+
+    fn callee(&self, target: Address) -> Option<RegionId> {
         self.survey.callee(target).map(|region| self.survey.owner(region))
     }
 
-    /// The time in which a sample could show that a block runs, in instructions.
-    fn cost(&self, function: &Function, block: &Block) -> f64 {
-        let calls = function.sites_in(block.body.clone()).iter().map(|site| match site.role {
-            Role::Call(target) => {
-                // A callee without samples speaks against the call too.
-                let unseen = self.callee(target).filter(|callee| !self.sampled.contains(callee));
-                let length = unseen.map_or(0, |callee| self.survey.facts[callee as usize].instructions);
-                CALL_COST + f64::from(length).min(UNSEEN_CALLEE_COST)
-            }
-            Role::Indirect(_) => CALL_COST,
-            _ => 0.0,
-        });
-        f64::from(block.instructions) + BLOCK_COST + calls.sum::<f64>()
+    fn is_unseen(&self, function: RegionId) -> bool {
+        self.sampled.binary_search(&function).is_err()
+    }
+
+    /// That these got no samples speaks against their calls too.
+    fn unseen_callees(&self, function: &Function, block: &Block) -> impl Iterator<Item = RegionId> {
+        function.sites_in(block.body.clone()).iter().filter_map(|site| match site.role {
+            Role::Call(target) => self.callee(target).filter(|&callee| self.is_unseen(callee)),
+            _ => None,
+        })
     }
 }

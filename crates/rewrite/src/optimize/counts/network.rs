@@ -10,7 +10,7 @@ use hotcold_profile::{Arrival, Profile, Transfer};
 
 const CALLERS: Node = 0;
 /// How much likelier a branch forwards is to fall through than to be taken.
-const FALL_THROUGH_ODDS: u64 = 2;
+const FALL_THROUGH_ODDS: f64 = 2.0;
 
 /// Its nodes are the callers, the blocks, the jump tables, and the place where tail calls go.
 pub struct Network<'f, 'a> {
@@ -20,6 +20,18 @@ pub struct Network<'f, 'a> {
     arrivals: Vec<(BlockId, usize)>,
     blocks: Vec<Evidence>,
     edges: Vec<Evidence>,
+}
+
+/// One way out of a conditional branch.
+#[derive(Clone, Copy)]
+pub struct Side {
+    pub to: BlockId,
+    pub other: Destination,
+    /// Only where the other side leads forwards, so that the compiler had the choice.
+    pub falls_through: bool,
+    /// Nothing else leads to its block.
+    pub is_only_way: bool,
+    pub leaves_loop: bool,
 }
 
 fn node(block: BlockId) -> Node {
@@ -71,10 +83,16 @@ impl<'f, 'a> Network<'f, 'a> {
 
     /// The arguments are those of [`Prior`].
     pub fn infer(&self, detour_cost: f64, sightings: f64) -> Inferred {
-        infer(&self.graph, &self.blocks, &self.edges, &Prior { weights: &self.weights(), detour_cost, sightings })
+        let odds = |side: Side| if side.falls_through { FALL_THROUGH_ODDS } else { 1.0 };
+        self.infer_with(odds, detour_cost, sightings)
     }
 
-    fn weights(&self) -> Vec<u64> {
+    /// `odds` multiplies the static weight of each side of a branch.
+    pub fn infer_with(&self, odds: impl Fn(Side) -> f64, detour_cost: f64, sightings: f64) -> Inferred {
+        infer(&self.graph, &self.blocks, &self.edges, &Prior { weights: &self.weights(odds), detour_cost, sightings })
+    }
+
+    fn weights(&self, odds: impl Fn(Side) -> f64) -> Vec<u64> {
         let (function, graph) = (self.function, &self.graph);
         let block = |node: Node| function.blocks.get(node.checked_sub(1)? as usize);
         let own_part = function.parts.iter().find(|part| part.contains(&function.address()));
@@ -86,13 +104,18 @@ impl<'f, 'a> Network<'f, 'a> {
         let cold = coldness::spread(graph, is_rare, |_| false);
         let loops = Loops::new(graph, &Dominators::new(graph));
         let mut weights = static_weights(graph, &loops, |node| cold[node as usize]);
-        for (id, block) in (0..).zip(&function.blocks) {
-            // The compiler put behind a branch the side that it expected, perhaps from a profile.
-            if let Exit::Branch { taken: Destination::Block(taken), .. } = block.exit
-                && taken > id
-            {
-                let first = graph.edges_from(node(id)).start;
-                weights[first] *= FALL_THROUGH_ODDS;
+        for (id, block) in (0..).zip(&function.blocks).filter(|(_, block)| matches!(block.exit, Exit::Branch { .. })) {
+            let sides: Vec<Destination> = block.exit.destinations().collect();
+            for (side, edge) in graph.edges_from(node(id)).enumerate() {
+                let Some(to) = sides[side].block() else { continue };
+                let factor = odds(Side {
+                    to,
+                    other: sides[1 - side],
+                    falls_through: side == 0 && sides[1].block().is_some_and(|taken| taken > id),
+                    is_only_way: graph.predecessors(node(to)).len() == 1,
+                    leaves_loop: loops.is_exit_edge(node(id), node(to)),
+                });
+                weights[edge] = ((weights[edge] as f64 * factor) as u64).max(1);
             }
         }
         // Only an unresolved jump of its own often enters a function in the middle.

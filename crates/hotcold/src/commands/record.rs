@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 
 const EXAMPLES: &str = "Examples:
   hotcold record ./server --profile server.profile -- ./run-load-test.sh
-  hotcold record /usr/sbin/server --profile server.profile --pid 4711 --duration 600 --frequency 1000";
+  hotcold record /usr/sbin/server --profile server.profile --pid 4711 --duration 600";
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 
 /// Make a profile of FILE by sampling it unchanged, in a command or in a running process
@@ -37,7 +37,7 @@ pub struct Arguments {
     /// With --pid, stop after this long
     #[arg(long, value_name = "SECONDS", conflicts_with = "command", value_parser = seconds)]
     duration: Option<Duration>,
-    /// Samples for each second of processor time [default: 20000, or the kernel's limit]
+    /// Samples for each second of processor time [default: 50000 by the clock, 5000 with branch records, 2000 with --pid]
     #[arg(long, value_name = "N")]
     frequency: Option<NonZeroU32>,
     /// Sample by the clock even where the processor records branches

@@ -19,8 +19,12 @@ use std::io;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
-const DEFAULT_FREQUENCY: u32 = 20_000;
-/// A buffer holds three times as long of the largest samples at the default frequency.
+/// A command is run to be sampled, and a clock's samples say little, so they must be many.
+const CLOCK_FREQUENCY: u32 = 50_000;
+const BRANCH_FREQUENCY: u32 = 5000;
+/// A process that is running already has other work to do.
+const ATTACHED_FREQUENCY: u32 = 2000;
+/// A buffer holds over ten times as long at the default frequencies.
 const ROUND: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, Default)]
@@ -33,13 +37,13 @@ pub struct Settings {
 
 /// Whether this user can sample here, and by what.
 pub fn probe() -> Result<Source, Refusal> {
-    Ok(negotiate(Settings::default(), &system::processors()?)?.source)
+    Ok(negotiate(Settings::default(), true, &system::processors()?)?.source)
 }
 
 /// Samples the programs that `run` starts from this thread, with all their threads and children,
 /// until it returns. `run` is not called if the kernel refuses.
 pub fn sample_children<T>(settings: Settings, run: impl FnOnce() -> T) -> Result<(T, Recording), Refusal> {
-    let mut session = Session::new(settings)?;
+    let mut session = Session::new(settings, true)?;
     session.watch(0).map_err(|error| Refusal::explain(error, setting("paranoid")))??;
     Ok(session.during(run))
 }
@@ -49,8 +53,7 @@ pub fn sample_process<T>(id: u32, settings: Settings, wait: impl FnOnce() -> T) 
     let files = getrlimit(Resource::Nofile);
     // If this fails, the limit may still be enough.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
-    let mut session = Session::new(settings)?;
-    session.request.after_exec = false;
+    let mut session = Session::new(settings, false)?;
     // All are listed first: a thread that starts later may inherit its events, and would count twice.
     let family: Vec<_> = system::family(id).into_iter().map(|process| (process, system::threads(process))).collect();
     let mut build_ids = FxHashMap::default();
@@ -77,16 +80,22 @@ pub fn sample_process<T>(id: u32, settings: Settings, wait: impl FnOnce() -> T) 
 }
 
 /// The best request that the kernel grants on every processor.
-fn negotiate(settings: Settings, processors: &[u32]) -> Result<Request, Refusal> {
+fn negotiate(settings: Settings, after_exec: bool, processors: &[u32]) -> Result<Request, Refusal> {
     let limit = setting("max_sample_rate").unwrap_or(i64::MAX);
-    let frequency = settings.frequency.unwrap_or(limit.min(DEFAULT_FREQUENCY.into()) as u32);
-    if i64::from(frequency) > limit {
-        return Err(Refusal::Rate { limit, wanted: frequency });
+    if let Some(wanted) = settings.frequency.filter(|&wanted| i64::from(wanted) > limit) {
+        return Err(Refusal::Rate { limit, wanted });
     }
     let mut failure = io::ErrorKind::Unsupported.into();
     for source in [Source::Branches, Source::Clock].into_iter().skip(settings.clock_only.into()) {
+        let usual = match source {
+            _ if !after_exec => ATTACHED_FREQUENCY,
+            Source::Branches => BRANCH_FREQUENCY,
+            Source::Clock => CLOCK_FREQUENCY,
+        };
+        // The kernel pauses an event that comes near its limit.
+        let frequency = settings.frequency.unwrap_or((limit / 2).clamp(1, usual.into()) as u32);
         for build_ids in [true, false] {
-            let request = Request { source, frequency, build_ids, after_exec: true };
+            let request = Request { source, frequency, build_ids, after_exec };
             match processors.iter().try_for_each(|&processor| request.open(0, processor).map(drop)) {
                 Ok(()) => return Ok(request),
                 Err(error) => failure = error,
@@ -107,10 +116,10 @@ struct Session {
 }
 
 impl Session {
-    fn new(settings: Settings) -> Result<Self, Refusal> {
+    fn new(settings: Settings, after_exec: bool) -> Result<Self, Refusal> {
         let processors = system::processors()?;
         let (rings, guests, collector) = Default::default();
-        Ok(Self { request: negotiate(settings, &processors)?, processors, rings, guests, collector })
+        Ok(Self { request: negotiate(settings, after_exec, &processors)?, processors, rings, guests, collector })
     }
 
     /// The outer error is about the thread, and the inner about the buffers.

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod bolt;
+mod branch_records;
 mod cargo;
 mod cases;
 mod checker;
@@ -13,6 +14,7 @@ mod help;
 mod levers;
 mod output;
 mod report;
+mod sampling;
 mod splitting;
 mod stale;
 mod support;

@@ -1,5 +1,6 @@
 //! What the caller says of the new code, and the maps from old addresses to new ones that follow.
 
+use rustc_hash::FxHashMap;
 use std::ops::Range;
 
 pub type Span = Range<u64>;
@@ -34,6 +35,8 @@ pub struct Function<'a> {
     /// The original's parts; the first begins with the entry.
     pub old: Vec<Span>,
     pub fragments: Vec<Span>,
+    /// Where calls of the copy lead.
+    pub new_entry: u64,
     /// By address, covering the fragments.
     pub runs: Vec<Run>,
     /// Old code that only leads to the copy. Its last five bytes were overwritten with a jump.
@@ -59,13 +62,18 @@ pub struct Code<'a> {
     parts: Vec<(Span, usize)>,
     /// By address.
     forwards: Vec<(Span, Place)>,
+    /// `None` for a name that several have.
+    by_name: FxHashMap<&'a [u8], Option<usize>>,
     old: Span,
 }
 
 impl<'a> Code<'a> {
     pub fn new(functions: &'a [Function<'a>], old: Span) -> Self {
-        let (mut parts, mut forwards) = (Vec::new(), Vec::new());
+        let (mut parts, mut forwards, mut by_name) = (Vec::new(), Vec::new(), FxHashMap::default());
         for (index, function) in functions.iter().enumerate() {
+            if let Some(name) = function.name {
+                by_name.entry(name).and_modify(|one| *one = None).or_insert(Some(index));
+            }
             parts.extend(function.old.iter().map(|part| (part.clone(), index)));
             forwards.extend(function.forwards.iter().map(|span| {
                 let is_last = !function.old.iter().any(|part| part.contains(&span.end));
@@ -74,7 +82,7 @@ impl<'a> Code<'a> {
         }
         parts.sort_unstable_by_key(|part| part.0.start);
         forwards.sort_unstable_by_key(|forward| forward.0.start);
-        Self { functions, parts, forwards, old }
+        Self { functions, parts, forwards, by_name, old }
     }
 
     /// Linkers put what describes discarded code at or near zero, from where it may reach into real code.
@@ -93,6 +101,10 @@ impl<'a> Code<'a> {
 
     pub fn function_at(&self, old: u64) -> Option<usize> {
         self.parts_in(&(old..old.saturating_add(1))).first().map(|part| part.1)
+    }
+
+    pub fn function_named(&self, symbol: &[u8]) -> Option<usize> {
+        *self.by_name.get(symbol)?
     }
 
     /// The call in whose place a run lies, and the callee.
@@ -242,7 +254,14 @@ mod tests {
             Run { inlined_at: Some(115..120), ..run(1028..1040, 500..512, Kind::Copied) },
             run(1040..1050, 120..130, Kind::Copied),
         ];
-        Map::of(&Function { name: None, old: vec![100..130], fragments: vec![1000..1050], runs, forwards: Vec::new() })
+        Map::of(&Function {
+            name: None,
+            old: vec![100..130],
+            fragments: vec![1000..1050],
+            new_entry: 1012,
+            runs,
+            forwards: Vec::new(),
+        })
     }
 
     #[test]

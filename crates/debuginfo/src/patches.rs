@@ -65,6 +65,8 @@ struct Extent {
     end_is_length: bool,
     /// A breakpoint may go at its start.
     is_entry: bool,
+    /// The base of its list, if that is its start. Moving it moves all of the list.
+    base: Option<Field>,
 }
 
 /// An attribute's value, and its field if that can be changed.
@@ -106,6 +108,7 @@ fn listed<'a>(source: &Source<'a>, list: usize, is_entry: bool, out: &mut Vec<Ex
     };
     let (mut input, mut base, first) =
         (reader(all.slice().get(list..).unwrap_or(&all[all.len()..])), source.unit.low_pc, out.len());
+    let mut base_field = None;
     loop {
         let kind = if is_old { dw::DW_RLE_start_end } else { gimli::DwRle(input.read_u8()?) };
         let mut number = |is_leb128| Field::read(section, all, &mut input, is_leb128);
@@ -122,7 +125,7 @@ fn listed<'a>(source: &Source<'a>, list: usize, is_entry: bool, out: &mut Vec<Ex
             _ => return Err(Damage::Other("a list of ranges is damaged")),
         };
         let Some(start) = start.filter(|start| !is_old || start.value != u64::MAX) else {
-            base = end.value;
+            (base, base_field) = (end.value, Some(end).filter(|field| field.section == SectionId::DebugAddr));
             continue;
         };
         if is_old && (start.value, end.value) == (0, 0) {
@@ -137,7 +140,13 @@ fn listed<'a>(source: &Source<'a>, list: usize, is_entry: bool, out: &mut Vec<Ex
         let (start, end) = (bound(origin, start), bound(if end_is_length { start.value } else { origin }, end));
         let is_entry =
             is_entry && out[first..].iter().all(|extent| extent.end.is_some_and(|end| end.0 == extent.start.0));
-        out.push(Extent { start, end: Some(end), end_is_length, is_entry });
+        out.push(Extent {
+            start,
+            end: Some(end),
+            end_is_length,
+            is_entry,
+            base: base_field.filter(|_| start.0 == base),
+        });
     }
 }
 
@@ -160,7 +169,13 @@ fn extents(die: Die) -> Result<Vec<Extent>> {
                 match (attribute.name(), address) {
                     (dw::DW_AT_low_pc | dw::DW_AT_entry_pc, Some(address)) => {
                         low = (attribute.name() == dw::DW_AT_low_pc).then_some(out.len()).or(low);
-                        out.push(Extent { start: (address, field), end: None, end_is_length: false, is_entry });
+                        out.push(Extent {
+                            start: (address, field),
+                            end: None,
+                            end_is_length: false,
+                            is_entry,
+                            base: None,
+                        });
                     }
                     (dw::DW_AT_high_pc, _) if let Some(extent) = low.map(|low| &mut out[low]) => {
                         let end = address.unwrap_or(extent.start.0.wrapping_add(value.udata_value().unwrap_or(0)));
@@ -224,7 +239,9 @@ pub fn leave_jumps<'a>(input: &'a Input<'a>, die: Die<'a>, function: &Function, 
         let producer = input.text(die.source.root(), dw::DW_AT_producer).unwrap_or_default();
         if forward.start != function.entry() || producer.starts_with(b"GNU") {
             for extent in extents.iter().filter(|extent| extent.is_entry && inside.contains(&extent.start.0)) {
-                traps += usize::from(shift(extent.start, jump.wrapping_sub(extent.start.0), out).is_none());
+                // In a split unit the scope's other bounds then move too, by a few bytes of code that hardly runs.
+                let start = (extent.start.0, extent.start.1.or(extent.base));
+                traps += usize::from(shift(start, jump.wrapping_sub(start.0), out).is_none());
             }
         }
     }

@@ -106,8 +106,11 @@ pub fn debug_file(program: &[u8], old: &File, new: &[NewSection], mut symbols: S
     }
 
     let number = |found: Option<usize>| found.map_or(elf::SHN_ABS, |index| SymbolSection(index as u16));
-    let renumber =
-        |old: &crate::file::Section| number(loaded.iter().position(|new| new.name == old.name && new.is_loaded()));
+    // A section that has given its name to a new one has a prefix.
+    let renumber = |old: &crate::file::Section| {
+        let is_it = |name: &[u8]| name == old.name || name.strip_prefix(b".hotcold.old") == Some(old.name);
+        number(loaded.iter().position(|new| new.is_loaded() && is_it(new.name)))
+    };
     let numbers: Vec<_> = old.sections.iter().map(renumber).collect();
     for symbol in &mut symbols.entries {
         let value = symbol.st_value.get(LE);

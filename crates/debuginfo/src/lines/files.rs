@@ -83,6 +83,9 @@ impl<'a> Files<'a> {
         }
         let path = self.input.unit(unit).ok().and_then(|unit| self.path(&unit.main, old));
         let number = path.map(|path| {
+            if old == 0 && path == self.paths[0] {
+                return 0;
+            }
             *self.path_numbers.entry(path).or_insert_with(|| {
                 self.paths.push(path);
                 self.paths.len() as u32 - 1

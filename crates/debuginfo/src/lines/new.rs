@@ -8,6 +8,7 @@ use crate::plan::Plan;
 use gimli::LineEncoding;
 use rustc_hash::FxHashSet;
 
+const LEAD_IN_ROWS: usize = 8;
 const OPERAND_COUNTS: [u8; 12] = [0, 1, 1, 1, 1, 0, 0, 0, 1, 0, 0, 1];
 const OPCODES: Opcodes = Opcodes {
     encoding: LineEncoding {
@@ -37,12 +38,34 @@ impl Sequence<'_, '_> {
         };
         if self.rows.last().is_none_or(|last| last.continued_at(row.address) != row) {
             self.rows.push(row);
+            self.keep_statement();
+        }
+    }
+
+    /// gdb drops a row that repeats the line before it if that line has a discriminator. In the new
+    /// order, it may be the line's only statement.
+    fn keep_statement(&mut self) {
+        let Some((last, earlier)) = self.rows.split_last_mut().filter(|(last, _)| last.is_statement && last.line != 0)
+        else {
+            return;
+        };
+        let place = (last.file, last.line);
+        let is_same = |row: &Row| row.line == 0 || (row.file, row.line) == place;
+        let start = earlier.iter().rposition(|row| !is_same(row) || row.is_statement && row.line != 0);
+        if start.is_none_or(|start| !is_same(&earlier[start])) {
+            let repeated = &mut earlier[start.map_or(0, |start| start + 1)..];
+            if repeated.iter().any(|row| row.line != 0) {
+                repeated.iter_mut().chain([last]).for_each(|row| row.discriminator = 0);
+            }
         }
     }
 
     /// Puts the rows of the old code at `new`.
     fn copy(&mut self, (rows, unit): OldRows, old: Span, new: u64) {
         let own = within(rows, &old);
+        if own.first().is_some_and(|first| (first.address, first.line) == (old.start, 0)) {
+            self.lead_in((rows, unit), old.start, new);
+        }
         if own.first().is_none_or(|first| first.address != old.start) {
             self.go_on((rows, unit), old.start, new);
         }
@@ -50,7 +73,19 @@ impl Sequence<'_, '_> {
     }
 
     fn go_on(&mut self, (rows, unit): OldRows, old: u64, new: u64) {
-        self.push(row_at(rows, old).copied().unwrap_or_default().continued_at(new), unit);
+        let row = row_at(rows, old).copied().unwrap_or_default();
+        if row.line == 0 {
+            self.lead_in((rows, unit), old, new);
+        }
+        self.push(row.continued_at(new), unit);
+    }
+
+    /// gdb takes code of no line for part of the line before it, so it must follow the same one as before.
+    fn lead_in(&mut self, (rows, unit): OldRows, old: u64, new: u64) {
+        let before = &rows[..rows.partition_point(|row| row.address < old)];
+        if let Some(row) = before.iter().rev().take(LEAD_IN_ROWS).find(|row| row.line != 0) {
+            self.push(Row { discriminator: 0, ..row.continued_at(new) }, unit);
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use super::Writer;
 use super::buffer::{Label, NewEntry};
 use super::expression::Inlining;
-use super::imports::{DECLARATION, IMPORT};
+use super::imports::{DECLARATION, ENTRY, IMPORT};
 use crate::bytes::Put;
 use crate::code::Map;
 use crate::error::Result;
@@ -149,14 +149,23 @@ impl<'a> Writer<'_, 'a> {
         let Some(target) = self.input.target(context.source, attribute.value())? else {
             return constant(new, context.source, attribute);
         };
-        if let Some(&repetition) = self.copies.get(&target.key()) {
-            new.reference(attribute.name(), (target.key(), repetition));
-            return Ok(());
-        }
-        let spans = target.source.spans(&target.read()?)?;
-        let is_copied = spans.first().is_some_and(|first| self.plan.code.function_at(first.start).is_some());
-        if is_copied || !far(new, attribute.name(), target) {
-            new.reference(attribute.name(), self.want(target, DECLARATION));
+        let (name, code, entry) = (attribute.name(), self.plan.code, target.read()?);
+        let copy = match target.source.spans(&entry)?.first() {
+            Some(first) => code.function_at(first.start).filter(|&copy| code.functions[copy].entry() == first.start),
+            None if entry.has_attr(dw::DW_AT_declaration) => {
+                let symbol = self.input.linkage_name(target).or_else(|| self.input.text(target, dw::DW_AT_name));
+                symbol.and_then(|symbol| code.function_named(symbol))
+            }
+            None => None,
+        };
+        match (copy, self.copies.get(&target.key())) {
+            (Some(copy), Some(&repetition)) if code.functions[copy].fragments.len() == 1 => {
+                new.reference(name, (target.key(), repetition))
+            }
+            // gdb would take each fragment for an entry, and a symbol may lead it to the old code.
+            (Some(copy), _) => new.reference(name, self.want_for_function(copy, ENTRY)),
+            _ if far(new, name, target) => {}
+            _ => new.reference(name, self.want(target, DECLARATION)),
         }
         Ok(())
     }

@@ -159,6 +159,10 @@ impl<'a> Writer<'_, 'a> {
                 out.hole(Hole::Entry(self.variable(context, target)), 0);
             }
             (Operation::VariableValue { offset } | Operation::ImplicitPointer { value: offset, .. }, _) => {
+                // In a split unit, GCC leaves the offset at zero.
+                if offset.0 == 0 {
+                    return Ok(None);
+                }
                 out.data.push(opcode);
                 out.hole(Hole::FarEntry(self.variable(context, self.input.die_at(source, offset.0)?)), 0);
                 if let Operation::ImplicitPointer { byte_offset, .. } = operation {

@@ -4,7 +4,7 @@ use super::Writer;
 use super::attributes::{Context, Instance};
 use super::buffer::NewEntry;
 use super::expression::{Inlining, register};
-use super::imports::IMPORT;
+use super::imports::{IMPORT, SYMBOL};
 use crate::code::{Inlined, Map, Span};
 use crate::error::{Damage, Result};
 use crate::file::Reader;
@@ -170,9 +170,14 @@ impl<'a> Writer<'_, 'a> {
         if after == 1 && !callees.waiting.is_empty() {
             callees.arguments.insert(address, arguments(die)?);
         }
-        for last in code.map.starts_of(address.wrapping_sub(after)) {
+        let mut copies: Vec<_> = code.map.starts_of(address.wrapping_sub(after)).collect();
+        // A branch may now do the work of a tail call. A debugger must still know of all, to infer the frames that they leave.
+        if copies.is_empty() && (old.has_attr(dw::DW_AT_call_tail_call) || old.has_attr(dw::DW_AT_GNU_tail_call)) {
+            copies.push(address.wrapping_sub(after));
+        }
+        for last in copies {
             let mut new = NewEntry::new(old.tag);
-            new.address(name, last + after);
+            new.address(name, last.wrapping_add(after));
             self.attributes(&mut new, context, old)?;
             self.out.open(new, None);
             if old.has_children {
@@ -224,7 +229,7 @@ impl<'a> Writer<'_, 'a> {
         }
         let Some(&die) = plan.home_of(inlined.callee).and_then(|home| plan.entries(home, inlined.callee).first())
         else {
-            new.reference(dw::DW_AT_abstract_origin, self.want_symbol(inlined.callee));
+            new.reference(dw::DW_AT_abstract_origin, self.want_for_function(inlined.callee, SYMBOL));
             self.out.leaf(new, None);
             return Ok(());
         };

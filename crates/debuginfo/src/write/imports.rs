@@ -8,10 +8,12 @@ use crate::error::Result;
 use crate::read::{Die, Entry, Input, Scope, Source, Value, is_composite};
 use gimli::{DwTag, constants as dw};
 
-/// The repetitions that describe no code: all of an entry, its name alone, and a function's symbol.
+/// The repetitions that describe no code: all of an entry, and its name alone.
 pub const IMPORT: u32 = 0;
 pub const DECLARATION: u32 = u32::MAX;
-const SYMBOL: u32 = u32::MAX - 1;
+/// What is made for a copied function: an abstract instance named by its symbol, and a label at its entry.
+pub const SYMBOL: u32 = u32::MAX - 1;
+pub const ENTRY: u32 = u32::MAX - 2;
 
 fn is_function(scope: &Scope) -> bool {
     scope.tag == dw::DW_TAG_subprogram
@@ -26,10 +28,11 @@ impl<'a> Writer<'_, 'a> {
         label
     }
 
-    /// For a function that has no entry.
-    pub(super) fn want_symbol(&mut self, function: usize) -> Label {
-        let label = (((0, 0), function), SYMBOL);
-        self.symbols.push(function);
+    pub(super) fn want_for_function(&mut self, function: usize, repetition: u32) -> Label {
+        let label = (((0, 0), function), repetition);
+        if self.requested.insert(label) {
+            self.wanted_for_functions.push(label);
+        }
         label
     }
 
@@ -114,13 +117,20 @@ impl<'a> Writer<'_, 'a> {
             }
         }
         self.leave_scopes(0);
-        for function in std::mem::take(&mut self.symbols) {
-            let label = (((0, 0), function), SYMBOL);
-            if !self.out.has(label) {
+        for label @ ((_, function), repetition) in std::mem::take(&mut self.wanted_for_functions) {
+            let function = &self.plan.code.functions[function];
+            if repetition == SYMBOL {
                 let mut new = NewEntry::new(dw::DW_TAG_subprogram);
-                name_by_symbol(&mut new, self.plan.code.functions[function].name);
+                name_by_symbol(&mut new, function.name);
                 new.number(dw::DW_AT_inline, dw::DW_INL_inlined.0.into());
                 self.out.leaf(new, Some(label));
+            } else {
+                // A block without code keeps it from being taken for a part of this unit's code.
+                let mut new = NewEntry::new(dw::DW_TAG_label);
+                self.out.cover(&mut new, std::slice::from_ref(&(function.new_entry..function.new_entry + 1)));
+                self.out.open(NewEntry::new(dw::DW_TAG_lexical_block), None);
+                self.out.leaf(new, Some(label));
+                self.out.close();
             }
         }
         Ok(())

@@ -42,8 +42,7 @@ struct Writer<'w, 'a> {
     /// Old entries that are referred to and may not have been repeated yet.
     wanted: Vec<(Die<'a>, Label)>,
     requested: FxHashSet<Label>,
-    /// Inlined functions that have no entry.
-    symbols: Vec<usize>,
+    wanted_for_functions: Vec<Label>,
     /// The names of the old unit's `static` variables, and for other units, the variables that they hide.
     static_names: Option<FxHashSet<&'a [u8]>>,
     hidden: FxHashMap<(usize, usize), Vec<Die<'a>>>,
@@ -66,7 +65,7 @@ pub fn unit<'a>(plan: &Plan<'a>, home: usize, functions: &[usize], entries: bool
         repetitions: 0,
         wanted: Vec::new(),
         requested: FxHashSet::default(),
-        symbols: Vec::new(),
+        wanted_for_functions: Vec::new(),
         static_names: None,
         hidden: FxHashMap::default(),
         scopes: Default::default(),

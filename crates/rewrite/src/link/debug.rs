@@ -101,6 +101,7 @@ impl Linker<'_, '_> {
                     .chain(survey.cold_parts(id))
                     .map(|part| span(&survey.regions.range(part)))
                     .collect(),
+                new_entry: self.copy_of(function.address).into(),
                 runs: runs.map(run).collect(),
                 fragments: fragments.iter().map(span).collect(),
                 forwards: function.forwards.iter().map(forward).collect(),
@@ -166,6 +167,10 @@ impl Debugging {
         let mut extended = hotcold_debuginfo::extend(file, &job);
         (self.info.functions, self.info.notes) = (extended.functions, std::mem::take(&mut extended.notes));
         extended
+    }
+
+    pub(super) fn has_lines(&self) -> bool {
+        self.info.functions > 0 || self.separate.is_some()
     }
 
     /// Makes the companions, and completes the image's link to its debug file.

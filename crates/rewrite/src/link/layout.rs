@@ -135,20 +135,21 @@ impl Layout {
         self.commons.iter().find(|common| common.0 == personality).map_or(0, |common| common.2)
     }
 
-    /// The sections that cover the new segments, by address.
-    pub fn sections(&self) -> Vec<NewSection<'static>> {
+    /// The sections that cover the new segments, by address. With `as_text`, all new code is `.text`.
+    pub fn sections(&self, as_text: bool) -> Vec<NewSection<'static>> {
         let own = |suffix: &str| format!("{SECTION_PREFIX}.{suffix}");
         let area = |area, name| self.areas.get(&area).map(|range| NewSection::constants(own(name), range.clone()));
-        let cold_start = self.areas.get(&Area::Cold).map_or(self.segments.code.end, |cold| cold.start);
-        let code = |name, range: Range<Address>| (!range.is_empty()).then(|| NewSection::code(own(name), range));
+        let cold_start =
+            self.areas.get(&Area::Cold).filter(|_| !as_text).map_or(self.segments.code.end, |cold| cold.start);
+        let code = |name, range: Range<Address>| (!range.is_empty()).then(|| NewSection::code(name, range));
         let counters = &self.segments.counters;
         [
             area(Area::Exceptions, "except_table"),
             Some(NewSection::constants(".eh_frame".into(), self.frames.clone())),
             Some(NewSection::constants(".eh_frame_hdr".into(), self.segments.frame_index.clone())),
             area(Area::Tables, "rodata"),
-            code("text", self.segments.code.start..cold_start),
-            code("text.cold", cold_start..self.segments.code.end),
+            code(if as_text { ".text".into() } else { own("text") }, self.segments.code.start..cold_start),
+            code(own("text.cold"), cold_start..self.segments.code.end),
             (!counters.is_empty()).then(|| NewSection::zeros(own("counters"), counters.clone())),
         ]
         .into_iter()

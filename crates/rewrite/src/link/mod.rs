@@ -79,7 +79,9 @@ pub fn link(survey: &Survey, program: &Program, debug: &DebugOptions) -> Result<
     unloaded.extend(linker.probe_notes());
     let (debugging, debug_sections) = Debugging::begin(&linker, debug, &mut symbols);
     unloaded.extend(debug_sections);
-    let output = Output::new(&survey.elf, &linker.layout.segments, linker.layout.sections(), unloaded, symbols);
+    // Valgrind looks for lines only within `.text`, and most frames are now in new code.
+    let loaded = linker.layout.sections(debugging.has_lines());
+    let output = Output::new(&survey.elf, &linker.layout.segments, loaded, unloaded, symbols);
     let mut image = output.write(|editor| linker.edit_old(editor), |image| linker.write_new(image))?;
     let debug_info = debugging.finish(&linker, debug, &mut image);
     Ok((image, debug_info))

@@ -3,6 +3,10 @@
 mod tools;
 
 use crate::support::{Scratch, repository, text};
+use hotcold_rewrite::Options;
+use object::read::elf::ElfFile64;
+use object::{LittleEndian, Object, ObjectSection};
+use std::collections::BTreeSet;
 use tools::{FILES, gdb, plain, stop_at_instructions, symbolizes_alike, verifies, views};
 
 const TRAINING: &str = "100000 1";
@@ -30,12 +34,12 @@ fn marked(file: &str, mark: &str) -> String {
 fn stops_alike(scratch: &Scratch, places: &[(String, &str)]) {
     let run = |(place, show): &(String, &str)| {
         let view = format!("echo @@{place}\\n\nbt\ninfo args\n{show}\necho @@\\n");
-        format!("break {place}\nrun {ARGUMENTS}\n{view}\ninfo symbol $pc\ndelete\n")
+        format!("break {place}\nrun {ARGUMENTS}\n{view}\nwith print demangle off -- info symbol $pc\ndelete\n")
     };
     let script: String = places.iter().map(run).collect();
     let [old, new] = FILES.map(|file| gdb(scratch, file, &format!("set print entry-values no\n{script}")));
-    assert_eq!(new.matches("in section .hotcold.text").count(), places.len(), "{new}");
-    assert!(new.contains("in section .hotcold.text.cold"), "{new}");
+    assert_eq!(new.matches("in section .text").count(), places.len(), "{new}");
+    assert!(new.contains(".cold.1"), "{new}");
     assert!(!new.contains("Dwarf Error") && new.matches("warning").count() <= old.matches("warning").count(), "{new}");
     for (old, new) in views(&old).iter().zip(&views(&new)) {
         assert!(old == new, "at {}:\n{}instead of\n{}", old.0, new.1, old.1);
@@ -57,6 +61,27 @@ fn cpp_stops_alike(scratch: &Scratch) {
     stops_alike(scratch, &places);
 }
 
+/// No place where gdb can be asked to stop may lie inside a forwarding jump.
+fn survives_every_breakpoint(scratch: &Scratch) {
+    let files = ["main.cpp", "shapes.cpp", "shapes.h"];
+    let lines = files.iter().flat_map(|file| (1..46).map(move |line| format!("{file}:{line}")));
+    let inlined = ["operator[]", "atol", "basic_string", "_Alloc_hider", "_M_local_data", "vector", "size", "distance"];
+    let script: String = lines.chain(inlined.map(String::from)).map(|place| format!("break {place}\n")).collect();
+    let table = gdb(scratch, "new", &format!("{script}info breakpoints\n"));
+    let addresses = table.split_whitespace().filter_map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
+    let addresses: BTreeSet<_> = addresses.collect();
+    let bytes = scratch.read("new");
+    let file = ElfFile64::<LittleEndian>::parse(&bytes[..]).unwrap();
+    let manifest = file.section_by_name(".hotcold.manifest").unwrap().data().unwrap();
+    let forwards = manifest.as_chunks::<20>().0.iter().filter(|record| record[0] == 3);
+    let forwards: Vec<u64> =
+        forwards.map(|record| u32::from_le_bytes(*record[4..].first_chunk().unwrap()).into()).collect();
+    assert!(forwards.len() > 5 && addresses.len() > 50, "{table}");
+    for jump in forwards {
+        assert_eq!(addresses.range(jump + 1..jump + 5).next(), None, "{table}");
+    }
+}
+
 #[test]
 fn gcc_with_dwarf_5_and_gdbs_index() {
     let (scratch, notes) = rewritten(&format!("g++ -O2 -g3 -gdwarf-5 {SOURCES} -o old && gdb-add-index old"), "");
@@ -73,13 +98,7 @@ fn gcc_with_dwarf_5_and_gdbs_index() {
         "{output}"
     );
 
-    // Every place where gdb can be asked to stop must leave the forwarding jumps whole.
-    let lines =
-        ["main.cpp", "shapes.cpp", "shapes.h"].map(|file| (1..46).map(move |line| format!("tbreak {file}:{line}\n")));
-    let script =
-        lines.into_iter().flatten().collect::<String>() + "tbreak operator[]\ntbreak atol\ntbreak basic_string\n";
-    let output = gdb(&scratch, "new", &format!("{script}run {ARGUMENTS}\nwhile $_isvoid($_exitcode)\ncontinue\nend\n"));
-    assert!(output.contains("exited normally"), "{output}");
+    survives_every_breakpoint(&scratch);
 
     scratch.must("hotcold --threads 1 rewrite old --profile p -o one && cmp one new");
     scratch.must("hotcold rewrite old --profile p -o kept --keep-old-debug-info");
@@ -103,7 +122,7 @@ fn clang_with_dwarf_4_compressed_and_every_block_apart() {
 
 #[test]
 fn split_dwarf_in_dwo_files_and_in_a_package() {
-    // gdb 13 finds no variables in clang's split DWARF 5, except in our copies.
+    // gdb 13 finds no variables in clang's split DWARF 5, though it does in the copies.
     let build = format!("clang++-22 -O2 -gdwarf-4 -gsplit-dwarf -c {SOURCES} && clang++-22 main.o shapes.o -o old");
     let (scratch, notes) = rewritten(&build, "");
     assert_eq!(notes, "");
@@ -156,6 +175,91 @@ fn rust_in_gdb_and_in_its_backtraces() {
     });
     assert!(new.contains(&marked("main.rs", "cold")), "{new}");
     assert_eq!(old, new);
+}
+
+#[test]
+fn gcc_with_split_dwarf_5_and_branch_marks() {
+    let build = format!("g++ -O2 -g -gsplit-dwarf -fcf-protection -c {SOURCES} && g++ main.o shapes.o -o old");
+    let (scratch, notes) = rewritten(&build, "");
+    assert_eq!(notes, "");
+    cpp_stops_alike(&scratch);
+    survives_every_breakpoint(&scratch);
+}
+
+/// A function that is called through a pointer begins in the old code.
+#[test]
+fn stepping_into_a_forwarded_function_and_stopping_in_it() {
+    for compiler in ["gcc -O0", "gcc -O0 -fcf-protection", "clang-22 -O1"] {
+        let (scratch, _) =
+            rewritten(&format!("{compiler} -g $PROGRAMS/debugged/pointer.c -o old"), "--without promote,redirect");
+        let call = marked("pointer.c", "call");
+        let steps = gdb(&scratch, "new", &format!("break {call}\nrun 3 1\ndelete\nstep\necho @@in\\n\nbt\n"));
+        assert!(views(&steps)["in"].starts_with("#0 triple ("), "{compiler}: {steps}");
+        let stops = gdb(&scratch, "new", "break triple\nignore 1 100\nrun 3 1\ninfo breakpoints\n");
+        assert!(stops.contains("already hit 3 times") && stops.contains("exited normally"), "{compiler}: {stops}");
+    }
+}
+
+#[test]
+fn valgrind_and_perf() {
+    let (scratch, _) = rewritten(&format!("g++ -O2 -g {SOURCES} -o old"), "");
+    let [old, new] = FILES.map(|file| {
+        // A handler's exception is allocated from a cold fragment.
+        let options = "--tool=memcheck --xtree-memory=full --xtree-memory-file=tree.ms";
+        scratch.must(&format!("valgrind -q {options} ./{file} {ARGUMENTS} && grep -E '[(](main|shapes)[.]' tree.ms"))
+    });
+    let places = |tree: &str| -> BTreeSet<_> {
+        let place = |line: &str| line.split_once(": 0x").or(line.split_once(" 0x")).map(|parts| parts.1.to_owned());
+        let frames = tree.lines().filter_map(place);
+        frames
+            .map(|frame| {
+                (
+                    plain(frame.split_once(": ").unwrap().1.rsplit_once(" (").unwrap().0),
+                    frame.rsplit_once(" (").unwrap().1.to_owned(),
+                )
+            })
+            .collect()
+    };
+    assert!(new.contains(&marked("shapes.cpp", "cold")), "{new}");
+    assert_eq!(places(&old), places(&new));
+
+    // The kernel may refuse to sample.
+    if scratch.run("perf record -N -e cpu-clock:u -F 5000 -o samples ./new 30000000 1").status.success() {
+        let report = scratch.must("perf report -i samples --stdio --dsos new --sort symbol,srcline -q");
+        let lines: Vec<_> = report.lines().filter(|line| line.contains("[.]")).collect();
+        assert!(lines.iter().any(|line| line.contains("geo::Path::walk")), "{report}");
+        assert!(lines.iter().all(|line| line.contains(".cpp:") || line.contains(".h:")), "{report}");
+    }
+}
+
+#[test]
+fn damaged_debug_information_costs_only_itself() {
+    let scratch = Scratch::new();
+    scratch.must("gcc -O2 -g $PROGRAMS/trainee.c -o a && gdb-add-index a && clang-22 -O2 -g $PROGRAMS/trainee.c -o b");
+    scratch.must("gcc -O2 -gdwarf-4 $PROGRAMS/trainee.c -o c && objcopy --compress-debug-sections c d");
+    let (options, mut random, mut noted) = (Options { all_functions: true, ..Options::default() }, 1u64, 0);
+    let mut next = || {
+        random = random.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        random >> 33
+    };
+    let rounds = std::env::var("DAMAGE_ROUNDS").map_or(150, |rounds| rounds.parse().unwrap());
+    for whole in ["a", "b", "c", "d"].map(|name| scratch.read(name)) {
+        let file = ElfFile64::<LittleEndian>::parse(&whole[..]).unwrap();
+        let is_debug = |name: &str| name.starts_with(".debug") || name == ".gdb_index";
+        let sections = file.sections().filter(|section| is_debug(section.name().unwrap()));
+        let places: Vec<_> = sections.filter_map(|section| section.file_range()).collect();
+        for _ in 0..rounds {
+            let mut bytes = whole.clone();
+            let (start, size) = places[next() as usize % places.len()];
+            for _ in 0..1 + next() % 4 {
+                bytes[(start + next() % size) as usize] = [0, 1, 0x80, 0xff, next() as u8][next() as usize % 5];
+            }
+            let optimized = hotcold_rewrite::optimize(&bytes, None, &options).unwrap();
+            hotcold_check::check(&bytes, &optimized.image).unwrap();
+            noted += usize::from(!optimized.debug.notes.is_empty());
+        }
+    }
+    assert!(noted > rounds / 2, "{noted}");
 }
 
 /// A long check: `DEBUGGED="ORIGINAL OUTPUT ARGUMENTS…"`, with absolute paths.

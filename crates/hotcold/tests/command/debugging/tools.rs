@@ -4,7 +4,7 @@ use crate::support::{Scratch, text};
 use hotcold_rewrite::origins::{self, Kind, Origins};
 use iced_x86::{Decoder, DecoderOptions};
 use object::read::elf::ElfFile64;
-use object::{LittleEndian, Object, ObjectSection};
+use object::{LittleEndian, Object, ObjectSection, ObjectSymbol};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
@@ -23,12 +23,11 @@ pub fn instructions(scratch: &Scratch) -> Vec<Instruction> {
     let bytes = scratch.read("new");
     let file = ElfFile64::<LittleEndian>::parse(&bytes[..]).unwrap();
     let origins = Origins::parse(file.section_by_name(origins::SECTION).unwrap().data().unwrap()).unwrap();
-    let code: Vec<_> =
-        [".hotcold.text", ".hotcold.text.cold"].iter().filter_map(|name| file.section_by_name(name)).collect();
+    let code = file.section_by_name(".text").unwrap();
     let mut found = Vec::new();
     for run in origins.runs.iter().filter(|run| run.origin.kind != Kind::Added) {
         let (start, size) = (run.new.start.into(), run.new.len() as u64);
-        let bytes = code.iter().find_map(|section| section.data_range(start, size).unwrap()).unwrap();
+        let bytes = code.data_range(start, size).unwrap().unwrap();
         found.extend(Decoder::with_ip(64, bytes, start, DecoderOptions::NONE).into_iter().map(|instruction| {
             Instruction {
                 new: instruction.ip(),
@@ -44,7 +43,9 @@ pub fn instructions(scratch: &Scratch) -> Vec<Instruction> {
 /// Without what may differ: addresses, also in decimal, and the suffixes of fragments.
 pub fn plain(output: &str) -> String {
     let line = |line: &str| {
-        let line = [" [clone ", " (.", ".cold"].iter().fold(line, |line, suffix| line.split(suffix).next().unwrap());
+        let line = [" [clone ", " (.", ".cold", ".constprop", ".isra", ".part"]
+            .iter()
+            .fold(line, |line, suffix| line.split(suffix).next().unwrap());
         let words = line.split_inclusive(|letter: char| !letter.is_ascii_alphanumeric());
         let is_address = |word: &str| word.starts_with("0x") || word.len() > 9 && word.starts_with(char::is_numeric);
         let words =
@@ -110,24 +111,54 @@ pub fn stop_at_instructions(scratch: &Scratch, arguments: &str, count: usize) ->
     let all: BTreeSet<_> = instructions.iter().map(|found| found.old).collect();
     let chosen: BTreeSet<_> = all.iter().step_by(all.len().div_ceil(count)).copied().collect();
     instructions.retain(|found| chosen.contains(&found.old));
-    let entry = ElfFile64::<LittleEndian>::parse(&scratch.read("old")[..]).unwrap().entry();
+    let bytes = scratch.read("old");
+    let end = ElfFile64::<LittleEndian>::parse(&bytes[..]).unwrap().symbol_by_name("_edata").unwrap().address();
     let [old, new] = FILES.map(|file| {
-        let mut script = format!("set print entry-values no\nset breakpoint always-inserted on\nstarti {arguments}\n");
-        writeln!(script, "set language c\nset $base = (long) &_start - {entry}\nset language auto").unwrap();
+        let mut script = format!("set print entry-values no\nset print max-depth 0\nset print symbol off\nset breakpoint always-inserted on\nstarti {arguments}\n");
+        writeln!(script, "set language c\nset $base = (long) &_edata - {end}\nset language auto").unwrap();
         let stops: BTreeSet<_> =
             instructions.iter().map(|found| (if file == "old" { found.old } else { found.new }, found.old)).collect();
         for (at, old) in stops {
             let show = format!("echo @@{old:#x}\\n\nbt 6\nframe apply 3 -q -s info locals\necho @@\\n");
             writeln!(script, "tbreak *$base + {at}\ncommands\nsilent\n{show}\ncontinue\nend").unwrap();
         }
-        views(&gdb(scratch, file, &(script + "continue\n")))
+        let output = gdb(scratch, file, &(script + "continue\n"));
+        assert!(output.contains(") exited "), "{file}: {}", output.rsplit("@@").next().unwrap());
+        views(&output)
     });
-    let differs = |(name, view): (&String, &String)| {
-        let other = new.get(name).map_or("no stop\n", |view| view);
-        let lines = view.lines().chain(["end"]).zip(other.lines().chain(["end"]));
-        lines.into_iter().find(|(a, b)| a != b).map(|(a, b)| format!("{name}: {b}\n    instead of {a}"))
+    let difference = |(name, view): (&String, &String)| {
+        let Some(other) = new.get(name) else { return Some(format!("no stop: {name}")) };
+        // What a pointer leads to may be left-over bytes, which hold addresses.
+        let items = |view: &'_ str| -> Vec<String> {
+            let lines = view.lines().map(|line| match line.find('"').zip(line.rfind('"')) {
+                Some((first, last)) => [&line[..first], &line[last + 1..]].concat(),
+                None => line.to_owned(),
+            });
+            lines
+                .flat_map(|line| line.split([',', ')']).map(|item| item.trim().to_owned()).collect::<Vec<_>>())
+                .collect()
+        };
+        let places = |view: &str| -> Vec<String> {
+            let frames = view.lines().filter(|line| line.starts_with('#'));
+            frames
+                .map(|frame| [frame.split(" (").next().unwrap(), frame.rsplit('/').next().unwrap()].join(" "))
+                .collect()
+        };
+        let first = |old: Vec<String>, new: Vec<String>| {
+            let pair = old
+                .iter()
+                .map(String::as_str)
+                .chain(["nothing"])
+                .zip(new.iter().map(String::as_str).chain(["nothing"]));
+            pair.into_iter().find(|(old, new)| old != new).map(|(old, new)| format!("{name}: {new} instead of {old}"))
+        };
+        let kind = |text: &str| if text.contains("<optimized out> instead") { "unavailable" } else { "value" };
+        let frames = first(places(view), places(other)).map(|text| format!("frames: {text}"));
+        frames.or_else(|| first(items(view), items(other)).map(|text| format!("{}: {text}", kind(&text))))
     };
-    (old.len(), old.iter().filter_map(differs).collect())
+    let mut differences: Vec<_> = old.iter().filter_map(difference).collect();
+    differences.sort();
+    (old.len(), differences)
 }
 
 /// `llvm-dwarfdump --verify` may find in the output only the kinds of fault that it finds in the original.

@@ -40,6 +40,15 @@ fn bolt_and_hotcold_read_each_others_counts() {
 }
 
 #[test]
+fn a_function_of_which_only_calls_were_counted_keeps_its_cases_hot() {
+    let scratch = Scratch::new();
+    scratch.must(&format!("{CALLS} -o prog && echo '0 [unknown] 0 1 choose 0 0 6000' > p"));
+    let listing = listing(&scratch, "p", "choose");
+    let hot = listing.split("fragment 1").next().unwrap();
+    assert!(hot.contains("entered 6000 times") && hot.matches("  ret").count() >= 6, "{listing}");
+}
+
+#[test]
 fn local_names_and_escapes_find_their_functions() {
     let scratch = Scratch::new();
     for name in ["a", "b"] {

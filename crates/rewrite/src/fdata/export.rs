@@ -4,7 +4,7 @@ use super::Error;
 use super::directory::{self, Directory};
 use super::text::{Header, Location, Record};
 use crate::Address;
-use crate::function::{BlockId, Exit, Function, Role};
+use crate::function::{Block, Destination, Exit, Function, Role};
 use crate::optimize::counts::{Counts, functions_at, resolve};
 use crate::survey::Survey;
 use crate::x86_64::lift::lift;
@@ -118,27 +118,36 @@ fn implied_branches(survey: &Survey, function: &Function, profile: &Profile, dir
     let targets = jumps.filter_map(|block| block.exit.destinations().last()?.block());
     let cases = function.tables.iter().flat_map(|table| table.blocks.iter().copied());
     targets.chain(cases).for_each(|block| starts_block[block as usize] = true);
-    let mut unexplained = counts.arrivals.clone();
     for (block, &count) in function.blocks.iter().zip(&counts.blocks).filter(|(_, count)| **count > 0) {
-        let last = || last_instruction(survey.elf.bytes(block.body.start..block.last.end), block.body.start);
-        let start = |to: BlockId| function.block(to).body.start;
-        match block.exit {
-            Exit::Next(next) if block.last.is_empty() && !block.stops => {
-                let next = next.block().filter(|&next| starts_block[next as usize]);
-                branches.extend(next.map(|next| (Transfer { from: last(), to: start(next), count }, false)));
-            }
-            // The profile does not tell a table's jumps apart, so each takes what is left.
-            Exit::Table(table) => {
-                let (from, mut left) = (last(), count);
-                for &to in &function.tables[table as usize].blocks {
-                    let count = left.min(unexplained[to as usize]);
-                    left -= count;
-                    unexplained[to as usize] -= count;
-                    branches.extend((count > 0).then(|| (Transfer { from, to: start(to), count }, true)));
-                }
-            }
-            _ => {}
+        if let Exit::Next(Destination::Block(next)) = block.exit
+            && block.last.is_empty()
+            && !block.stops
+            && starts_block[next as usize]
+        {
+            branches
+                .push((Transfer { from: last_in(survey, block), to: function.block(next).body.start, count }, false));
         }
     }
+    branches.extend(table_jumps(survey, function, &counts).into_iter().map(|jump| (jump, true)));
     branches
+}
+
+/// The profile does not tell a table's jumps apart, so each takes what the others have left.
+pub(super) fn table_jumps(survey: &Survey, function: &Function, counts: &Counts) -> Vec<Transfer> {
+    let (mut unexplained, mut jumps) = (counts.arrivals.clone(), Vec::new());
+    for (block, &count) in function.blocks.iter().zip(&counts.blocks).filter(|(_, count)| **count > 0) {
+        let Exit::Table(table) = block.exit else { continue };
+        let (from, mut left) = (last_in(survey, block), count);
+        for &to in &function.tables[table as usize].blocks {
+            let count = left.min(unexplained[to as usize]);
+            left -= count;
+            unexplained[to as usize] -= count;
+            jumps.extend((count > 0).then(|| Transfer { from, to: function.block(to).body.start, count }));
+        }
+    }
+    jumps
+}
+
+fn last_in(survey: &Survey, block: &Block) -> Address {
+    last_instruction(survey.elf.bytes(block.body.start..block.last.end), block.body.start)
 }

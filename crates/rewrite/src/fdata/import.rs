@@ -1,21 +1,26 @@
 //! Lays a text profile over a program.
 
+use super::export::table_jumps;
 use super::symbols::Symbols;
 use super::text::{self, Location};
 use super::{Error, aggregated};
 use crate::Address;
 use crate::elf::to_address;
 use crate::function::{Block, Destination, Exit, Function, Role};
-use crate::optimize::counts::functions_at;
+use crate::optimize::counts::{Counts, functions_at};
 use crate::survey::regions::RegionId;
 use crate::survey::{Survey, within};
 use crate::x86_64::lift::lift;
 use hotcold_profile::{Arrival, Fingerprint, OUTSIDE, Profile, Sample, Transfer};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::BTreeMap;
 
 /// A function has changed if one in so many of its records starts where it has no branch.
 const MISFITS_TOLERATED: usize = 4;
+
+/// Above zero, so that both sides of an unwatched branch get counts.
+const PRIOR_SIGHTINGS: f64 = 1.0;
 
 pub struct Imported {
     pub profile: Profile,
@@ -85,6 +90,7 @@ fn read<'t>(text: &'t [u8], survey: &Survey, imported: &mut Imported) -> Result<
         let mut branches: Vec<_> = placed.into_iter().map(|(_, branch)| branch).collect();
         // One record may be of several kinds.
         branches.dedup();
+        branches.extend(estimate_unwatched(survey, &branches, &sources, profile.input));
         profile.branches = branches;
         return Ok(());
     }
@@ -101,6 +107,34 @@ fn read<'t>(text: &'t [u8], survey: &Survey, imported: &mut Imported) -> Result<
         }
     }
     Ok(())
+}
+
+/// BOLT does not instrument a function that it cannot rewrite, and counts only the calls of it. Its
+/// blocks are not cold for that, so they get static estimates.
+fn estimate_unwatched(
+    survey: &Survey,
+    branches: &[Transfer],
+    watched: &[RegionId],
+    input: Fingerprint,
+) -> Vec<Transfer> {
+    let mut calls = BTreeMap::<RegionId, u64>::new();
+    for call in branches {
+        if let Some(id) = survey
+            .regions
+            .starting_at(call.to)
+            .filter(|&id| survey.owner(id) == id && watched.binary_search(&id).is_err())
+        {
+            let sum = calls.entry(id).or_default();
+            *sum = sum.saturating_add(call.count);
+        }
+    }
+    let functions = calls.into_par_iter().filter_map(|(id, calls)| Some((lift(survey, id).ok()?, calls)));
+    let estimates = functions.flat_map_iter(|(function, calls)| {
+        let estimate = crate::stale::estimate(&function, calls, PRIOR_SIGHTINGS, input);
+        let jumps = table_jumps(survey, &function, &Counts::new(&function, Some(&estimate)));
+        estimate.edges.into_iter().chain(jumps)
+    });
+    estimates.collect()
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

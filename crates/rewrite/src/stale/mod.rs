@@ -164,11 +164,17 @@ impl Carrier<'_, '_> {
 
     fn guess(&self, id: RegionId, calls: u64) -> Option<Part> {
         let function = lift(self.new, id).ok()?;
-        let (mut network, mut part) = (Network::new(&function), Profile::new(self.input));
-        *network.block(function.entry) = Evidence { seen: calls as f64, exposure: 1.0 };
-        network.record(&network.infer(DETOUR_COST, 0.0), 1, &mut part);
-        Some(with_calls(&function, part))
+        Some(with_calls(&function, estimate(&function, calls, 0.0, self.input)))
     }
+}
+
+/// Counts for a function of which only the calls are known. Without `sightings` they take one path.
+pub(crate) fn estimate(function: &Function, calls: u64, sightings: f64, input: Fingerprint) -> Profile {
+    let (mut network, mut part) = (Network::new(function), Profile::new(input));
+    *network.block(function.entry) = Evidence { seen: calls as f64, exposure: 1.0 };
+    network.record(&network.infer(DETOUR_COST, sightings), 1, &mut part);
+    part.normalize();
+    part
 }
 
 fn with_calls(function: &Function, mut part: Profile) -> Part {

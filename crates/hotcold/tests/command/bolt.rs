@@ -153,7 +153,7 @@ fn samples_become_fdata_that_bolt_reads() {
 #[test]
 fn function_lists_may_be_untidy() {
     let scratch = trained();
-    scratch.write("list", "\r\nsmall  \r\n\r\n _ZN.*PolygonILj3E.*/calls.cpp/1\r\nnothing");
+    scratch.write("list", "\r\nsmall  \r\n\r\n _ZN.*PolygonILj3E.*/calls.cpp/1\rnothing");
     for flag in ["funcs", "skip-funcs"] {
         scratch.must(&format!("llvm-bolt prog -data p -o one '-{flag}=small,_ZN.*PolygonILj3E.*/1' -{flag} nothing"));
         scratch.must(&format!("llvm-bolt prog -data p -o other -{flag}-file=list && cmp one other"));

@@ -10,7 +10,8 @@ const SHOWN_BYTES: usize = 40;
 pub fn lines(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
     let mut start = 0;
-    let all = memchr::memchr_iter(b'\n', text).chain([text.len()]);
+    let ends = memchr::memchr2_iter(b'\n', b'\r', text).filter(|&end| !text[end..].starts_with(b"\r\n"));
+    let all = ends.chain([text.len()]);
     let all = all.map(move |end| text[std::mem::replace(&mut start, end + 1)..end].trim_ascii());
     (1..).zip(all).filter(|(_, line)| !line.is_empty())
 }
@@ -82,7 +83,7 @@ pub fn escape(name: &[u8], out: &mut Vec<u8>) {
     for &byte in name {
         out.extend(matches!(byte, b' ' | b'\t' | b'\\').then_some(b'\\'));
         // No field can hold the end of a line.
-        out.push(if byte == b'\n' { b'?' } else { byte });
+        out.push(if matches!(byte, b'\n' | b'\r') { b'?' } else { byte });
     }
 }
 

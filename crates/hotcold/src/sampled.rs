@@ -84,7 +84,7 @@ fn absence(recording: &Recording, input: &Input, subject: &Subject, namesake: Op
             format!(" (build id {id}, not {})", subject.build_id.map_or("none".into(), |own| own.to_string()))
         });
         return anyhow!(
-            "the samples are of another build than {file}: {}{}. If hotcold made that one, \
+            "the samples are of another build than {file}: {}{}. Name it with --profile-of; if hotcold made it, \
              `hotcold merge --file` with it gives a profile of its original",
             named(&identity.path),
             ids.unwrap_or_default()

@@ -11,7 +11,8 @@ cat /usr/lib/python3.11/*.py > measure
 
 try() {
     "$hotcold" optimize -o fast -- "$@" train > /dev/null 2>&1
-    echo "$1: $("$hotcold" compare fast --side-by-side --rounds "${ROUNDS:-15}" -- "$@" measure 2> /dev/null | grep -v '^ ')"
+    "$hotcold" compare fast --side-by-side --rounds "${ROUNDS:-15}" --json -- "$@" measure 2> /dev/null |
+        jq -c --arg program "$1" '{$program, original_seconds} + (.results[0] | {verdict, speedup, interval})'
     rm -r fast
 }
 

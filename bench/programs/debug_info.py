@@ -14,14 +14,15 @@ import time
 from workloads import BOLT_LAYOUT, HERE, HOTCOLD, INPUTS, WORK, shell
 
 SOURCES = shlex.quote(str(HERE.parent / "compiler"))
-JSON = f"-O2 -g -Idebug/usr/include {SOURCES}/json_main.cpp -Wl,--emit-relocs"
-# How to build each, and its training.
+JSON = f"-O2 -g -Idebug/usr/include {SOURCES}/json_main.cpp -Wl,--emit-relocs -o"
+# How to build each, less its name, and its training.
 PROGRAMS = {
     "python-debug": (
         f"gcc -no-pie -I/usr/include/python3.11 {shlex.quote(str(INPUTS))}/python.c -Wl,-E,--emit-relocs "
-        "debug/usr/lib/x86_64-linux-gnu/libpython3.11d.a -lexpat -lz -lm",
+        "debug/usr/lib/x86_64-linux-gnu/libpython3.11d.a -lexpat -lz -lm -o",
         "env PYTHONHOME=/usr {} -S -m tokenize /usr/lib/python3.11/argparse.py",
     ),
+    "rust-hotcold": (f"install {HOTCOLD}", "{} rewrite /usr/bin/gdb --all-functions -o rewritten"),
     "json-gcc": (f"g++ {JSON}", "{}"),
     "json-clang": (f"clang++-22 {JSON}", "{}"),
 }
@@ -34,7 +35,7 @@ def prepare(name: str) -> None:
         shell("apt-get download libpython3.11-dbg nlohmann-json3-dev")
         shell("for package in *.deb; do dpkg-deb -x $package debug && rm $package; done")
     if not (WORK / name).exists():
-        shell(f"{build} -o {name}")
+        shell(f"{build} {name}")
     if not (WORK / f"{name}.fdata").exists():
         shell(f"{HOTCOLD} optimize {name} --profile {name}.profile -o {name}.hotcold -- {training}")
         shell(f"{HOTCOLD} convert {name} --profile {name}.profile -o {name}.fdata")

@@ -13,14 +13,19 @@ pub trait Put {
 }
 
 impl Put for Vec<u8> {
+    #[inline]
     fn unsigned(&mut self, value: u64) {
-        self.extend_from_slice(Leb128::unsigned(value).bytes());
+        match value {
+            ..0x80 => self.push(value as u8),
+            _ => self.extend_from_slice(Leb128::unsigned(value).bytes()),
+        }
     }
 
     fn signed(&mut self, value: i64) {
         self.extend_from_slice(Leb128::signed(value).bytes());
     }
 
+    #[inline]
     fn fixed(&mut self, value: u64, bytes: usize) {
         self.extend_from_slice(&value.to_le_bytes()[..bytes]);
     }

@@ -24,11 +24,12 @@ pub struct Run {
     pub old: Span,
     pub kind: Kind,
     /// For a callee's code, the call that it stands in for. Such code runs without a return address
-    /// on the stack, and its callee is among the copies.
+    /// on the stack, and its callee is among the functions.
     pub inlined_at: Option<Span>,
 }
 
-/// The copy of a function. The original stays where it is, and may run.
+/// The copy of a function. The original stays where it is, and may run. A function that was only
+/// inlined into others has no fragments.
 pub struct Function<'a> {
     /// Its symbol, for want of a better name.
     pub name: Option<&'a [u8]>,
@@ -44,6 +45,9 @@ pub struct Function<'a> {
 }
 
 impl Function<'_> {
+    pub fn has_copy(&self) -> bool {
+        !self.fragments.is_empty()
+    }
     pub fn entry(&self) -> u64 {
         self.old[0].start
     }

@@ -1,12 +1,14 @@
 //! Finds the files that hold a program's debug information, where debuggers look for them.
 
 use crate::file::File;
+use crate::sections::NewSection;
 use memmap2::Mmap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 pub const LINK_SECTION: &str = ".gnu_debuglink";
+const SHARED_LINK_SECTION: &str = ".gnu_debugaltlink";
 const SYSTEM_FOLDER: &str = "/usr/lib/debug";
 
 pub struct Found {
@@ -57,6 +59,13 @@ pub fn debug_file(program: &File, path: &Path, folders: &[PathBuf]) -> Option<Fo
         };
         belongs.then_some(Found { path, bytes })
     })
+}
+
+/// A debug file's link to one that it shares with others, if the link would not hold from another folder.
+pub fn shared_link(file: &File, path: &Path) -> Option<NewSection<'static>> {
+    let link = file.section(SHARED_LINK_SECTION).filter(|link| !link.bytes.starts_with(b"/"))?;
+    let folder = path.canonicalize().ok()?.with_file_name("");
+    Some(NewSection::plain(SHARED_LINK_SECTION, Some([folder.as_os_str().as_bytes(), link.bytes].concat())))
 }
 
 /// The first of the programs' packages of split units that exists.

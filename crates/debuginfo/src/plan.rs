@@ -55,7 +55,7 @@ impl<'a> Plan<'a> {
                 let is_first = *self.homes[function].get_or_insert(index) == index;
                 let dies = entries.entry(function).or_default();
                 dies.retain(|die| seen.insert((function, name(die))));
-                is_first || !dies.is_empty()
+                (is_first || !dies.is_empty()) && self.code.functions[function].has_copy()
             });
         }
     }
@@ -93,18 +93,26 @@ impl<'a> Touched<'a> {
             return Ok(());
         }
         let unit = input.unit(index)?;
-        self.lines = lines::old::read(&unit.main, code)?;
-        self.described = copied;
-        let (source, mut entries) = (unit.source(), FxHashMap::<usize, Vec<_>>::default());
-        for &offset in &source.outline()?.functions {
+        let source = unit.source();
+        let read_function = |&offset: &usize| {
             let die = Die { source, offset };
             let spans = source.spans(&die.read()?)?;
-            if let Some(function) = spans.first().and_then(|first| code.function_at(first.start)) {
-                entries.entry(function).or_default().push(die);
-                self.traps += patches::leave_jumps(input, die, &code.functions[function], &mut self.patches)?;
+            let Some(function) = spans.first().and_then(|first| code.function_at(first.start)) else { return Ok(None) };
+            let mut patches = Vec::new();
+            let traps = patches::leave_jumps(input, die, &code.functions[function], &mut patches)?;
+            Ok(Some((function, die, patches, traps)))
+        };
+        let read_functions = || Ok(source.outline()?.functions.par_iter().map(read_function).collect());
+        let (lines, functions): (_, Result<Vec<Result<_>>>) =
+            rayon::join(|| lines::old::read(&unit.main, code), read_functions);
+        (self.lines, self.described) = (lines?, copied);
+        for read in functions? {
+            if let Some((function, die, patches, traps)) = read? {
+                self.entries.entry(function).or_default().push(die);
+                self.patches.extend(patches);
+                self.traps += traps;
             }
         }
-        self.entries = entries;
         Ok(())
     }
 }

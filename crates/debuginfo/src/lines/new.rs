@@ -27,6 +27,8 @@ type OldRows<'r> = (&'r [Row], usize);
 struct Sequence<'s, 'a> {
     files: &'s mut Files<'a>,
     rows: Vec<Row>,
+    /// The old address for which the last row holds as it did in the old table.
+    reached: Option<u64>,
 }
 
 impl Sequence<'_, '_> {
@@ -36,10 +38,8 @@ impl Sequence<'_, '_> {
             Some(file) => Row { file, ..row },
             None => Row { address: row.address, file: self.rows.last().map_or(1, |last| last.file), ..Row::default() },
         };
-        if self.rows.last().is_none_or(|last| last.continued_at(row.address) != row) {
-            self.rows.push(row);
-            self.keep_statement();
-        }
+        self.rows.push(row);
+        self.keep_statement();
     }
 
     /// gdb drops a row that repeats the line before it if that line has a discriminator. In the new
@@ -63,16 +63,18 @@ impl Sequence<'_, '_> {
     /// Puts the rows of the old code at `new`.
     fn copy(&mut self, (rows, unit): OldRows, old: Span, new: u64) {
         let own = within(rows, &old);
-        if own.first().is_some_and(|first| (first.address, first.line) == (old.start, 0)) {
-            self.lead_in((rows, unit), old.start, new);
+        match own.first().filter(|first| first.address == old.start) {
+            _ if self.reached == Some(old.start) => {}
+            Some(first) if first.line == 0 => self.lead_in((rows, unit), old.start, new),
+            Some(_) => {}
+            None => self.go_on((rows, unit), old.start, new),
         }
-        if own.first().is_none_or(|first| first.address != old.start) {
-            self.go_on((rows, unit), old.start, new);
-        }
+        self.reached = Some(old.end);
         own.iter().for_each(|row| self.push(Row { address: new + (row.address - old.start), ..*row }, unit));
     }
 
     fn go_on(&mut self, (rows, unit): OldRows, old: u64, new: u64) {
+        self.reached = None;
         let row = row_at(rows, old).copied().unwrap_or_default();
         if row.line == 0 {
             self.lead_in((rows, unit), old, new);
@@ -96,7 +98,7 @@ pub fn sequences<'a>(out: &mut Vec<u8>, plan: &Plan<'a>, files: &mut Files<'a>, 
     // An instruction may become several runs, of which only the first is a place to stop.
     let mut begun = FxHashSet::default();
     for fragment in &function.fragments {
-        let mut sequence = Sequence { files, rows: Vec::new() };
+        let mut sequence = Sequence { files, rows: Vec::new(), reached: None };
         let runs = &function.runs[function.runs.partition_point(|run| run.new.start < fragment.start)..];
         let mut previous: Option<&Run> = None;
         for run in runs.iter().take_while(|run| run.new.start < fragment.end) {
@@ -111,6 +113,7 @@ pub fn sequences<'a>(out: &mut Vec<u8>, plan: &Plan<'a>, files: &mut Files<'a>, 
                     && begins(call.start, None)
                 {
                     sequence.copy(own, call.start..call.start + 1, run.new.start);
+                    sequence.reached = None;
                 }
                 rows = plan.home_of(callee).map_or((&[], home), |unit| (plan.rows(unit, callee), unit));
             }
@@ -118,7 +121,8 @@ pub fn sequences<'a>(out: &mut Vec<u8>, plan: &Plan<'a>, files: &mut Files<'a>, 
             match run.kind {
                 Kind::Copied => sequence.copy(rows, run.old.clone(), run.new.start),
                 Kind::Replaced if begins(run.old.start, run.inlined_at.as_ref().map(|call| call.start)) => {
-                    sequence.copy(rows, run.old.start..run.old.start + 1, run.new.start)
+                    sequence.copy(rows, run.old.start..run.old.start + 1, run.new.start);
+                    sequence.reached = Some(run.old.end);
                 }
                 _ => sequence.go_on(rows, run.old.start, run.new.start),
             }

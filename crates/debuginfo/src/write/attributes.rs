@@ -158,12 +158,12 @@ impl<'a> Writer<'_, 'a> {
             }
             None => None,
         };
-        match (copy, self.copies.get(&target.key())) {
+        match (copy.filter(|&copy| code.functions[copy].has_copy()), self.copies.get(&target.key())) {
             (Some(copy), Some(&repetition)) if code.functions[copy].fragments.len() == 1 => {
                 new.reference(name, (target.key(), repetition))
             }
             // gdb would take each fragment for an entry, and a symbol may lead it to the old code.
-            (Some(copy), _) => new.reference(name, self.want_for_function(copy, ENTRY)),
+            (Some(copy), _) => new.reference(dw::DW_AT_call_origin, self.want_for_function(copy, ENTRY)),
             _ if far(new, name, target) => {}
             _ => new.reference(name, self.want(target, DECLARATION)),
         }

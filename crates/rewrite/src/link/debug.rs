@@ -7,11 +7,12 @@ use crate::elf::symbols::{self, Names, Symbols};
 use crate::elf::write::NewSection;
 use crate::elf::{LE, SymbolTable, records};
 use crate::origins::{self, Origins};
-use crate::survey::regions::name_table;
+use crate::survey::regions::{RegionId, name_table};
 use crate::x86_64::{END_BRANCH, instruction_bytes};
 use hotcold_debuginfo::locate::{self, Found, LINK_SECTION};
 use hotcold_debuginfo::{Extended, File, Function, JUMP_BYTES, Job, Kind, Run, Span, separate};
 use rayon::prelude::*;
+use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -78,7 +79,20 @@ impl Linker<'_, '_> {
             };
             Run { new: span(new), old, kind, inlined_at: origin.inlined_at.map(instruction) }
         };
-        let functions = self.program.functions.par_iter().enumerate().filter_map(|(index, function)| {
+        let without_copy = |id: RegionId| {
+            let old: Vec<_> =
+                [id].into_iter().chain(survey.cold_parts(id)).map(|part| span(&survey.regions.range(part))).collect();
+            let name = names.at(old[0].start as Address);
+            Function {
+                name,
+                new_entry: old[0].start,
+                old,
+                fragments: Vec::new(),
+                runs: Vec::new(),
+                forwards: Vec::new(),
+            }
+        };
+        let copies = self.program.functions.par_iter().enumerate().filter_map(|(index, function)| {
             let id = survey.regions.starting_at(function.address)?;
             let fragments = (0..).zip(&function.chunks[..function.fragments]).map(|(chunk, contents)| {
                 let start = self.layout.address(index, Place { chunk, offset: 0 });
@@ -95,19 +109,23 @@ impl Linker<'_, '_> {
                 u64::from(if is_marked { marker } else { jump })..u64::from(jump) + JUMP_BYTES
             };
             Some(Function {
-                name: names.at(function.address),
-                old: [id]
-                    .into_iter()
-                    .chain(survey.cold_parts(id))
-                    .map(|part| span(&survey.regions.range(part)))
-                    .collect(),
                 new_entry: self.copy_of(function.address).into(),
                 runs: runs.map(run).collect(),
                 fragments: fragments.iter().map(span).collect(),
                 forwards: function.forwards.iter().map(forward).collect(),
+                ..without_copy(id)
             })
         });
-        functions.collect()
+        let inlined = origins
+            .runs
+            .iter()
+            .filter(|run| run.origin.inlined_at.is_some() && run.origin.kind != origins::Kind::Added);
+        let mut staying: BTreeSet<_> = inlined.filter_map(|run| survey.function_at(run.origin.old)).collect();
+        staying.retain(|&id| {
+            let entry = survey.regions.range(id).start;
+            self.copy_of(entry) == entry
+        });
+        copies.chain(staying.into_par_iter().map(without_copy)).collect()
     }
 }
 
@@ -206,7 +224,8 @@ impl Debugging {
             Some(SymbolTable { section: None, entries: records(table.bytes), strings })
         });
         let names = Names::of_table(own.unwrap_or_else(|| name_table(&linker.survey.elf)));
-        let sections = self.extend(linker, options, &file, &names).sections;
+        let mut sections = self.extend(linker, options, &file, &names).sections;
+        sections.extend(locate::shared_link(&file, &found.path));
         let symbols = linker.debug_symbols(&names);
         let strings = [symbols.old_strings, &symbols.new_strings];
         let symbols = separate::SymbolTable { entries: symbols.entries, locals: symbols.added.end, strings };

@@ -112,12 +112,12 @@ fn clang_with_dwarf_4_compressed_and_every_block_apart() {
     let (scratch, notes) = rewritten(&build, "");
     assert_eq!(notes, "");
     cpp_stops_alike(&scratch);
-    verifies(&scratch, FILES);
+    verifies(&scratch);
     assert!(scratch.must("readelf -t new").contains("ZLIB"));
 
     scratch.must("hotcold rewrite old --profile p -o new --all-functions --split-strategy all");
     symbolizes_alike(&scratch, LLVM);
-    verifies(&scratch, FILES);
+    verifies(&scratch);
 }
 
 #[test]
@@ -127,7 +127,7 @@ fn split_dwarf_in_dwo_files_and_in_a_package() {
     let (scratch, notes) = rewritten(&build, "");
     assert_eq!(notes, "");
     cpp_stops_alike(&scratch);
-    verifies(&scratch, FILES);
+    verifies(&scratch);
 
     scratch.must("mv new from-dwo && llvm-dwp-22 -e old -o old.dwp && rm *.dwo");
     scratch.must("hotcold rewrite old --profile p -o new && cmp new from-dwo && cmp old.dwp new.dwp");
@@ -169,6 +169,7 @@ fn rust_in_gdb_and_in_its_backtraces() {
         &[&marks[..], &[("main::ledger::Account::apply".into(), "print *self\nprint *entry")]].concat(),
     );
     symbolizes_alike(&scratch, LLVM);
+    verifies(&scratch);
     let [old, new] = FILES.map(|file| {
         let output = scratch.run(&format!("RUST_BACKTRACE=full ./{file} {ARGUMENTS}"));
         plain(text(&output.stderr).split_once("stack backtrace").unwrap().1)
@@ -184,6 +185,23 @@ fn gcc_with_split_dwarf_5_and_branch_marks() {
     assert_eq!(notes, "");
     cpp_stops_alike(&scratch);
     survives_every_breakpoint(&scratch);
+}
+
+/// `llvm-dwarfdump-22 --verify` never ends on a call that GCC describes within a block, so this has none.
+#[test]
+fn gcc_without_calls_verifies() {
+    let (scratch, _) = rewritten(&format!("g++ -O2 -gdwarf-4 -gstrict-dwarf {SOURCES} -o old"), "");
+    verifies(&scratch);
+}
+
+#[test]
+fn a_callee_that_is_inlined_and_not_copied() {
+    let scratch = Scratch::new();
+    scratch.must("gcc -O2 -g $PROGRAMS/arranged.c -o old && hotcold instrument old -o counting --profile p && ./counting 3000000");
+    assert!(scratch.must("hotcold rewrite old --profile p -o new").contains("mix: a copy would be no faster"));
+    symbolizes_alike(&scratch, "addr2line");
+    let output = gdb(&scratch, "new", "break mix\nrun 1\necho @@in\\n\nbt\n");
+    assert!(views(&output)["in"].starts_with("#0 mix (x=0)") && output.contains("#1  churn"), "{output}");
 }
 
 /// A function that is called through a pointer begins in the old code.

@@ -161,16 +161,17 @@ pub fn stop_at_instructions(scratch: &Scratch, arguments: &str, count: usize) ->
     (old.len(), differences)
 }
 
-/// `llvm-dwarfdump --verify` may find in the output only the kinds of fault that it finds in the original.
+/// `llvm-dwarfdump --verify` must find in the output no more faults of any kind than in the original.
 #[track_caller]
-pub fn verifies(scratch: &Scratch, [old, new]: [&str; 2]) {
-    let faults = |file: &str| {
-        let output = scratch.run(&format!("llvm-dwarfdump-22 --verify --error-display=summary {file} 2>&1"));
-        let output = text(&output.stdout);
-        assert!(output.contains("No errors") || output.contains("Errors detected"), "{file}: {output}");
-        let faults = output.lines().filter(|line| line.contains(" occurred ") || line.starts_with("warning"));
-        faults.map(|line| plain(line.split(" occurred ").next().unwrap())).collect::<BTreeSet<_>>()
-    };
-    let (old, new) = (faults(old), faults(new));
-    assert!(new.is_subset(&old), "{:?}", new.difference(&old));
+pub fn verifies(scratch: &Scratch) {
+    let [old, new] = FILES.map(|file| {
+        let output = text(&scratch.run(&format!("llvm-dwarfdump-22 --verify {file} 2>&1")).stdout);
+        let counts = output.lines().filter_map(|line| line.strip_suffix(" time(s).")?.split_once(" occurred "));
+        let mut faults: BTreeMap<_, usize> =
+            counts.map(|(kind, count)| (kind.to_owned(), count.parse().unwrap())).collect();
+        assert_eq!(faults.is_empty(), output.contains("No errors"), "{file}: {output}");
+        faults.insert("warning".into(), output.matches("warning:").count());
+        faults
+    });
+    assert!(new.iter().all(|(kind, count)| old.get(kind) >= Some(count)), "{new:?} against {old:?}");
 }

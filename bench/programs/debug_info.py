@@ -14,12 +14,12 @@ import time
 from workloads import BOLT_LAYOUT, HERE, HOTCOLD, INPUTS, WORK, shell
 
 SOURCES = shlex.quote(str(HERE.parent / "compiler"))
+PYTHON = f"{shlex.quote(str(INPUTS))}/python.c debug/usr/lib/x86_64-linux-gnu/libpython3.11d.a"
 JSON = f"-O2 -g -Idebug/usr/include {SOURCES}/json_main.cpp -Wl,--emit-relocs -o"
 # How to build each, less its name, and its training.
 PROGRAMS = {
     "python-debug": (
-        f"gcc -no-pie -I/usr/include/python3.11 {shlex.quote(str(INPUTS))}/python.c -Wl,-E,--emit-relocs "
-        "debug/usr/lib/x86_64-linux-gnu/libpython3.11d.a -lexpat -lz -lm -o",
+        f"gcc -no-pie -I/usr/include/python3.11 {PYTHON} -lexpat -lz -lm -Wl,-E,--emit-relocs -o",
         "env PYTHONHOME=/usr {} -S -m tokenize /usr/lib/python3.11/argparse.py",
     ),
     "rust-hotcold": (f"install {HOTCOLD}", "{} rewrite /usr/bin/gdb --all-functions -o rewritten"),

@@ -13,6 +13,7 @@ use hotcold_debuginfo::locate::{self, Found, LINK_SECTION};
 use hotcold_debuginfo::{Extended, File, Function, JUMP_BYTES, Job, Kind, Run, Span, separate};
 use rayon::prelude::*;
 use std::collections::BTreeSet;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -138,36 +139,46 @@ impl Debugging {
     ) -> (Self, Vec<NewSection<'a>>) {
         let (elf, mut this) = (&linker.survey.elf, Self::default());
         let Some(program) = File::parse(elf.data).filter(|_| !options.keep_old) else { return (this, Vec::new()) };
+        let mut sections = Vec::new();
         if program.has_dwarf() {
             let names = Names::of_table(name_table(elf));
-            let sections = this.extend(linker, options, &program, &names).sections;
+            sections = this.extend(linker, options, &program, &names).sections;
             if this.info.functions > 0 {
                 *symbols = linker.debug_symbols(&names);
             }
-            return (this, sections.into_iter().map(NewSection::from).collect());
+        } else if let Some((input, output)) = options.input.as_ref().zip(options.output.as_ref()) {
+            this.find_separate(&program, input, output, &options.folders);
         }
-        this.separate = options.input.as_ref().zip(options.output.as_ref()).and_then(|(input, output)| {
-            let found = locate::debug_file(&program, input, &options.folders)?;
-            // An input that was renamed to make way for the output still has its debug file under the old name.
-            let usual = output.with_added_extension("debug");
-            let is_taken = is_same_file(&usual, &found.path) || is_same_file(&usual, input);
-            Some((found, if is_taken { output.with_added_extension("hotcold.debug") } else { usual }))
-        });
         if this.separate.is_some() {
             // Symbolizers would prefer a function's address, as its name, to the true name in the debug file.
             let names = Names::of_input(linker.survey);
             *symbols =
                 symbols::extend_table(&names, linker.fragments().filter(|part| names.at(part.function).is_some()));
         }
-        let link = this.separate.as_ref().map(|(_, path)| separate::link_to(path));
-        // Nearly every program of a distribution links to a file that is not installed.
-        if let Some((name, _)) = locate::link(&program).filter(|_| link.is_none() && !options.folders.is_empty()) {
-            this.info
-                .notes
-                .push(format!("its debug file {name:?} was not found, so the output has no debug information"));
-        }
         // A link to the old debug file would let a debugger take it for the output's.
-        (this, vec![hotcold_debuginfo::NewSection::plain(LINK_SECTION, link).into()])
+        let link = this.separate.as_ref().map(|(_, path)| separate::link_to(path));
+        sections.push(hotcold_debuginfo::NewSection::plain(LINK_SECTION, link));
+        (this, sections.into_iter().map(NewSection::from).collect())
+    }
+
+    fn find_separate(&mut self, program: &File, input: &Path, output: &Path, folders: &[PathBuf]) {
+        if let Some(found) = locate::debug_file(program, input, folders) {
+            // An input that was renamed to make way for the output still has its debug file under the old name.
+            let usual = output.with_added_extension("debug");
+            let is_taken = is_same_file(&usual, &found.path) || is_same_file(&usual, input);
+            self.separate = Some((found, if is_taken { output.with_added_extension("hotcold.debug") } else { usual }));
+        } else if let Some((name, _)) = locate::link(program) {
+            // Nearly every program of a distribution links to a file that is not installed; Debian's are named by id.
+            let is_id = name
+                .file_stem()
+                .is_some_and(|stem| stem.len() > 30 && stem.as_bytes().iter().all(u8::is_ascii_hexdigit));
+            let is_installed = input.canonicalize().is_ok_and(|path| path.starts_with("/usr"));
+            if !folders.is_empty() || !is_id && !is_installed {
+                self.info
+                    .notes
+                    .push(format!("its debug file {name:?} was not found; name its folder with --debug-dir"));
+            }
+        }
     }
 
     fn extend<'f>(&mut self, linker: &Linker, options: &DebugOptions, file: &File<'f>, names: &Names) -> Extended<'f> {

@@ -20,6 +20,8 @@ fn rewritten(build: &str, options: &str) -> (Scratch, String) {
     let scratch = Scratch::new();
     scratch.must(&format!("{build} && hotcold instrument old -o counting --profile p && ./counting {TRAINING}"));
     let notes = scratch.must(&format!("hotcold rewrite old --profile p -o new {options} 2>&1 > /dev/null"));
+    // A slow step is named too.
+    let notes = notes.lines().filter(|line| line.split(' ').count() > 4).collect();
     (scratch, notes)
 }
 
@@ -154,7 +156,12 @@ fn a_separate_debug_file_by_link_and_by_build_id() {
     let by_id = "id=$(readelf -n old | awk '/Build ID/ {print $3}') && mkdir -p store/.build-id/${id:0:2}";
     scratch.must(&format!("{by_id} && mv old.debug store/.build-id/${{id:0:2}}/${{id:2}}.debug && mv new.debug first"));
     scratch.must("hotcold rewrite old --profile p -o new --debug-dir store && cmp new.debug first && rm new.debug");
-    scratch.must("hotcold rewrite old --profile p -o new && test ! -e new.debug");
+    let notes = scratch.must("hotcold rewrite old --profile p -o new 2>&1 && test ! -e new.debug");
+    assert!(notes.contains("\"old.debug\" was not found"), "{notes}");
+
+    // The input makes way for the output, and its debug file must survive.
+    scratch.must("cp store/.build-id/*/* old.debug && mv old original && hotcold rewrite original --profile p -o old");
+    scratch.must("cmp old.debug store/.build-id/*/* && readelf -p .gnu_debuglink old | grep old.hotcold.debug");
     assert!(!scratch.must("readelf -S new").contains("debuglink"));
 }
 

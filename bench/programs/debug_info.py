@@ -43,7 +43,7 @@ def prepare(name: str) -> None:
 
 def measure(name: str, rounds: int) -> None:
     hotcold = f"{HOTCOLD} rewrite {name} --profile {name}.profile"
-    bolt = f"llvm-bolt-22 {name} -data {name}.fdata {BOLT_LAYOUT} -reorder-functions=cdsort"
+    bolt = f"llvm-bolt-22 {name} -data {name}.fdata {BOLT_LAYOUT}"
     commands = {
         "hotcold": hotcold,
         "hotcold --keep-old-debug-info": f"{hotcold} --keep-old-debug-info",

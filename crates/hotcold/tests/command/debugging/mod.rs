@@ -211,6 +211,20 @@ fn a_callee_that_is_inlined_and_not_copied() {
     assert!(views(&output)["in"].starts_with("#0 mix (x=0)") && output.contains("#1  churn"), "{output}");
 }
 
+#[test]
+fn no_index_is_left_stale() {
+    let build = format!("clang++-22 -O2 -g -gpubnames -fuse-ld=lld -Wl,--debug-names {SOURCES} -o old");
+    let (scratch, notes) = rewritten(&build, "");
+    assert!(notes.contains(".debug_names is left out") && !scratch.must("readelf -S new").contains("debug_names"));
+    verifies(&scratch);
+
+    // The index numbers type units after all others.
+    let build = format!("g++ -O2 -gdwarf-4 -fdebug-types-section {SOURCES} -o old && gdb-add-index old");
+    let (scratch, _) = rewritten(&build, "");
+    let output = gdb(&scratch, "new", "ptype geo::Point\nbreak geo::scale\n");
+    assert!(output.contains("long y;") && output.contains("(3 locations)"), "{output}");
+}
+
 /// A function that is called through a pointer begins in the old code.
 #[test]
 fn stepping_into_a_forwarded_function_and_stopping_in_it() {

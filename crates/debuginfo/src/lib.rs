@@ -68,7 +68,8 @@ fn try_to_extend<'a>(file: &File<'a>, job: &Job) -> Result<Extended<'a>> {
     }
     let contents = file.contents(false)?;
     let package = job.package.and_then(|package| File::parse(package)?.contents(true).ok());
-    let input = Input::new(&contents, package.as_ref(), job.folder)?;
+    let mut input = Input::new(&contents, package.as_ref(), job.folder)?;
+    input.has_type_units |= file.section(SectionId::DebugTypes.name()).is_some();
     let code = Code::new(job.functions, job.old_code.clone());
     let mut plan = Plan::new(&input, &code);
 

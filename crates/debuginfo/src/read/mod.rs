@@ -56,6 +56,7 @@ pub struct Input<'a> {
     slots: Vec<Slot<'a>>,
     package: Option<DwarfPackage<Reader<'a>>>,
     package_types: Vec<OnceLock<Result<Box<Source<'a>>>>>,
+    pub has_type_units: bool,
     /// The program's folder. Without it, no other file is read.
     folder: Option<&'a Path>,
 }
@@ -69,15 +70,21 @@ impl<'a> Input<'a> {
         let mut dwarf = Dwarf::load(|id| contents.reader(id))?;
         dwarf.populate_abbreviations_cache(AbbreviationsCacheStrategy::Duplicates);
         let slot = |header| Slot { header, dwo: OnceLock::new(), unit: OnceLock::new() };
-        let slots = dwarf.units().map(|header| header.map(slot)).collect::<gimli::Result<_>>()?;
+        let slots: Vec<Slot> = dwarf.units().map(|header| header.map(slot)).collect::<gimli::Result<_>>()?;
         let package = package.and_then(|package| DwarfPackage::load(|id| package.reader(id), reader(&[])).ok());
         let types = package.as_ref().map_or(0, |package| package.tu_index.unit_count());
         let package_types = (0..types).map(|_| OnceLock::new()).collect();
-        Ok(Self { dwarf: Arc::new(dwarf), slots, package, package_types, folder })
+        let has_type_units = slots.iter().any(|slot| matches!(slot.header.type_(), UnitType::Type { .. }));
+        Ok(Self { dwarf: Arc::new(dwarf), has_type_units, slots, package, package_types, folder })
     }
 
     pub fn len(&self) -> usize {
         self.slots.len()
+    }
+
+    /// Whether a new unit may refer to this one's entries. gdb 13 fails on such a reference in a file with type units.
+    pub fn is_in_reach(&self, source: &Source) -> bool {
+        !source.is_split() && !self.has_type_units
     }
 
     /// A unit's offset in its section.

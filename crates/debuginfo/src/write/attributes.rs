@@ -8,7 +8,7 @@ use crate::bytes::Put;
 use crate::code::Map;
 use crate::error::Result;
 use crate::file::Reader;
-use crate::read::{Die, Entry, Source, Value};
+use crate::read::{Die, Entry, Input, Source, Value};
 use gimli::{Attribute, DwAt, constants as dw};
 
 /// How far a type is followed in search of an array.
@@ -114,7 +114,7 @@ impl<'a> Writer<'_, 'a> {
     fn reference(&mut self, new: &mut NewEntry, context: &Context<'_, 'a>, name: DwAt, target: Die<'a>) {
         match name {
             dw::DW_AT_type | dw::DW_AT_containing_type | dw::DW_AT_import | dw::DW_AT_friend
-                if !has_variable_bounds(context.source, target) && far(new, name, target) => {}
+                if !has_variable_bounds(context.source, target) && far(self.input, new, name, target) => {}
             dw::DW_AT_type | dw::DW_AT_containing_type | dw::DW_AT_import | dw::DW_AT_friend => {
                 new.reference(name, self.want(target, IMPORT))
             }
@@ -164,7 +164,7 @@ impl<'a> Writer<'_, 'a> {
             }
             // gdb would take each fragment for an entry, and a symbol may lead it to the old code.
             (Some(copy), _) => new.reference(dw::DW_AT_call_origin, self.want_for_function(copy, ENTRY)),
-            _ if far(new, name, target) => {}
+            _ if far(self.input, new, name, target) => {}
             _ => new.reference(name, self.want(target, DECLARATION)),
         }
         Ok(())
@@ -188,11 +188,11 @@ fn has_variable_bounds(user: &Source, mut die: Die) -> bool {
 }
 
 /// Refers to the old entry itself, if that is possible.
-fn far(new: &mut NewEntry, name: DwAt, target: Die) -> bool {
-    if !target.source.is_split() {
+fn far(input: &Input, new: &mut NewEntry, name: DwAt, target: Die) -> bool {
+    if input.is_in_reach(target.source) {
         new.add(name, dw::DW_FORM_ref_addr).data.fixed((target.source.start() + target.offset) as u64, 4);
     }
-    !target.source.is_split()
+    input.is_in_reach(target.source)
 }
 
 fn constant<'a>(new: &mut NewEntry, source: &Source<'a>, attribute: &Attribute<Reader<'a>>) -> Result<()> {

@@ -161,7 +161,9 @@ impl<'a> Writer<'_, 'a> {
         let inner = scopes.iter().rposition(is_function).map_or(0, |function| function + 1);
         let is_local = inner == scopes.len() && inner > 0 && is_variable_or_block(die.read()?.tag);
         let class = |scope: &&Scope| {
-            is_composite(scope.tag) && die.source.is_split() && !self.is_found_by_name(die.at(scope.start))
+            is_composite(scope.tag)
+                && !self.input.is_in_reach(die.source)
+                && !self.is_found_by_name(die.at(scope.start))
         };
         let whole = if is_local { scopes.last() } else { scopes[inner..].iter().find(class) };
         for die in whole.map(|scope| die.at(scope.start)).into_iter().chain((!is_local).then_some(die)) {

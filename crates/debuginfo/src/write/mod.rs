@@ -2,7 +2,7 @@
 //!
 //! It repeats each function's entries with new addresses, and with them all that debuggers look for
 //! within one unit: declarations, abstract instances and the names that are private to the source
-//! file. Types stay in the old unit, unless that is split off and so out of reach.
+//! file. Types stay in the old unit, unless that is out of reach, as a split one is.
 
 mod attributes;
 mod buffer;

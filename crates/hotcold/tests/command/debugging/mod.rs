@@ -223,6 +223,7 @@ fn no_index_is_left_stale() {
     let (scratch, _) = rewritten(&build, "");
     let output = gdb(&scratch, "new", "ptype geo::Point\nbreak geo::scale\n");
     assert!(output.contains("long y;") && output.contains("(3 locations)"), "{output}");
+    cpp_stops_alike(&scratch);
 }
 
 /// A function that is called through a pointer begins in the old code.

@@ -1,0 +1,77 @@
+#!/usr/bin/env python3
+"""Races real programs optimized from clock samples against the same from exact counts. Needs root and Debian 12.
+
+    bench/programs/sampled.py [--rounds N] [--frequency N] [--runs N] [WORKLOAD...]
+    bench/programs/sampled.py --reading [--rounds N] [WORKLOAD...]
+
+The workloads, $WORKLOADS and $HOTCOLD are those of workloads.py.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import time
+
+from workloads import HOTCOLD, WORKLOADS, command_for, optimize, prepare, race, shell
+
+
+def gain(name: str, rounds: int, frequency: int | None, runs: int) -> dict[str, object]:
+    target, training = WORKLOADS[name].target, command_for(WORKLOADS[name], "train")
+    rate = f"--frequency {frequency}" if frequency else ""
+    profiles = [f"{name}.samples.{run}" for run in range(runs)]
+    records = [
+        f"{HOTCOLD} record {target} --profile {profile} --clock {rate} --json -- {training}" for profile in profiles
+    ]
+    samples = sum(json.loads(shell(record))["samples"] for record in records)
+    shell(f"{HOTCOLD} merge -o {name}.samples {' '.join(profiles)}")
+    shell(f"{HOTCOLD} rewrite {target} --profile {name}.samples -o {name}.sampled")
+    optimize("hotcold", name, "")
+    results = race(name, ["sampled", "hotcold"], rounds, alone=False)
+    return {"samples": samples, "sampled": results["sampled"], "counted": results["hotcold"]}
+
+
+def reading(name: str, rounds: int) -> dict[str, object]:
+    """The least, median and most seconds that each tool takes to turn one perf.data into its own profile."""
+    target = WORKLOADS[name].target
+    shell(f"perf record -o {name}.perf -e cpu-clock:u -F 20000 {command_for(WORKLOADS[name], 'train')}")
+    commands = {
+        "hotcold_s": f"{HOTCOLD} merge --file {target} -o {name}.perf.profile {name}.perf",
+        "perf2bolt_s": f"perf2bolt-22 {target} --allow-stripped --basic-events -p {name}.perf -o {name}.perf.fdata",
+    }
+    times: dict[str, list[float]] = {tool: [] for tool in commands}
+    for _ in range(rounds):
+        for tool, command in commands.items():
+            start = time.perf_counter()
+            shell(command)
+            times[tool].append(time.perf_counter() - start)
+    return {
+        tool: [round(pick, 3) for pick in (min(each), statistics.median(each), max(each))]
+        for tool, each in times.items()
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--reading", action="store_true", help="time the reading of perf.data beside perf2bolt instead")
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--frequency", type=int, help="samples a second, if not record's default")
+    parser.add_argument("--runs", type=int, default=1, help="how many training runs to sample and merge")
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
+    arguments = parser.parse_args()
+    if unknown := set(arguments.workloads) - set(WORKLOADS):
+        parser.error(f"no such workload: {', '.join(unknown)}")
+    try:
+        prepare()
+        for name in arguments.workloads or WORKLOADS:
+            if arguments.reading:
+                figures = reading(name, arguments.rounds)
+            else:
+                figures = gain(name, arguments.rounds, arguments.frequency, arguments.runs)
+            print(json.dumps({"workload": name, **figures}), flush=True)
+    except subprocess.CalledProcessError as failure:
+        parser.exit(1, f"{failure.cmd}\n{failure.stderr.decode(errors='replace')[-1000:]}\n")
+
+
+if __name__ == "__main__":
+    main()

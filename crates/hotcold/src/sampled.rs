@@ -28,7 +28,7 @@ pub fn read_perf_data(file: &[u8], input: &Input) -> Result<Profile> {
     Ok(extract(&recording, input, &subject(input)?, Taken::Earlier)?.profile)
 }
 
-pub fn subject(input: &Input) -> Result<Subject> {
+pub fn subject(input: &Input) -> Result<Subject<'_>> {
     Subject::parse(&input.bytes).with_context(|| named(&input.path))
 }
 
@@ -46,7 +46,8 @@ pub fn extract(recording: &Recording, input: &Input, subject: &Subject, taken: T
             true => mapped.identity.build_id == subject.build_id,
             false => taken == Taken::JustNow && mapped.identity.inode == Some(inode),
         };
-        let relative = if is_same { None } else { relative(mapped, input, subject) };
+        let at_path = if is_same { None } else { Input::open(&mapped.identity.path).ok() };
+        let relative = at_path.as_ref().and_then(|file| relative(file, mapped, input, subject));
         let is_namesake = !has_id && taken == Taken::Earlier && has_name(mapped);
         let found = relative.as_ref().or((is_same || is_namesake).then_some(subject));
         if let Some(found) = found.filter(|found| found.could_be(mapped)) {
@@ -69,8 +70,7 @@ pub fn extract(recording: &Recording, input: &Input, subject: &Subject, taken: T
 }
 
 /// The file at the recorded path, if it can be the one that ran and has the same original.
-fn relative(mapped: &MappedFile, input: &Input, subject: &Subject) -> Option<Subject> {
-    let file = Input::open(&mapped.identity.path).ok()?;
+fn relative<'f>(file: &'f Input, mapped: &MappedFile, input: &Input, subject: &Subject) -> Option<Subject<'f>> {
     let is_worth_parsing = file.bytes.len() == input.bytes.len() || Subject::is_optimized(&file.bytes);
     let other = is_worth_parsing.then(|| Subject::parse(&file.bytes))?.ok()?;
     let fits = mapped.identity.build_id.is_none_or(|id| Some(id) == other.build_id);

@@ -87,6 +87,9 @@ pub struct Profile {
     /// The commonest targets of indirect calls and jumps. Their counts are lower bounds.
     pub indirect: Vec<Transfer>,
     pub samples: Vec<Sample>,
+    /// Where conditional branches were about to go when a clock's sample was taken. Only the ratio
+    /// between the sides of one branch means anything.
+    pub outcomes: Vec<Transfer>,
     /// Jumps, calls and returns that were seen, from the instruction to its target. Either end may
     /// be [`OUTSIDE`]. One from anywhere in a block to the block behind it counts as falling through.
     pub branches: Vec<Transfer>,
@@ -96,8 +99,8 @@ pub struct Profile {
 
 impl Profile {
     pub fn new(input: Fingerprint) -> Self {
-        let (arrivals, edges, indirect, samples, branches, runs) = Default::default();
-        Self { input, arrivals, edges, indirect, samples, branches, runs }
+        let (arrivals, edges, indirect, samples, outcomes, branches, runs) = Default::default();
+        Self { input, arrivals, edges, indirect, samples, outcomes, branches, runs }
     }
 
     /// Whether a file that begins so claims to be a profile.

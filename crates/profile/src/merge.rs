@@ -74,11 +74,19 @@ impl Profile {
     pub fn normalize(&mut self) {
         normalize(&mut self.arrivals);
         normalize(&mut self.samples);
-        [&mut self.edges, &mut self.indirect, &mut self.branches, &mut self.runs].into_iter().for_each(normalize);
+        self.transfers_mut().into_iter().for_each(normalize);
+    }
+
+    pub(crate) fn transfers(&self) -> [&Vec<Transfer>; 5] {
+        [&self.edges, &self.indirect, &self.branches, &self.runs, &self.outcomes]
+    }
+
+    pub(crate) fn transfers_mut(&mut self) -> [&mut Vec<Transfer>; 5] {
+        [&mut self.edges, &mut self.indirect, &mut self.branches, &mut self.runs, &mut self.outcomes]
     }
 
     fn entries(&self) -> usize {
-        let transfers = [&self.edges, &self.indirect, &self.branches, &self.runs].map(Vec::len);
+        let transfers = self.transfers().map(Vec::len);
         self.arrivals.len() + self.samples.len() + transfers.iter().sum::<usize>()
     }
 }
@@ -99,11 +107,8 @@ impl Sum {
             return Err(Error::DifferentInputs);
         }
         append(&mut total.arrivals, &profile.arrivals, weight);
-        append(&mut total.edges, &profile.edges, weight);
-        append(&mut total.indirect, &profile.indirect, weight);
         append(&mut total.samples, &profile.samples, weight);
-        append(&mut total.branches, &profile.branches, weight);
-        append(&mut total.runs, &profile.runs, weight);
+        total.transfers_mut().into_iter().zip(profile.transfers()).for_each(|(list, more)| append(list, more, weight));
         if total.entries() > 2 * self.distinct {
             total.normalize();
             self.distinct = total.entries();

@@ -1,4 +1,4 @@
-//! Format 2: any profile, as six sorted lists of variable-length numbers under one checksum.
+//! Format 2: any profile, as seven sorted lists of variable-length numbers under one checksum.
 
 use crate::{Arrival, COUNT_CAP, Error, Fingerprint, MAGIC, Profile, SHORT, Sample, Transfer};
 use xxhash_rust::xxh3::xxh3_64;
@@ -18,7 +18,7 @@ impl Profile {
         let rank = |arrival: &Arrival| arrival.first_run.map_or(0, |rank| rank.min(COUNT_CAP) + 1);
         write_list(&mut file, self.arrivals.iter().map(|arrival| (arrival.at, rank(arrival), arrival.count)));
         write_list(&mut file, self.samples.iter().map(|sample| (sample.at, 0, sample.count)));
-        for list in [&self.edges, &self.indirect, &self.branches, &self.runs] {
+        for list in self.transfers() {
             let distance = |transfer: &Transfer| transfer.to.wrapping_sub(transfer.from).into();
             write_list(&mut file, list.iter().map(|transfer| (transfer.from, distance(transfer), transfer.count)));
         }
@@ -53,7 +53,7 @@ pub fn parse(file: &[u8]) -> Result<Profile, Error> {
     let mut profile = Profile::new(Fingerprint::from_bytes(*input));
     profile.arrivals = read_list(&mut rest, |(at, rank, count)| Arrival { at, count, first_run: rank.checked_sub(1) })?;
     profile.samples = read_list(&mut rest, |(at, _, count)| Sample { at, count })?;
-    for list in [&mut profile.edges, &mut profile.indirect, &mut profile.branches, &mut profile.runs] {
+    for list in profile.transfers_mut() {
         let transfer = |(from, distance, count): Row| Transfer { from, to: from.wrapping_add(distance as u32), count };
         *list = read_list(&mut rest, transfer)?;
     }

@@ -47,6 +47,7 @@ fn version_2_opens_and_is_written_the_same() {
         indirect: vec![transfer(0x115a, 0x1129, 7)],
         samples: vec![Sample { at: 0x1130, count: 300 }, Sample { at: 0x7fff_ffff, count: 2 }],
         branches: vec![transfer(OUTSIDE, 0x1133, 5), transfer(0x1170, OUTSIDE, 4)],
+        outcomes: vec![transfer(0x1164, 0x1151, 2)],
         runs: vec![transfer(0x1133, 0x115a, 9)],
     };
     assert_eq!(Profile::parse(VERSION_2).as_ref(), Ok(&profile));
@@ -71,8 +72,8 @@ fn any_profile() -> impl Strategy<Value = Profile> {
     let arrivals =
         prop::collection::vec(arrival.prop_map(|(at, count, first_run)| Arrival { at, count, first_run }), 0..12);
     let samples = prop::collection::vec((address(), count()).prop_map(|(at, count)| Sample { at, count }), 0..12);
-    (arrivals, samples, [transfers(), transfers(), transfers(), transfers()]).prop_map(
-        |(arrivals, samples, [edges, indirect, branches, runs])| Profile {
+    (arrivals, samples, std::array::from_fn::<_, 5, _>(|_| transfers())).prop_map(
+        |(arrivals, samples, [edges, indirect, branches, runs, outcomes])| Profile {
             input: Fingerprint::of(b"input"),
             arrivals,
             edges,
@@ -80,6 +81,7 @@ fn any_profile() -> impl Strategy<Value = Profile> {
             samples,
             branches,
             runs,
+            outcomes,
         },
     )
 }

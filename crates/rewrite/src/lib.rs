@@ -31,6 +31,7 @@ pub use link::{Companion, DebugInfo, DebugOptions, Image};
 pub use optimize::{Levers, Optimized, Options, SplitOptions, SplitStrategy, heat, infer_counts, optimize};
 pub use select::{Selection, demangle};
 pub use summary::{Calls, Skipped, Summary};
+pub use x86_64::foresee::{Foresight, Registers};
 
 /// An address as the file's headers give it, before the loader adds a base.
 pub type Address = u32;

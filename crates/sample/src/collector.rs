@@ -2,10 +2,16 @@
 
 use crate::records::{Event, Happening, Mapping};
 use crate::{Identity, MappedFile, Recording};
-use rustc_hash::FxHashMap;
+use hotcold_rewrite::Registers;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
+
+/// Registers are read only when their file is known, so some are kept: 136 MiB at most.
+const REGISTERS_PER_POINT: usize = 24;
+const MOST_REGISTERS: usize = 1 << 20;
 
 /// A part of a file in memory.
 #[derive(Clone, Copy, Default)]
@@ -27,6 +33,7 @@ pub struct Collector {
     settled: u64,
     spaces: FxHashMap<u32, Space>,
     file_numbers: FxHashMap<Identity, usize>,
+    registers_kept: usize,
     recording: Recording,
 }
 
@@ -57,7 +64,7 @@ impl Collector {
 
     fn apply(&mut self, Event { process, what, .. }: Event) {
         match what {
-            Happening::Sample { at, branches } => self.sample(process, at, &branches),
+            Happening::Sample { at, branches, registers } => self.sample(process, at, &branches, registers.as_deref()),
             Happening::Map(mapping) => self.map(process, *mapping),
             Happening::Exec => drop(self.spaces.remove(&process)),
             Happening::Fork { parent } => {
@@ -82,15 +89,15 @@ impl Collector {
         if start < end && matches!(file.path.as_os_str().as_bytes(), [b'/', second, ..] if *second != b'/') {
             let files = &mut self.recording.files;
             let file = *self.file_numbers.entry(file).or_insert_with_key(|identity| {
-                let (points, branches, runs) = Default::default();
-                files.push(MappedFile { identity: identity.clone(), samples: 0, points, branches, runs });
+                let (points, registers, branches, runs) = Default::default();
+                files.push(MappedFile { identity: identity.clone(), samples: 0, points, registers, branches, runs });
                 files.len() - 1
             });
             space.insert(start, Window { start, end, shift: offset.wrapping_sub(start), file });
         }
     }
 
-    fn sample(&mut self, process: u32, at: u64, branches: &[(u64, u64)]) {
+    fn sample(&mut self, process: u32, at: u64, branches: &[(u64, u64)], registers: Option<&Registers>) {
         self.recording.samples += 1;
         let (Some(space), files) = (self.spaces.get(&process), &mut self.recording.files) else { return };
         let mut window = Window::default();
@@ -102,7 +109,17 @@ impl Collector {
         };
         if let Some((file, offset)) = locate(at) {
             files[file].samples += 1;
-            *files[file].points.entry(offset).or_default() += 1;
+            let count = *files[file].points.entry(offset).and_modify(|count| *count += 1).or_insert(1);
+            if let Some(&registers) = registers {
+                let kept = files[file].registers.entry(offset).or_default();
+                if kept.len() < REGISTERS_PER_POINT && self.registers_kept < MOST_REGISTERS {
+                    kept.reserve_exact(1);
+                    kept.push(registers);
+                    self.registers_kept += 1;
+                } else if let Some(old) = kept.get_mut((FxBuildHasher.hash_one((offset, count)) % count) as usize) {
+                    *old = registers;
+                }
+            }
         }
         let mut arrived: Option<(usize, u64)> = None;
         for &(from, to) in branches.iter().rev() {

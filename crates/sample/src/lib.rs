@@ -12,6 +12,7 @@ mod subject;
 pub use live::{Refusal, Settings, Source, is_running, probe, sample_children, sample_process};
 pub use subject::{Subject, Unusable};
 
+use hotcold_rewrite::Registers;
 use rustc_hash::FxHashMap;
 use std::path::PathBuf;
 
@@ -53,6 +54,8 @@ pub struct MappedFile {
     pub samples: u64,
     /// These are by offset in the file. A branch has no end where that lies in another.
     points: FxHashMap<u64, u64>,
+    /// A fair choice among the samples at each point.
+    registers: FxHashMap<u64, Vec<Registers>>,
     branches: FxHashMap<(Option<u64>, Option<u64>), u64>,
     runs: FxHashMap<(u64, u64), u64>,
 }

@@ -1,6 +1,7 @@
 //! The kernel's records, as `linux/perf_event.h` lays them out.
 
 use crate::{BuildId, Identity};
+use hotcold_rewrite::Registers;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
@@ -31,8 +32,15 @@ pub mod field {
     pub const STREAM_ID: u64 = 1 << 9;
     pub const RAW: u64 = 1 << 10;
     pub const BRANCH_STACK: u64 = 1 << 11;
+    pub const REGISTERS: u64 = 1 << 12;
     pub const IDENTIFIER: u64 = 1 << 16;
 }
+
+/// Where `asm/perf_regs.h` has the general registers, by their numbers in instructions, and the flags.
+const GENERAL_REGISTERS: [u32; 16] = [0, 2, 3, 1, 7, 6, 4, 5, 16, 17, 18, 19, 20, 21, 22, 23];
+const FLAGS_REGISTER: u32 = 9;
+pub const WANTED_REGISTERS: u64 = 0xff_02ff;
+const ABI_64: u64 = 2;
 
 pub const BRANCH_ANY: u64 = 1 << 3;
 const BRANCH_CALL_STACK: u64 = 1 << 11;
@@ -99,6 +107,7 @@ pub enum Happening {
     Sample {
         at: u64,
         branches: Box<[(u64, u64)]>,
+        registers: Option<Box<Registers>>,
     },
     Map(Box<Mapping>),
     Exec,
@@ -121,6 +130,7 @@ pub struct Layout {
     fields: u64,
     read_format: u64,
     branch_filter: u64,
+    register_mask: u64,
     has_trailer: bool,
     /// Whether its samples fall where the program works, unlike those of a tracepoint.
     shows_work: bool,
@@ -136,7 +146,7 @@ impl Layout {
         };
         let (fields, has_trailer) = (word(3), word(5) & SAMPLE_ID_ALL != 0);
         let shows_work = shows_work && fields & field::IP != 0 && fields & field::TID != 0;
-        Self { fields, read_format: word(4), branch_filter: word(9), has_trailer, shows_work }
+        Self { fields, read_format: word(4), branch_filter: word(9), register_mask: word(10), has_trailer, shows_work }
     }
 
     fn count(&self, fields: u64) -> u64 {
@@ -188,13 +198,17 @@ impl Layout {
         let time = if self.fields & TIME != 0 { body.u64()? } else { 0 };
         // A stack of only some branches does not tell what ran between them.
         let is_whole = self.branch_filter & (BRANCH_ANY | BRANCH_CALL_STACK) == BRANCH_ANY;
-        let branches = if self.fields & BRANCH_STACK != 0 && is_whole { self.branches(body)? } else { Box::default() };
-        Some(Event { time, process, what: Happening::Sample { at, branches } })
+        self.skip_to_branches(&mut body)?;
+        let (branches, registers) = match (self.fields & BRANCH_STACK != 0, self.fields & REGISTERS != 0) {
+            (true, _) if is_whole => (self.branches(body)?, None),
+            (false, true) => (Box::default(), self.registers(body)?),
+            _ => Default::default(),
+        };
+        Some(Event { time, process, what: Happening::Sample { at, branches, registers } })
     }
 
-    fn branches(&self, mut body: Bytes) -> Option<Box<[(u64, u64)]>> {
+    fn skip_to_branches(&self, body: &mut Bytes) -> Option<()> {
         use field::*;
-        const WRONG_PATH: u64 = 1;
         body.words(self.count(ADDR | ID | STREAM_ID | CPU | PERIOD))?;
         if self.fields & READ != 0 {
             // The two times, the id, whether it is a group, and the number lost.
@@ -208,6 +222,21 @@ impl Layout {
         if self.fields & RAW != 0 {
             body.u32().and_then(|size| body.take(size.into()))?;
         }
+        Some(())
+    }
+
+    /// The outer `None` is for a short record.
+    fn registers(&self, mut body: Bytes) -> Option<Option<Box<Registers>>> {
+        if body.u64()? != ABI_64 || self.register_mask & WANTED_REGISTERS != WANTED_REGISTERS {
+            return Some(None);
+        }
+        let values = body.words(self.register_mask.count_ones().into())?.as_chunks().0;
+        let value = |bit: u32| u64::from_le_bytes(values[(self.register_mask % (1 << bit)).count_ones() as usize]);
+        Some(Some(Box::new(Registers { general: GENERAL_REGISTERS.map(value), flags: value(FLAGS_REGISTER) })))
+    }
+
+    fn branches(&self, mut body: Bytes) -> Option<Box<[(u64, u64)]>> {
+        const WRONG_PATH: u64 = 1;
         let count = body.u64()?;
         body.words(u64::from(self.branch_filter & BRANCH_HW_INDEX != 0))?;
         let entries = body.words(count.checked_mul(3)?)?.as_chunks().0.as_chunks().0.iter();

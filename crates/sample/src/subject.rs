@@ -2,6 +2,7 @@
 
 use crate::{BuildId, MappedFile};
 use hotcold_profile::{Fingerprint, OUTSIDE, Profile, Sample, Transfer};
+use hotcold_rewrite::Foresight;
 use hotcold_rewrite::origins::{self, Origins};
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{LittleEndian as LE, Object, ObjectSection, elf};
@@ -18,7 +19,8 @@ pub enum Unusable {
     NoOrigins,
 }
 
-pub struct Subject {
+pub struct Subject<'f> {
+    file: &'f [u8],
     pub build_id: Option<BuildId>,
     /// The file that a profile will be of: this one, or its original.
     pub original: Fingerprint,
@@ -27,8 +29,8 @@ pub struct Subject {
     origins: Option<Origins>,
 }
 
-impl Subject {
-    pub fn parse(file: &[u8]) -> Result<Self, Unusable> {
+impl<'f> Subject<'f> {
+    pub fn parse(file: &'f [u8]) -> Result<Self, Unusable> {
         let parsed = ElfFile64::<LE>::parse(file).map_err(|_| Unusable::NotElf)?;
         let origins = parsed.section_by_name(origins::SECTION).and_then(|section| Origins::parse(section.data().ok()?));
         if origins.is_none() && is_output(&parsed) {
@@ -42,6 +44,7 @@ impl Subject {
             (offset..offset.saturating_add(size), segment.p_vaddr(LE))
         });
         Ok(Self {
+            file,
             build_id: BuildId::of(&parsed),
             original: origins.as_ref().map_or_else(|| Fingerprint::of(file), |origins| origins.input),
             code: code.collect(),
@@ -75,6 +78,7 @@ impl Subject {
         if mapped.branches.is_empty() {
             let samples = mapped.points.iter().filter_map(|(&at, &count)| Some(Sample { at: old(at)?, count }));
             profile.samples.extend(samples);
+            self.add_outcomes(profile, mapped);
         }
         for (&(from, to), &count) in &mapped.branches {
             let [from, to] = [from, to].map(|end| end.and_then(old).unwrap_or(OUTSIDE));
@@ -85,6 +89,28 @@ impl Subject {
                 && to.wrapping_sub(from) <= LONGEST_RUN
             {
                 self.add_run(profile, Transfer { from, to, count });
+            }
+        }
+    }
+
+    fn code_at(&self, address: u32) -> &'f [u8] {
+        let in_segment = |(offsets, start): &(Range<u64>, u64)| {
+            let bytes = self.file.get(offsets.start as usize..offsets.end as usize)?;
+            bytes.get(u64::from(address).checked_sub(*start)? as usize..).filter(|rest| !rest.is_empty())
+        };
+        self.code.iter().find_map(in_segment).unwrap_or_default()
+    }
+
+    fn add_outcomes(&self, profile: &mut Profile, mapped: &MappedFile) {
+        let mut foresight = Foresight::default();
+        for (offset, kept) in &mapped.registers {
+            let Some(at) = self.address(*offset) else { continue };
+            for registers in kept {
+                let count = mapped.points[offset] / kept.len() as u64;
+                let add = |from, to| {
+                    profile.outcomes.push(Transfer { from: self.old_address(from), to: self.old_address(to), count })
+                };
+                foresight.follow((at, registers), |address| self.code_at(address), add);
             }
         }
     }

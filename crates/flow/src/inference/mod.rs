@@ -8,7 +8,7 @@
 //! let graph = Graph::new(4, &[(0, 1), (0, 2), (1, 3), (2, 3)]);
 //! let counted = |seen| Evidence { seen, exposure: 1.0 };
 //! let blocks = [counted(110.0), counted(70.0), Evidence::NONE, counted(90.0)];
-//! let prior = Prior { weights: &[1; 4], detour_cost: 0.0, sightings: 0.0 };
+//! let prior = Prior { weights: &[1; 4], detour_cost: 0.0, sightings: 0.0, votes: &[0.0; 4] };
 //! assert_eq!(infer(&graph, &blocks, &[Evidence::NONE; 4], &prior).edges, [70, 30, 70, 30]);
 //! ```
 
@@ -48,6 +48,9 @@ pub struct Prior<'a> {
     /// How many sightings the weights of each branch count as. Above zero, a side that was never
     /// seen gets its share of the weights, less what would have shown.
     pub sightings: f64,
+    /// For each edge, how often its block was watched leaving by it. These add to the weights' share
+    /// of `sightings`, and say nothing of how often the block runs.
+    pub votes: &'a [f64],
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -89,10 +92,11 @@ pub fn infer(graph: &Graph, blocks: &[Evidence], edges: &[Evidence], prior: &Pri
         let mut believed = arcs.clone();
         for node in graph.nodes().filter(|&node| flows[node as usize] > 0 && graph.successors(node).len() > 1) {
             let total: f64 = prior.weights[graph.edges_from(node)].iter().map(|&weight| weight as f64).sum();
+            let sightings = prior.sightings + prior.votes[graph.edges_from(node)].iter().sum::<f64>();
             for edge in graph.edges_from(node) {
                 believed[first_edge + edge].evidence = Evidence {
-                    seen: edges[edge].seen + prior.sightings * prior.weights[edge] as f64 / total,
-                    exposure: edges[edge].exposure + prior.sightings / flows[node as usize] as f64,
+                    seen: edges[edge].seen + prior.votes[edge] + prior.sightings * prior.weights[edge] as f64 / total,
+                    exposure: edges[edge].exposure + sightings / flows[node as usize] as f64,
                 };
             }
         }

@@ -53,6 +53,22 @@ fn a_command_is_sampled_with_its_threads_and_children() {
 }
 
 #[test]
+fn registers_show_where_branches_go() {
+    let scratch = built("");
+    let by_perf = format!("{PERF} --call-graph dwarf,512 -o data ./prog && hotcold merge -o p --file prog data");
+    for line in ["hotcold record prog --profile p --clock -- ./prog", &by_perf] {
+        scratch.must(line);
+        // The function is one long loop.
+        let (function, outcomes) = (range_of(&scratch.read("prog"), "in_main"), profile(&scratch, "p").outcomes);
+        let own = outcomes.iter().filter(|outcome| function.contains(&outcome.from));
+        let [onwards, back] = [false, true].map(|back| {
+            own.clone().filter(|outcome| (outcome.to < outcome.from) == back).map(|outcome| outcome.count).sum::<u64>()
+        });
+        assert!(back > 5 * onwards, "{line}: {back} back, {onwards} onwards");
+    }
+}
+
+#[test]
 fn a_library_is_sampled_by_both_ways() {
     let scratch = built("-DLIBRARY -shared -fPIC");
     scratch.must(&format!("mv prog libwork.so && {BUILD} -DUSES_LIBRARY ./libwork.so -o prog"));

@@ -3,6 +3,7 @@
 pub mod delay;
 mod dispatch;
 pub mod encode;
+pub mod foresee;
 mod forward;
 pub mod inspect;
 pub mod lift;

@@ -1,6 +1,6 @@
 //! Opens perf events, and explains why the kernel would not.
 
-use crate::records::{BRANCH_ANY, Layout, SAMPLE_ID_ALL, TYPE_SOFTWARE, field};
+use crate::records::{BRANCH_ANY, Layout, SAMPLE_ID_ALL, TYPE_SOFTWARE, WANTED_REGISTERS, field};
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd};
@@ -103,11 +103,12 @@ impl Request {
         let mut words = [0; 16];
         words[0] = u64::from(if branches { TYPE_HARDWARE } else { TYPE_SOFTWARE }) | (size_of_val(&words) as u64) << 32;
         words[2] = self.frequency.into();
-        words[3] = field::IP | field::TID | field::TIME | when(branches, field::BRANCH_STACK);
+        words[3] = field::IP | field::TID | field::TIME | if branches { field::BRANCH_STACK } else { field::REGISTERS };
         words[5] = INHERIT | EXCLUDE_KERNEL | EXCLUDE_HYPERVISOR | BY_FREQUENCY;
         words[5] |= MMAP | MMAP2 | COMM | COMM_EXEC | TASK | SAMPLE_ID_ALL;
         words[5] |= when(self.build_ids, BUILD_IDS) | when(self.after_exec, DISABLED | ENABLE_ON_EXEC);
         words[9] = when(branches, BRANCH_USER | BRANCH_ANY);
+        words[10] = when(!branches, WANTED_REGISTERS);
         words
     }
 

@@ -24,7 +24,7 @@ const CLOCK_FREQUENCY: u32 = 50_000;
 const BRANCH_FREQUENCY: u32 = 5000;
 /// A process that is running already has other work to do.
 const ATTACHED_FREQUENCY: u32 = 2000;
-/// A buffer holds over ten times as long at the default frequencies.
+/// A buffer holds over five times as long at the default frequencies.
 const ROUND: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, Default)]

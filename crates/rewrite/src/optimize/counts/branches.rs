@@ -101,17 +101,11 @@ impl<'f, 'a> Seen<'f, 'a> {
                 if is_call && to == Some(function.entry) || !is_call && matches!(exit, Exit::Table(_) | Exit::Elsewhere)
                 {
                     to.inspect(|&to| self.arrivals[to as usize] += branch.count as f64);
-                } else if !is_call && let Some(side) = self.side_towards(exit, branch.to) {
+                } else if !is_call && let Some(side) = side_towards(function, exit, branch.to) {
                     self.edges[from as usize][side] += branch.count as f64;
                 }
             }
         }
-    }
-
-    /// The side of an exit that leads to an address, directly or else past blocks that only jump.
-    fn side_towards(&self, exit: Exit, address: Address) -> Option<usize> {
-        let hops = |to| self.function.past_jumps(to).position(|to| self.function.address_of(to) == address);
-        exit.destinations().enumerate().filter_map(|(side, to)| Some((hops(to)?, side))).min().map(|found| found.1)
     }
 
     /// Takes the branches that end in the function and come from elsewhere.
@@ -153,4 +147,10 @@ impl<'f, 'a> Seen<'f, 'a> {
         }
         network
     }
+}
+
+/// The side of an exit that leads to an address, directly or else past blocks that only jump.
+pub fn side_towards(function: &Function, exit: Exit, address: Address) -> Option<usize> {
+    let hops = |to| function.past_jumps(to).position(|to| function.address_of(to) == address);
+    exit.destinations().enumerate().filter_map(|(side, to)| Some((hops(to)?, side))).min().map(|found| found.1)
 }

@@ -4,6 +4,7 @@
 //! decide each branch until enough samples speak against them, and the functions that sampled code
 //! calls get counts although they were never seen.
 
+use super::branches::side_towards;
 use super::network::{Network, Side};
 use super::{Counts, functions_at, sum};
 use crate::Address;
@@ -27,6 +28,8 @@ const UNSEEN_CALLEE_LENGTH: u32 = 30;
 /// In instructions and in samples: see [`hotcold_flow::inference::Prior`].
 const DETOUR_COST: f64 = 2.0;
 const PRIOR_SAMPLES: f64 = 0.6;
+/// The outcomes of a branch are seen from few places, so even many may mislead.
+const MOST_VOTES: f64 = 200.0;
 /// Callees without samples are followed this deep, while they get so many calls.
 const CALLEE_DEPTH: usize = 3;
 const LEAST_CALLS: u64 = 1024;
@@ -91,6 +94,9 @@ impl Clock<'_, '_> {
             let time =
                 self.delay(block) + unseen.map(|length| f64::from(length.min(UNSEEN_CALLEE_LENGTH))).sum::<f64>();
             *network.block(id) = Evidence { seen, exposure: time / FLOW_PER_SAMPLE };
+            if matches!(block.exit, Exit::Branch { .. }) {
+                network.vote(id, self.votes(&function, block));
+            }
         }
         if calls > 0 {
             let entry = network.block(function.entry);
@@ -106,6 +112,15 @@ impl Clock<'_, '_> {
         let hot = Hot { counts: Counts::new(&function, Some(&profile)), function, inlinable: None };
         let calls = direct_calls(&hot).filter_map(|(to, count)| Some((self.callee(to)?, count)));
         (profile, calls.collect())
+    }
+
+    fn votes(&self, function: &Function, block: &Block) -> [f64; 2] {
+        let mut votes = [0.0; 2];
+        for outcome in within(&self.profile.outcomes, block.last.clone(), |outcome| outcome.from) {
+            side_towards(function, block.exit, outcome.to).inspect(|&side| votes[side] += outcome.count as f64);
+        }
+        let excess = ((votes[0] + votes[1]) / MOST_VOTES).max(1.0);
+        votes.map(|count| count / excess)
     }
 
     fn odds(&self, function: &Function, side: Side) -> f64 {

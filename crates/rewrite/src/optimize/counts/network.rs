@@ -20,6 +20,7 @@ pub struct Network<'f, 'a> {
     arrivals: Vec<(BlockId, usize)>,
     blocks: Vec<Evidence>,
     edges: Vec<Evidence>,
+    votes: Vec<f64>,
 }
 
 /// One way out of a conditional branch.
@@ -61,7 +62,7 @@ impl<'f, 'a> Network<'f, 'a> {
         arrivals.sort_unstable();
         let graph = Graph::new(outside as usize + 1, &edges);
         let (blocks, edges) = (vec![Evidence::NONE; graph.node_count()], vec![Evidence::NONE; edges.len()]);
-        Self { function, graph, arrivals, blocks, edges }
+        Self { function, graph, arrivals, blocks, votes: vec![0.0; edges.len()], edges }
     }
 
     pub fn block(&mut self, id: BlockId) -> &mut Evidence {
@@ -71,6 +72,11 @@ impl<'f, 'a> Network<'f, 'a> {
     /// One of a block's [`Exit::destinations`].
     pub fn edge(&mut self, from: BlockId, side: usize) -> &mut Evidence {
         &mut self.edges[self.graph.edges_from(node(from)).start + side]
+    }
+
+    /// How often a branch was watched taking each side.
+    pub fn vote(&mut self, from: BlockId, votes: [f64; 2]) {
+        self.votes[self.graph.edges_from(node(from))].copy_from_slice(&votes);
     }
 
     /// The way into a block from outside or from a table, if it has just one.
@@ -89,7 +95,12 @@ impl<'f, 'a> Network<'f, 'a> {
 
     /// `odds` multiplies the static weight of each side of a branch.
     pub fn infer_with(&self, odds: impl Fn(Side) -> f64, detour_cost: f64, sightings: f64) -> Inferred {
-        infer(&self.graph, &self.blocks, &self.edges, &Prior { weights: &self.weights(odds), detour_cost, sightings })
+        infer(
+            &self.graph,
+            &self.blocks,
+            &self.edges,
+            &Prior { weights: &self.weights(odds), detour_cost, sightings, votes: &self.votes },
+        )
     }
 
     fn weights(&self, odds: impl Fn(Side) -> f64) -> Vec<u64> {

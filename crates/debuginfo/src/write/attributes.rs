@@ -43,6 +43,10 @@ impl<'a> Context<'_, 'a> {
 impl<'a> Writer<'_, 'a> {
     /// All but those that give the addresses of code.
     pub(super) fn attributes(&mut self, new: &mut NewEntry, context: &Context<'_, 'a>, old: &Entry<'a>) -> Result<()> {
+        if context.source.is_split() && old.has_attr(dw::DW_AT_signature) && !old.has_attr(dw::DW_AT_name) {
+            let name = self.input.text(Die { source: context.source, offset: old.offset.0 }, dw::DW_AT_name);
+            name.into_iter().for_each(|name| new.text(dw::DW_AT_name, name));
+        }
         old.attrs().iter().try_for_each(|attribute| match attribute.name() {
             dw::DW_AT_abstract_origin if old.tag == dw::DW_TAG_GNU_call_site => self.callee(new, context, attribute),
             dw::DW_AT_call_origin => self.callee(new, context, attribute),
@@ -116,7 +120,9 @@ impl<'a> Writer<'_, 'a> {
             dw::DW_AT_type | dw::DW_AT_containing_type | dw::DW_AT_import | dw::DW_AT_friend
                 if !has_variable_bounds(context.source, target) && far(self.input, new, name, target) => {}
             dw::DW_AT_type | dw::DW_AT_containing_type | dw::DW_AT_import | dw::DW_AT_friend => {
-                new.reference(name, self.want(target, IMPORT))
+                let signature = target.read().ok().and_then(|entry| entry.attr_value(dw::DW_AT_signature));
+                let definition = signature.and_then(|signature| self.input.target(target.source, signature).ok()?);
+                new.reference(name, self.want(definition.unwrap_or(target), IMPORT))
             }
             dw::DW_AT_abstract_origin | dw::DW_AT_specification | dw::DW_AT_call_parameter => {
                 new.reference(name, self.want(target, IMPORT))

@@ -216,11 +216,13 @@ impl<'a> Writer<'_, 'a> {
         })
     }
 
-    /// In C++ a class with linkage has one definition, so a declaration is enough.
+    /// In C++ a class with linkage has one definition, so a declaration is enough. gdb may not
+    /// find one that is in a split type unit.
     fn is_found_by_name(&self, class: Die<'a>) -> bool {
         let is_named = |die| self.input.text(die, dw::DW_AT_name).is_some();
         let has_linkage = |scope: &Scope| !is_function(scope) && is_named(class.at(scope.start));
-        self.is_cpp(class.source)
+        class.source.home.is_some()
+            && self.is_cpp(class.source)
             && is_named(class)
             && class.source.outline().is_ok_and(|outline| outline.around(class.offset).iter().all(has_linkage))
     }

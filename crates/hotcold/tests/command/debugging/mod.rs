@@ -186,12 +186,14 @@ fn rust_in_gdb_and_in_its_backtraces() {
 }
 
 #[test]
-fn gcc_with_split_dwarf_5_and_branch_marks() {
-    let build = format!("g++ -O2 -g -gsplit-dwarf -fcf-protection -c {SOURCES} && g++ main.o shapes.o -o old");
-    let (scratch, notes) = rewritten(&build, "");
-    assert_eq!(notes, "");
-    cpp_stops_alike(&scratch);
-    survives_every_breakpoint(&scratch);
+fn gcc_with_split_dwarf() {
+    for flags in ["-g -fcf-protection", "-gdwarf-4 -fdebug-types-section -fuse-ld=gold -Wl,--gdb-index"] {
+        let build = format!("g++ -O2 -gsplit-dwarf {flags} -c {SOURCES} && g++ {flags} main.o shapes.o -o old");
+        let (scratch, notes) = rewritten(&build, "");
+        assert_eq!(notes, "");
+        cpp_stops_alike(&scratch);
+        survives_every_breakpoint(&scratch);
+    }
 }
 
 /// `llvm-dwarfdump-22 --verify` never ends on a call that GCC describes within a block, so this has none.

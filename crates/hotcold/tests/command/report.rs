@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 /// The report's figures for a fixed-address program, and how often each byte ran, from Valgrind's list of instructions.
 fn traced(scratch: &Scratch, program: &str, arguments: &str) -> (BTreeMap<String, u64>, BTreeMap<u64, u64>) {
     scratch.must(&format!(
-        "valgrind -q --tool=lackey --trace-mem=yes --basic-counts=no --vex-guest-chase=no --log-file=trace ./{program} {arguments}"
+        "env -i valgrind -q --tool=lackey --trace-mem=yes --basic-counts=no --vex-guest-chase=no --log-file=trace ./{program} {arguments}"
     ));
     let (bytes, trace) = (scratch.read(program), String::from_utf8(scratch.read("trace")).unwrap());
     let file = ElfFile64::<LittleEndian>::parse(&bytes[..]).unwrap();
@@ -91,17 +91,18 @@ fn assert_map_shows(map: &Value, executed: &BTreeMap<u64, u64>) {
 #[test]
 fn the_figures_are_those_of_a_trace() {
     const CALLS: &str = "g++ -DALONE $PROGRAMS/calls.cpp";
-    for (compile, flags, options, weight) in [
-        (CALLS, "-static -Wl,--emit-relocs", "", 1),
-        (CALLS, "-no-pie -Wl,-z,now", "", 1),
-        (CALLS, "-no-pie -Wl,-z,now", "--without inline,promote,plt --split-strategy all --skip looping", 1),
+    for (compile, flags, options, rounds, weight) in [
+        (CALLS, "-static -Wl,--emit-relocs", "", "2000", 1),
+        (CALLS, "-no-pie -Wl,-z,now", "", "2000", 1),
+        (CALLS, "-no-pie -Wl,-z,now", "--without inline,promote,plt --split-strategy all --skip looping", "2000", 1),
         // Functions stay where they are only after a run that is too long to trace.
-        ("gcc $PROGRAMS/arranged.c", "-no-pie -Wl,-z,now", "", 1000),
+        ("gcc $PROGRAMS/arranged.c", "-no-pie -Wl,-z,now", "", "20000", 100),
     ] {
         let scratch = Scratch::new();
         // The C library picks its routines by the processor, and Valgrind shows it another one.
+        // Its start-up work grows with the environment.
         scratch.must(&format!(
-            "{compile} -O2 -fno-pie {flags} -o old && hotcold instrument old -o cnt --profile once && valgrind -q --tool=none ./cnt 2000"
+            "{compile} -O2 -fno-pie {flags} -o old && hotcold instrument old -o cnt --profile once && env -i valgrind -q --tool=none ./cnt {rounds}"
         ));
         let once = Profile::parse(&scratch.read("once")).unwrap();
         let mut sum = Sum::default();
@@ -114,7 +115,7 @@ fn the_figures_are_those_of_a_trace() {
         for (side, program, maps) in
             [("before", "old", &["before"][..]), ("after", "new", &["after_old", "after_new", "after_new_closer"])]
         {
-            let (figures, executed) = traced(&scratch, program, "2000");
+            let (figures, executed) = traced(&scratch, program, rounds);
             maps.iter().for_each(|map| assert_map_shows(&report["maps"][map], &executed));
             assert!(figures.keys().all(|key| report[side][key].is_u64()));
             for (key, reported) in report[side].as_object().unwrap().iter().filter(|pair| pair.0 != "estimated") {

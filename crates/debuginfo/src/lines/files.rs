@@ -76,6 +76,10 @@ impl<'a> Files<'a> {
         Some((*folder, name))
     }
 
+    fn joined(&self, (folder, name): Path) -> Vec<u8> {
+        if name.starts_with(b"/") { name.into() } else { [&self.folders[folder][..], b"/", name].concat() }
+    }
+
     /// The new number for a file of an old unit.
     pub fn number(&mut self, unit: usize, old: u64) -> Option<u32> {
         if let Some(&known) = self.numbers.get(&(unit, old)) {
@@ -83,7 +87,10 @@ impl<'a> Files<'a> {
         }
         let path = self.input.unit(unit).ok().and_then(|unit| self.path(&unit.main, old));
         let number = path.map(|path| {
-            if old == 0 && path == self.paths[0] {
+            // Clang may list the unit's own file a second time, in another spelling.
+            let own = self.paths[0];
+            let is_own = if path == own { old == 0 } else { self.joined(path) == self.joined(own) };
+            if is_own {
                 return 0;
             }
             *self.path_numbers.entry(path).or_insert_with(|| {

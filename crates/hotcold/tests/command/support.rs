@@ -53,6 +53,8 @@ impl Scratch {
     pub fn run(&self, line: &str) -> Output {
         let mut command = Command::new("timeout");
         command.args(["120", "bash", "-c", line]).current_dir(self.folder.path()).stdin(Stdio::null());
+        // The flags that built the tests are not for the packages that they build.
+        command.env_remove("RUSTFLAGS").env_remove("CARGO_ENCODED_RUSTFLAGS");
         command.envs(self.environment.iter().cloned()).output().unwrap()
     }
 

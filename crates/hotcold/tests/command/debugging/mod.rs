@@ -214,6 +214,16 @@ fn a_callee_that_is_inlined_and_not_copied() {
 }
 
 #[test]
+fn a_file_that_clang_spells_twice_is_listed_once() {
+    let sources = "$OLDPWD/debugged/main.cpp $OLDPWD/debugged/shapes.cpp";
+    let build =
+        format!("cp -r $PROGRAMS/debugged . && mkdir build && (cd build && clang++-22 -O2 -g {sources} -o ../old)");
+    let (scratch, _) = rewritten(&build, "");
+    verifies(&scratch);
+    symbolizes_alike(&scratch, LLVM);
+}
+
+#[test]
 fn no_index_is_left_stale() {
     let build = format!("clang++-22 -O2 -g -gpubnames -fuse-ld=lld -Wl,--debug-names {SOURCES} -o old");
     let (scratch, notes) = rewritten(&build, "");

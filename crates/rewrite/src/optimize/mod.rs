@@ -144,7 +144,8 @@ pub fn optimize(input: &[u8], profile: Option<&Profile>, options: &Options) -> R
     }
     summary.executed_instructions += summary.executed_in_copies;
     let listing = copies.iter().map(|copy| copy.listing.as_str()).collect();
-    summary.calls += calls_of(&functions, &copies);
+    let inlined = inlined_calls(&copies);
+    summary.calls += calls_of(&functions, &copies, &inlined);
     let order = placement::order(&survey, &copies.iter().map(|copy| &copy.usage).collect::<Vec<_>>());
     let placed: Vec<_> = order.into_iter().map(|index| std::mem::take(&mut copies[index].assembled)).collect();
     summary.add_copies(&survey, &placed);
@@ -152,21 +153,29 @@ pub fn optimize(input: &[u8], profile: Option<&Profile>, options: &Options) -> R
     let program = Program { functions: placed, counting: None, input: Some(fingerprint), moved, redirected, branches };
     let (image, debug) = link::link(&survey, &program, &options.debug)?;
     let drafts = copies.into_iter().filter_map(|copy| Some(*copy.draft?));
-    let measure = || heat::measure((&survey, profile, &summary), &functions, drafts.collect(), (&program, &image));
+    let measure =
+        || heat::measure((&survey, profile, &summary), &functions, drafts.collect(), &inlined, (&program, &image));
     let heat = options.heat.then(measure).transpose()?;
     Ok(Optimized { image, summary, listing, heat, debug })
 }
 
-fn calls_of(functions: &[Hot], copies: &[Copy]) -> Calls {
-    let mut inlined = FxHashMap::<Address, u128>::default();
-    copies
-        .iter()
-        .flat_map(|copy| &copy.inlined)
-        .for_each(|&(callee, count)| *inlined.entry(callee).or_default() += u128::from(count));
+/// For each callee, how many of its calls were inlined.
+fn inlined_calls(copies: &[Copy]) -> FxHashMap<Address, u64> {
+    let mut inlined = FxHashMap::default();
+    copies.iter().flat_map(|copy| &copy.inlined).for_each(|&call| add(&mut inlined, call));
+    inlined
+}
+
+fn add(counts: &mut FxHashMap<Address, u64>, (address, count): (Address, u64)) {
+    let sum = counts.entry(address).or_default();
+    *sum = sum.saturating_add(count);
+}
+
+fn calls_of(functions: &[Hot], copies: &[Copy], inlined: &FxHashMap<Address, u64>) -> Calls {
     let mut calls = Calls::default();
     for (hot, copy) in functions.iter().zip(copies) {
         let entries = u128::from(hot.counts.entries(&hot.function)).max(1);
-        let inlined = inlined.get(&hot.function.address()).map_or(0, |&count| count.min(entries));
+        let inlined = inlined.get(&hot.function.address()).map_or(0, |&count| u128::from(count).min(entries));
         calls += Calls { bouncing: copy.calls.bouncing - copy.bouncing_in_part * inlined / entries, ..copy.calls };
     }
     calls

@@ -129,7 +129,7 @@ fn settle_dispatches(listing: &mut Listing, effects: &[Effect], jumps: &mut Jump
         let found = &jumps.tables[table];
         if is_invisible(listing, effects, &resolution, found.form, found.address, live) {
             listing.lines[shape.load + 1..=shape.jump].iter_mut().for_each(|line| line.glued = true);
-            let no_track = listing.instructions[shape.jump].segment_prefix() == iced_x86::Register::DS;
+            let no_track = has_no_track(&listing.instructions[shape.jump]);
             let can_bypass = shape.jump - shape.load
                 == usize::from(shape.into.is_some()) + usize::from(shape.anchor.is_some())
                 && !live.before[shape.load].flags();
@@ -208,7 +208,7 @@ fn describe_indirect(listing: &mut Listing, jumps: &Jumps, live: &Liveness) {
             _ => continue,
         };
         let Some(operand) = Operand::of(instruction, 0) else { continue };
-        let no_track = instruction.segment_prefix() == iced_x86::Register::DS;
+        let no_track = has_no_track(instruction);
         // A tail call may hand on a register that it never mentions, under conventions such as `preserve_none`.
         let scratch_free = !is_jump
             && !operand.uses(Register::SCRATCH)
@@ -251,6 +251,11 @@ fn reachable_blocks(listing: &Listing, jumps: &Jumps) -> Vec<Range<usize>> {
         }
     }
     ends.into_iter().enumerate().filter(|&(_, end)| end != 0).map(|(first, end)| first..end).collect()
+}
+
+/// `notrack` is encoded as the prefix of the data segment.
+fn has_no_track(instruction: &Instruction) -> bool {
+    instruction.segment_prefix() == iced_x86::Register::DS
 }
 
 fn uses_stack(instruction: &Instruction) -> bool {

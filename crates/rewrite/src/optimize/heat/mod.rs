@@ -6,7 +6,7 @@ pub use crate::x86_64::tally::Tally;
 
 use super::counts::Counts;
 use super::inline::Inlinable;
-use super::{Draft, Hot, direct_calls};
+use super::{Draft, Hot, add, direct_calls};
 use crate::Address;
 use crate::chunk::{Area, Place, Target};
 use crate::elf::Elf;
@@ -71,11 +71,6 @@ struct Recorder<'r, 'a> {
     /// How often direct calls and jumps in old code, and in new code, go to each old address.
     from_old: FxHashMap<Address, u64>,
     from_new: FxHashMap<Address, u64>,
-}
-
-fn add(counts: &mut FxHashMap<Address, u64>, (address, count): (Address, u64)) {
-    let sum = counts.entry(address).or_default();
-    *sum = sum.saturating_add(count);
 }
 
 impl<'r, 'a> Recorder<'r, 'a> {
@@ -176,6 +171,7 @@ pub(super) fn measure(
     (survey, profile, summary): (&Survey, Option<&Profile>, &Summary),
     copied: &[Hot],
     mut drafts: Vec<Draft>,
+    inlined: &FxHashMap<Address, u64>,
     (program, image): (&Program, &[u8]),
 ) -> Result<Heat> {
     let counted = summary.skipped.iter().filter(|skipped| skipped.counted);
@@ -194,8 +190,6 @@ pub(super) fn measure(
 
     let (layout, output) = (Layout::new(survey, program)?, Elf::parse(image)?);
     let numbers: FxHashMap<Address, usize> = program.functions.iter().map(|copy| copy.address).zip(0..).collect();
-    let mut inlined = FxHashMap::default();
-    drafts.iter().flat_map(|draft| &draft.inlined).for_each(|&call| add(&mut inlined, call));
     let inlined = |hot: &Hot| inlined.get(&hot.function.address()).copied().unwrap_or(0);
     let mut after = Recorder::new(survey, &output);
     for ((index, hot), draft) in (0..).zip(copied).zip(&mut drafts) {

@@ -5,7 +5,7 @@ use object::read::elf::SectionHeader;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 pub const FORWARD_BYTES: u64 = 5;
 
 #[derive(Default)]
@@ -41,10 +41,6 @@ pub struct Manifest {
     /// Of all functions, sorted.
     pub forwards: Vec<u64>,
     pub dispatches: FxHashMap<u64, Dispatch>,
-    /// From the old value of a function's address to the new.
-    pub moved: FxHashMap<u64, u64>,
-    /// Each changed four-byte field of the old file, and whether it is relative.
-    pub fields: Vec<(u64, bool)>,
     /// Each changed call or jump of the old code, and the start of its block.
     pub branches: Vec<(u64, u64)>,
     pub routines: Vec<Routine>,
@@ -71,12 +67,10 @@ impl Manifest {
                 [4, at, base_value, anchor, entries] => {
                     manifest.dispatches.extend([(at, Dispatch { base_value, anchor, entries })])
                 }
-                [5, old, new, ..] => manifest.moved.extend([(old, new)]),
-                [kind @ (6 | 7), at, ..] => manifest.fields.push((at, kind == 6)),
-                [8, address, arguments, keeps_flags, _] => {
+                [5, address, arguments, keeps_flags, _] => {
                     manifest.routines.push(Routine { address, arguments, keeps_flags: keeps_flags == 1 })
                 }
-                [9, at, block, ..] => manifest.branches.push((at, block)),
+                [6, at, block, ..] => manifest.branches.push((at, block)),
                 _ => return None,
             }
         }
@@ -101,11 +95,6 @@ impl Manifest {
         {
             self.functions.push(Function { address: old, hook: Some((old, new)), ..Function::default() });
         }
-    }
-
-    /// What the program sees where the original gave `address`.
-    pub fn value(&self, address: u64) -> u64 {
-        self.moved.get(&address).copied().unwrap_or(address)
     }
 }
 

@@ -74,35 +74,12 @@ pub fn check(pair: &Pair) -> Result<(), Fault> {
 /// Verifies each changed field, and returns where the bytes may differ.
 fn excused_ranges(pair: &Pair) -> Result<Vec<Range<u64>>, Fault> {
     let (old, new, manifest) = (&pair.old, &pair.new, &pair.manifest);
-    let symbols = |file: &crate::file::File| {
-        file.sections
-            .iter()
-            .find(|section| section.sh_type(LE) == elf::SHT_DYNSYM)
-            .map_or((0, 0), |table| (table.sh_addr(LE), table.sh_size(LE)))
-    };
-    let ((old_symbols, symbols_size), (new_symbols, _)) = (symbols(old), symbols(new));
     let mut ranges = Vec::new();
     for &at in &manifest.forwards {
         if old.bytes_at(at).starts_with(END_BRANCH) || ranges.last().is_some_and(|last: &Range<u64>| last.end > at) {
             return Err(Fault::Changed(at));
         }
         ranges.push(at..at + FORWARD_BYTES);
-    }
-    for &(at, relative) in &manifest.fields {
-        let in_symbols = at.checked_sub(old_symbols).filter(|&offset| offset < symbols_size);
-        let origin = if relative { at + 4 } else { 0 };
-        let before = old.signed_at(at).map(|value| origin.wrapping_add_signed(value));
-        let after = new
-            .signed_at(in_symbols.map_or(at, |offset| new_symbols.wrapping_add(offset)))
-            .map(|value| origin.wrapping_add_signed(value));
-        let needs_move = relative || in_symbols.is_some();
-        if !before.zip(after).is_some_and(|(before, after)| {
-            same_place(pair, before, after) && (!needs_move || manifest.value(before) == after)
-        }) {
-            return Err(Fault::Changed(at));
-        }
-        // A symbol's section and size lie around its value.
-        ranges.push(if in_symbols.is_some() { at.saturating_sub(2)..at + 16 } else { at..at + 4 });
     }
     let mut reached = (0, 0);
     for &(at, block) in &manifest.branches {
@@ -119,10 +96,7 @@ fn excused_ranges(pair: &Pair) -> Result<Vec<Range<u64>>, Fault> {
         }
         ranges.push(before.next_ip() - 4..before.next_ip());
     }
-    match manifest.moved.iter().find(|&(&before, &after)| !same_place(pair, before, after)) {
-        Some((&function, _)) => Err(Fault::Changed(function)),
-        None => Ok(ranges),
-    }
+    Ok(ranges)
 }
 
 fn compare(start: u64, before: &[u8], after: &[u8], excused: &[Range<u64>]) -> Result<(), Fault> {

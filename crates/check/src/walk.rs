@@ -9,7 +9,7 @@ use crate::frames::{Cursor, Frames};
 use crate::handlers::Handler;
 use crate::manifest::{Function, is_inside};
 use crate::{Fault, Mismatch, Pair};
-use iced_x86::{Code, ConditionCode, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{Code, ConditionCode, FlowControl, Instruction, Mnemonic, Register};
 use rustc_hash::FxHashSet;
 
 /// Straight code is remembered as walked once in so many bytes, which keeps the walk linear.
@@ -187,7 +187,7 @@ impl<'p, 'a> Walker<'p, 'a> {
                 .split_off(..old.len())
                 .zip(after.split_off(..old.len()))
                 .is_some_and(|(a, b)| a.iter().zip(b).all(|(a, b)| a == b));
-            if !plain || !same || old.rflags_read() & path.spoiled != 0 || self.expected(&old) != old {
+            if !plain || !same || old.rflags_read() & path.spoiled != 0 {
                 break;
             }
             self.same_state(path.old, path.new)?;
@@ -264,27 +264,8 @@ impl<'p, 'a> Walker<'p, 'a> {
             FlowControl::ConditionalBranch => old.code() == new.code(),
             FlowControl::Call if old.is_call_near() => new.is_call_near(),
             FlowControl::IndirectBranch => old.code() == new.code() && same_operand((old, 0), (new, 0)),
-            _ => self.expected(old) == *new,
+            _ => old == new,
         }
-    }
-
-    /// An instruction as its copy must read, with the new address of any function that has moved.
-    #[inline]
-    fn expected(&self, old: &Instruction) -> Instruction {
-        let (manifest, mut expected) = (self.pair.manifest, *old);
-        if manifest.moved.is_empty() {
-            return expected;
-        }
-        if old.mnemonic() == Mnemonic::Lea && old.is_ip_rel_memory_operand() {
-            expected.set_memory_displacement64(manifest.value(old.ip_rel_memory_address()));
-        }
-        let last = old.op_count().saturating_sub(1);
-        if self.pair.old.is_fixed()
-            && matches!(old.op_kind(last), OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64)
-        {
-            expected.set_immediate_u64(last, manifest.value(old.immediate(last)));
-        }
-        expected
     }
 
     fn twins(&mut self, path: &mut Path, old: &Instruction, new: &Instruction) -> Step {
@@ -362,9 +343,8 @@ impl<'p, 'a> Walker<'p, 'a> {
                 .into_iter()
                 .try_for_each(|at| self.added_row(path, at, 0))?;
             let inlined = path.inlined.or(old.is_call_near_indirect().then(|| (old.ip(), old.next_ip())));
-            let target = pair.manifest.originals.get(&value).copied().unwrap_or(value);
             let came_from = path.came_from.filter(|_| old.ip() != path.old).or(Some(path.old));
-            self.branch(Path { old: target, new: equal, inlined, came_from, ..spoiled })?;
+            self.branch(Path { old: value, new: equal, inlined, came_from, ..spoiled })?;
             self.branch(Path { new: other, ..spoiled })?;
             return Ok(false);
         }

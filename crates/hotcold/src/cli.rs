@@ -69,7 +69,7 @@ enum Strategy {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Lever {
-    /// Point function pointers and virtual tables at the copies
+    /// Lead the calls of functions that stay straight to the copies
     Redirect,
     /// Call through the slot instead of the PLT entry
     Plt,
@@ -170,7 +170,7 @@ impl Tuning {
                 exceptions: !self.no_split_eh,
             },
             levers: Levers {
-                redirect_pointers: with(Lever::Redirect),
+                redirect: with(Lever::Redirect),
                 bypass_plt: with(Lever::Plt),
                 promote_indirect: with(Lever::Promote),
                 promote_cases: with(Lever::Cases),

@@ -13,8 +13,6 @@ pub enum Target {
     Chunk(u32),
     /// The copy of the code at an address if there is one, else that code.
     Code(Address),
-    /// The one value that the program sees for a code address.
-    Value(Address),
     /// An address that is the same in input and output.
     Fixed(Address),
     /// The address, and the number in the profile, of one of the function's counting words.

@@ -105,8 +105,6 @@ pub struct Site {
     pub length: u8,
     /// The address that the instruction holds as a distance from its end.
     pub relative: Option<HeldAddress>,
-    /// An immediate that equals a function's address.
-    pub immediate: Option<HeldAddress>,
     pub role: Role,
 }
 

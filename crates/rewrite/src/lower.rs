@@ -4,7 +4,7 @@ use crate::Address;
 use crate::body::{Body, Edge, End, NewTable, Note, Piece, PieceId};
 use crate::chunk::{Fixup, Target};
 use crate::elf::Elf;
-use crate::function::{BlockId, Destination, Dispatch, Exit, Function, HeldAddress, Role, Site, TableForm, Usage};
+use crate::function::{BlockId, Destination, Dispatch, Exit, Function, Role, Site, TableForm, Usage};
 use crate::origins::Kind;
 use crate::unwind::FrameState;
 use crate::x86_64::{Condition, encode};
@@ -211,18 +211,11 @@ impl<'l, 'a> Lowering<'l, 'a> {
         self.body.bytes.extend(self.elf.bytes(range.clone()));
         self.body.set_origin(Kind::Added, range.end);
         for site in source.sites_in(range.clone()) {
-            let field = |held: HeldAddress| start + (site.at - range.start) + u32::from(held.offset);
-            let target = |held: HeldAddress| match held.usage {
-                Usage::Called => Target::Code(held.target),
-                Usage::Taken => Target::Value(held.target),
-                Usage::Accessed => Target::Fixed(held.target),
-            };
-            let relative = site
-                .relative
-                .map(|held| Fixup::from_end(field(held), target(held), u32::from(site.length - held.offset - 4)));
-            self.body.fixups.extend(
-                relative.into_iter().chain(site.immediate.map(|held| Fixup::from_anchor(field(held), target(held), 0))),
-            );
+            let Some(held) = site.relative else { continue };
+            let field = start + (site.at - range.start) + u32::from(held.offset);
+            let target =
+                if held.usage == Usage::Called { Target::Code(held.target) } else { Target::Fixed(held.target) };
+            self.body.fixups.push(Fixup::from_end(field, target, u32::from(site.length - held.offset - 4)));
         }
     }
 }

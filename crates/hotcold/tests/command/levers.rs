@@ -2,7 +2,7 @@
 
 use crate::support::Scratch;
 
-const LEVERS: [&str; 8] = ["cases", "redirect", "plt", "promote", "inline", "thread-jumps", "duplicate-tails", "align"];
+const LEVERS: [&str; 7] = ["cases", "plt", "promote", "inline", "thread-jumps", "duplicate-tails", "align"];
 
 #[test]
 fn each_lever_changes_the_code_and_not_the_behaviour() {
@@ -21,8 +21,7 @@ fn each_lever_changes_the_code_and_not_the_behaviour() {
         };
         let default = rewrite("");
         for lever in LEVERS {
-            let has_work = lever != "redirect" || flags != "-fno-pie -no-pie -s";
-            assert_eq!(rewrite(&format!("--without {lever}")) != default, has_work, "{flags} {lever}");
+            assert!(rewrite(&format!("--without {lever}")) != default, "{flags} {lever}");
         }
     }
 }
@@ -42,16 +41,6 @@ fn calls_within_a_library_skip_the_plt_and_can_still_be_interposed() {
     assert!(["past_plt", "promoted", "inlined"].iter().all(|key| calls[key].as_u64() >= Some(50000)), "{calls}");
     scratch.must("mv out libcalls.so");
     assert_eq!(runs(), expected);
-}
-
-#[test]
-fn with_relocations_no_call_bounces() {
-    let scratch = Scratch::trained("g++ -O2 -Wl,--emit-relocs -DALONE $PROGRAMS/calls.cpp", "50000");
-    let bouncing = |without: &str| {
-        scratch.json(&format!("hotcold rewrite prog --profile p -o out --json --without {without}"))["calls"]["bouncing"].as_u64()
-    };
-    assert_eq!(bouncing("promote"), Some(0));
-    assert!(bouncing("promote,redirect") >= Some(50000));
 }
 
 #[test]
@@ -75,6 +64,9 @@ fn well_arranged_functions_stay_and_call_the_copies_directly() {
             let listing = scratch.must(&format!("objdump -d -j .text --disassemble={name} out"));
             assert!(listing.contains(&format!(" {} <", copy.trim())), "{listing}");
         }
+        staying("--without redirect");
+        let listing = scratch.must("objdump -d -j .text --disassemble=calls out");
+        assert!(listing.contains("call") && !listing.contains(&format!(" {} <", copy.trim())), "{listing}");
     }
 }
 

@@ -7,7 +7,6 @@ use object::elf::{self, RelocationType};
 use rustc_hash::FxHashMap;
 
 type Rela = elf::Rela64<LittleEndian>;
-const ADDEND_OFFSET: Address = 16;
 
 /// A word that the loader sets to an address in this file.
 #[derive(Clone, Copy)]
@@ -19,8 +18,8 @@ pub struct Pointer {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Source {
-    /// The eight bytes at this address.
-    Stored(Address),
+    /// A fixed distance from where the file is loaded.
+    Stored,
     /// A dynamic symbol, which another file may override.
     Symbol,
     /// A symbol plus an offset, or a resolver that the loader calls.
@@ -33,8 +32,6 @@ pub struct DynamicRelocations {
     pub pointers: Vec<Pointer>,
     /// The dynamic symbol that each slot of the global offset table receives.
     pub slots: FxHashMap<Address, u32>,
-    /// The C++ `type_info` objects of classes, sorted.
-    pub type_infos: Vec<Address>,
 }
 
 impl DynamicRelocations {
@@ -48,7 +45,6 @@ impl DynamicRelocations {
             }
         }
         found.pointers.sort_by_key(|pointer| pointer.place);
-        found.type_infos.sort_unstable();
         found
     }
 
@@ -57,11 +53,11 @@ impl DynamicRelocations {
     }
 
     fn read_explicit(&mut self, elf: &Elf, section: &Section) {
-        for (rela, at) in records::<Rela>(section.bytes).iter().zip(section.range().step_by(size_of::<Rela>())) {
+        for rela in records::<Rela>(section.bytes) {
             let Some(place) = to_address(rela.r_offset.get(LE)) else { continue };
             let (addend, symbol) = (rela.r_addend.get(LE) as u64, rela.r_sym(LE, false));
             let (value, source) = match rela.r_type(LE, false) {
-                elf::R_X86_64_RELATIVE => (addend, Source::Stored(at + ADDEND_OFFSET)),
+                elf::R_X86_64_RELATIVE => (addend, Source::Stored),
                 elf::R_X86_64_IRELATIVE => (addend, Source::Derived),
                 elf::R_X86_64_JUMP_SLOT | elf::R_X86_64_GLOB_DAT => {
                     self.slots.insert(place, symbol);
@@ -69,7 +65,6 @@ impl DynamicRelocations {
                 }
                 elf::R_X86_64_64 => {
                     let Some(symbol) = elf.exports.entries.get(symbol as usize) else { continue };
-                    self.type_infos.extend(elf.exports.name_starts_with(symbol, b"_ZTVN10__cxxabiv1").then_some(place));
                     let Some(base) = symbol_address(symbol) else { continue };
                     (addend.wrapping_add(base.into()), if addend == 0 { Source::Symbol } else { Source::Derived })
                 }
@@ -79,19 +74,17 @@ impl DynamicRelocations {
         }
     }
 
-    /// An even word is a place, and an odd one is a bitmap of the 63 places that follow.
+    /// An even word is a place, and an odd one is a bitmap of the 63 places that follow. The places need
+    /// not be in order: one that is out of step with its neighbours may lie within an earlier bitmap's span.
     fn read_packed(&mut self, elf: &Elf, section: &Section) {
         let mut next = 0u64;
         for word in section.bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)) {
             let (first, bitmap, span) = if word & 1 == 0 { (word, 1, 8) } else { (next, word >> 1, 63 * 8) };
-            if first < next {
-                return;
-            }
             for place in
                 (0..63).filter(|bit| bitmap >> bit & 1 == 1).filter_map(|bit| to_address(first.saturating_add(bit * 8)))
             {
                 let value = elf.read(place).map(u64::from_le_bytes).and_then(to_address);
-                self.pointers.extend(value.map(|value| Pointer { place, value, source: Source::Stored(place) }));
+                self.pointers.extend(value.map(|value| Pointer { place, value, source: Source::Stored }));
             }
             next = first.saturating_add(span);
         }

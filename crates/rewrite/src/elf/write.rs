@@ -74,8 +74,6 @@ pub struct Output<'o, 'a> {
     names: Vec<u8>,
     names_index: usize,
     headers_offset: usize,
-    /// The symbols of the new fragments, by address.
-    fragments: Vec<Symbol>,
 }
 
 impl<'o, 'a> Output<'o, 'a> {
@@ -88,16 +86,8 @@ impl<'o, 'a> Output<'o, 'a> {
     ) -> Self {
         let names_index = usize::from(elf.header.e_shstrndx.get(LE).0);
         let names = elf.sections[names_index].bytes.to_vec();
-        let mut output = Self {
-            elf,
-            segments,
-            headers: Vec::new(),
-            contents: Vec::new(),
-            names,
-            names_index,
-            headers_offset: 0,
-            fragments: Vec::new(),
-        };
+        let mut output =
+            Self { elf, segments, headers: Vec::new(), contents: Vec::new(), names, names_index, headers_offset: 0 };
         output.keep_old_sections();
         loaded.into_iter().chain(unloaded).for_each(|section| output.add(section));
         output.add_symbols(symbols);
@@ -193,9 +183,7 @@ impl<'o, 'a> Output<'o, 'a> {
         for index in symbols.added.clone().chain(std::mem::take(&mut symbols.moved)) {
             let symbol = &mut symbols.entries[index];
             symbol.st_shndx.set(LE, self.section_at(symbol.st_value.get(LE)));
-            self.fragments.push(*symbol);
         }
-        self.fragments.sort_by_key(|symbol| symbol.st_value.get(LE));
         for symbol in &mut symbols.entries {
             let moved = super::symbol_address(symbol).and_then(|address| self.segments.displacement_of(address.into()));
             if let Some(address) = moved.filter(|&address| self.section_at(address.into()) == symbol.st_shndx.get(LE)) {
@@ -239,7 +227,6 @@ impl<'o, 'a> Output<'o, 'a> {
                 editor.set_dynamic(tag, address);
             }
         }
-        self.complete_exports(&mut image);
         let displaced = &segments.room.displaced;
         if let Some(from) = elf.offset_of(displaced.start) {
             image.copy_within(from..from + displaced.len(), segments.offset_of(segments.displaced_to));
@@ -274,29 +261,6 @@ impl<'o, 'a> Output<'o, 'a> {
         let id = &mut image[self.headers[index].sh_offset.get(LE) as usize + ID_OFFSET..]
             [..old.len().min(u32::from_le_bytes([a, b, c, d]) as usize)];
         id.iter_mut().zip(hash.iter().cycle()).for_each(|(byte, change)| *byte ^= change);
-    }
-
-    /// A dynamic symbol that now names a copy takes its section and size too.
-    fn complete_exports(&self, image: &mut [u8]) {
-        let Some(offset) =
-            self.elf.exports.section.and_then(|table| self.elf.offset_of(self.elf.sections[table].address))
-        else {
-            return;
-        };
-        let Ok((symbols, _)) =
-            pod::slice_from_bytes_mut::<Symbol>(&mut image[offset..], self.elf.exports.entries.len())
-        else {
-            return;
-        };
-        for (symbol, _) in
-            symbols.iter_mut().zip(self.elf.exports.entries).filter(|(new, old)| new.st_value != old.st_value)
-        {
-            if let Ok(index) =
-                self.fragments.binary_search_by_key(&symbol.st_value.get(LE), |fragment| fragment.st_value.get(LE))
-            {
-                (symbol.st_shndx, symbol.st_size) = (self.fragments[index].st_shndx, self.fragments[index].st_size);
-            }
-        }
     }
 }
 

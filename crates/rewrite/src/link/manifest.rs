@@ -3,10 +3,9 @@
 use super::Linker;
 use crate::body::Note;
 use crate::chunk::Target;
-use crate::survey::Field;
 use crate::x86_64::runtime::Routine;
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 enum Record {
     Version,
@@ -14,9 +13,6 @@ enum Record {
     Entrance,
     Forward,
     Dispatch,
-    Moved,
-    RelativeField,
-    AbsoluteField,
     Routine,
     Branch,
 }
@@ -48,13 +44,6 @@ pub(super) fn write(linker: &Linker) -> Vec<u8> {
             record(Record::Dispatch, &[address, base_value, anchor, entries]);
         }
     }
-    linker.program.moved.iter().for_each(|&function| record(Record::Moved, &[function, linker.copy_of(function)]));
     linker.program.branches.iter().for_each(|branch| record(Record::Branch, &[branch.instruction.start, branch.block]));
-    for &(field, _) in &linker.redirections {
-        record(
-            if matches!(field, Field::Relative(_)) { Record::RelativeField } else { Record::AbsoluteField },
-            &[field.address()],
-        );
-    }
     out
 }

@@ -11,7 +11,7 @@ use crate::elf::write::{NewSection, Output};
 use crate::elf::{probes, symbols};
 use crate::error::Result;
 use crate::origins;
-use crate::survey::{Field, Survey, within};
+use crate::survey::{Survey, within};
 use crate::unwind::encode::{self, COMMON_POINTER_OFFSET};
 use crate::x86_64::encode::{JUMP, TRAP};
 use crate::x86_64::runtime::Routine;
@@ -33,10 +33,6 @@ pub struct Program {
     pub counting: Option<Counting>,
     /// Given if the output is to hold its origins.
     pub input: Option<Fingerprint>,
-    /// The functions whose address, as a value, becomes that of their copy. Sorted.
-    pub moved: Vec<Address>,
-    /// The places in the old file that receive the address of a function's copy.
-    pub redirected: Vec<(Field, Address)>,
     pub branches: Vec<Branch>,
 }
 
@@ -59,7 +55,6 @@ struct Linker<'l, 'a> {
     layout: Layout,
     /// Old addresses and those of their copies, sorted.
     entrances: Vec<(Address, Address)>,
-    redirections: Vec<(Field, Address)>,
 }
 
 pub fn link(survey: &Survey, program: &Program, debug: &DebugOptions) -> Result<(Image, DebugInfo)> {
@@ -70,7 +65,7 @@ pub fn link(survey: &Survey, program: &Program, debug: &DebugOptions) -> Result<
     });
     let mut entrances: Vec<_> = entrances.collect();
     entrances.par_sort_unstable();
-    let linker = Linker { survey, program, layout, entrances, redirections: redirections(program) };
+    let linker = Linker { survey, program, layout, entrances };
 
     let (mut symbols, manifest) =
         rayon::join(|| symbols::extend(survey, linker.fragments()), || manifest::write(&linker));
@@ -87,17 +82,6 @@ pub fn link(survey: &Survey, program: &Program, debug: &DebugOptions) -> Result<
     Ok((image, debug_info))
 }
 
-/// The redirected fields, less those in instructions that a forwarding jump has replaced.
-fn redirections(program: &Program) -> Vec<(Field, Address)> {
-    let mut forwards: Vec<Address> =
-        program.functions.iter().flat_map(|function| &function.forwards).map(|forward| forward.0).collect();
-    forwards.sort_unstable();
-    let survives = |&(field, _): &(Field, Address)| {
-        within(&forwards, field.address().saturating_sub(4)..field.address() + 1, |&at| at).is_empty()
-    };
-    program.redirected.iter().copied().filter(survives).collect()
-}
-
 impl Linker<'_, '_> {
     fn copy_of(&self, old: Address) -> Address {
         self.entrances.binary_search_by_key(&old, |pair| pair.0).map_or(old, |index| self.entrances[index].1)
@@ -108,8 +92,7 @@ impl Linker<'_, '_> {
         match target {
             Target::Chunk(chunk) => self.layout.address(function, Place { chunk, offset: 0 }),
             Target::Code(old) => self.copy_of(old),
-            Target::Value(old) if self.program.moved.binary_search(&old).is_ok() => self.copy_of(old),
-            Target::Value(address) | Target::Fixed(address) => address,
+            Target::Fixed(address) => address,
             Target::Word(number) => self.layout.segments.counters.start + 8 * word(number),
             Target::WordNumber(number) => word(number),
             Target::Routine(routine) => self.layout.address(0, Place { chunk: 0, offset: routine.offset() }),
@@ -174,12 +157,6 @@ impl Linker<'_, '_> {
             for &(at, place) in &function.forwards {
                 editor.put(at, &[JUMP]);
                 editor.put(at + 1, &distance(at + 1, self.layout.address(number, place)));
-            }
-        }
-        for &(field, function) in &self.redirections {
-            match field {
-                Field::Relative(at) => editor.put(at, &distance(at, self.copy_of(function))),
-                Field::Absolute32(at) | Field::Absolute64(at) => editor.put(at, &self.copy_of(function).to_le_bytes()),
             }
         }
         for branch in &self.program.branches {

@@ -144,11 +144,9 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
         let (mut left, mut after) = (count, None);
         for (rank, (target, hits)) in (0..).zip(candidates) {
             let hits = hits.min(left);
-            let bounces = context.bounces(target, matches!(indirect.operand, Operand::Slot(_)));
+            let bounces = context.bounces(target);
             // The processor predicts an indirect call well, so only a saved bounce or inlining pays.
-            let inlines = || {
-                !indirect.is_jump && !context.addresses.has_two_values(target) && self.inlines(target, hits).is_some()
-            };
+            let inlines = || !indirect.is_jump && self.inlines(target, hits).is_some();
 
             if !(allowed && rank < MOST_PROMOTED && self.is_usual(hits, left) && (bounces || inlines())) {
                 self.calls.bouncing += if bounces { u128::from(hits) } else { 0 };

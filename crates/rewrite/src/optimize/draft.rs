@@ -20,8 +20,6 @@ pub struct Draft {
     pub inlined: Vec<(Address, u64)>,
     /// The bounces that leave its own inlinable part, and so are its callers' where that is inlined.
     pub bouncing_in_part: u128,
-    /// Pointers to the function still lead to its old entry.
-    pub bounces: bool,
 }
 
 impl Draft {
@@ -47,8 +45,8 @@ impl Draft {
         if levers.align && main.0 == Area::Hot {
             branches::align(&mut body, &mut fragments[0], context.count_per_byte);
         }
-        let (plan, bounces) = (Plan::new(&body, &fragments), context.addresses.bounces(function.address(), false));
+        let plan = Plan::new(&body, &fragments);
         let CallOptimizer { calls, indirect, inlined, bouncing_in_part, .. } = optimizer;
-        Self { body, fragments, plan, calls, indirect, inlined, bouncing_in_part, bounces }
+        Self { body, fragments, plan, calls, indirect, inlined, bouncing_in_part }
     }
 }

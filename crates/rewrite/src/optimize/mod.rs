@@ -1,6 +1,5 @@
 //! Copies the functions that ran, made faster and in a better order.
 
-mod addresses;
 mod branches;
 mod calls;
 pub(crate) mod counts;
@@ -27,7 +26,6 @@ use crate::select;
 use crate::summary::{Calls, Cost, Summary};
 use crate::survey::Survey;
 use crate::survey::regions::RegionId;
-use addresses::Addresses;
 use counts::Counts;
 use draft::Draft;
 use hotcold_profile::{Fingerprint, Profile};
@@ -65,7 +63,6 @@ struct Context<'c, 'a> {
     /// Those that are copied, and those that stay. Each list is by address.
     functions: &'c [Hot<'a>],
     staying: &'c [Hot<'a>],
-    addresses: &'c Addresses,
     /// How many executions of a saved jump pay for one more byte of hot code.
     count_per_byte: u64,
 }
@@ -87,9 +84,9 @@ impl<'c, 'a> Context<'c, 'a> {
         self.copied(entry).or_else(|| self.find(self.staying, entry))
     }
 
-    /// Whether an indirect call of a function will probably go through a forwarding jump.
-    fn bounces(&self, entry: Address, through_slot: bool) -> bool {
-        self.copied(entry).is_some() && self.addresses.bounces(entry, through_slot)
+    /// Pointers keep their values, so an indirect call of a copied function passes its forwarding jump.
+    fn bounces(&self, entry: Address) -> bool {
+        self.copied(entry).is_some()
     }
 }
 
@@ -115,25 +112,15 @@ pub fn optimize(input: &[u8], profile: Option<&Profile>, options: &Options) -> R
     let mut summary = Summary::default();
     let mut functions = lift_chosen(&survey, profile, options, &mut summary)?;
     let printed = options.print.as_ref().map(|names| select::find(&survey, names)).transpose()?;
-    let entries = functions.iter().filter(|hot| hot.counts.ran()).map(|hot| hot.function.address());
-    let addresses =
-        if options.levers.redirect_pointers { Addresses::plan(&survey, entries) } else { Addresses::default() };
     let executed = functions.iter().map(|hot| hot.counts.instructions(&hot.function)).sum();
     let count_per_byte = (executed / INSTRUCTIONS_PER_BYTE) as u64 + 1;
-    let shared = Context {
-        survey: &survey,
-        profile,
-        options,
-        functions: &[],
-        staying: &[],
-        addresses: &addresses,
-        count_per_byte,
-    };
+    let shared = Context { survey: &survey, profile, options, functions: &[], staying: &[], count_per_byte };
     let mut stays = stay::choose(&Context { functions: &functions, ..shared }, executed).into_iter();
     let staying: Vec<Hot> = functions.extract_if(.., |_| stays.next() == Some(true)).collect();
     let context = Context { functions: &functions, staying: &staying, ..shared };
     let mut copies: Vec<Copy> = functions.par_iter().map(|hot| Copy::new(&context, hot, printed.as_ref())).collect();
-    let branches = staying.iter().flat_map(|hot| stay::branches_to_copies(&context, hot)).collect();
+    let redirected = staying.iter().filter(|_| options.levers.redirect);
+    let branches = redirected.flat_map(|hot| stay::branches_to_copies(&context, hot)).collect();
 
     summary.executed_in_copies = executed;
     for hot in &staying {
@@ -149,8 +136,7 @@ pub fn optimize(input: &[u8], profile: Option<&Profile>, options: &Options) -> R
     let order = placement::order(&survey, &copies.iter().map(|copy| &copy.usage).collect::<Vec<_>>());
     let placed: Vec<_> = order.into_iter().map(|index| std::mem::take(&mut copies[index].assembled)).collect();
     summary.add_copies(&survey, &placed);
-    let Addresses { moved, redirected, .. } = addresses;
-    let program = Program { functions: placed, counting: None, input: Some(fingerprint), moved, redirected, branches };
+    let program = Program { functions: placed, counting: None, input: Some(fingerprint), branches };
     let (image, debug) = link::link(&survey, &program, &options.debug)?;
     let drafts = copies.into_iter().filter_map(|copy| Some(*copy.draft?));
     let measure =

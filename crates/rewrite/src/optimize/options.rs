@@ -57,7 +57,7 @@ impl Default for SplitOptions {
 /// The optimizations beyond order and splitting.
 #[derive(Clone, Copy)]
 pub struct Levers {
-    pub redirect_pointers: bool,
+    pub redirect: bool,
     pub bypass_plt: bool,
     pub promote_indirect: bool,
     pub promote_cases: bool,
@@ -71,7 +71,7 @@ pub struct Levers {
 impl Default for Levers {
     fn default() -> Self {
         Self {
-            redirect_pointers: true,
+            redirect: true,
             bypass_plt: true,
             promote_indirect: true,
             promote_cases: true,

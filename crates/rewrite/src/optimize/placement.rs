@@ -9,10 +9,7 @@ use crate::survey::Survey;
 use crate::survey::regions::RegionId;
 use hotcold_flow::order::{Item, Link, LinkKind, order_functions};
 
-/// A pointer to a member function tells a virtual one by its lowest bit.
-const LEAST_ALIGNMENT: u32 = 2;
-/// What compilers give functions, and so the most that a program can count on by accident.
-const USUAL_ALIGNMENT: u32 = 16;
+const HOT_ALIGNMENT: u32 = 16;
 /// A function with no block that ran more often is start-up code.
 const START_UP_RUNS: u64 = 2;
 /// In the order of functions, a call weighs as much as so many executed bytes.
@@ -20,20 +17,13 @@ const BYTES_PER_CALL: u64 = 256;
 
 /// The area and the alignment of a function's main fragment.
 pub fn main_fragment(context: &Context, hot: &Hot) -> (Area, u32) {
-    let address = hot.function.address();
     let area = match hot.counts.blocks.iter().max() {
         _ if context.profile.is_none() => Area::Hot,
         None | Some(0) => Area::Cold,
         Some(&most) if most <= START_UP_RUNS => Area::Warm,
         _ => Area::Hot,
     };
-    let observable = context.addresses.moved.binary_search(&address).is_ok();
-    let inherited = if observable {
-        (1 << address.trailing_zeros()).clamp(LEAST_ALIGNMENT, USUAL_ALIGNMENT)
-    } else {
-        LEAST_ALIGNMENT
-    };
-    (area, inherited.max(if area == Area::Hot { USUAL_ALIGNMENT } else { 1 }))
+    (area, if area == Area::Hot { HOT_ALIGNMENT } else { 1 })
 }
 
 /// How a copied function is used, and what it calls.

@@ -1,6 +1,6 @@
 //! Knows when to stop: finds the functions that are better left where they are.
 //!
-//! A call through a pointer that cannot be changed reaches a copy by a bounce. In most files the
+//! A call through a pointer reaches a copy by a bounce. In most files the
 //! copy wins that back many times, if only by lying among other hot code. But if a compiler has
 //! arranged a small program by a profile of its own, each function must pay in taken jumps.
 
@@ -30,7 +30,6 @@ const INSTRUCTIONS_PER_SAVED_JUMP: u128 = 150_000;
 /// Whether each function stays.
 pub fn choose<'a>(context: &Context<'_, 'a>, executed: u128) -> Vec<bool> {
     let (functions, options) = (context.functions, context.options);
-    let may_stay = |hot: &Hot| context.addresses.bounces(hot.function.address(), false);
     let none = || vec![false; functions.len()];
     let is_asked_for = options.all_functions
         || options.split.strategy != SplitStrategy::Profile2
@@ -42,8 +41,7 @@ pub fn choose<'a>(context: &Context<'_, 'a>, executed: u128) -> Vec<bool> {
     {
         return none();
     }
-    let mut bounces: Vec<u64> =
-        functions.iter().map(|hot| if may_stay(hot) { hot.counts.entries(&hot.function) } else { 0 }).collect();
+    let mut bounces: Vec<u64> = functions.iter().map(|hot| hot.counts.entries(&hot.function)).collect();
     for (callee, count) in functions.iter().flat_map(direct_calls) {
         if let Some(index) = context.survey.callee(callee).and_then(|id| super::index_of(functions, id)) {
             bounces[index] = bounces[index].saturating_sub(count);
@@ -54,7 +52,7 @@ pub fn choose<'a>(context: &Context<'_, 'a>, executed: u128) -> Vec<bool> {
     }
     let stays = |(hot, bounces): (&Hot<'a>, u64)| {
         let price = u128::from(bounces) * JUMPS_PER_BOUNCE + executed / INSTRUCTIONS_PER_SAVED_JUMP;
-        may_stay(hot) && saved_jumps(hot, &Draft::new(context, hot)) < price
+        saved_jumps(hot, &Draft::new(context, hot)) < price
     };
     functions.par_iter().zip(bounces).map(stays).collect()
 }
@@ -133,7 +131,7 @@ pub fn calls(context: &Context, hot: &Hot) -> Calls {
         let indirect =
             context.profile.iter().flat_map(|profile| within(&profile.indirect, block.body.clone(), |call| call.from));
         calls.bouncing +=
-            indirect.filter(|call| context.bounces(call.to, false)).map(|call| u128::from(call.count)).sum::<u128>();
+            indirect.filter(|call| context.bounces(call.to)).map(|call| u128::from(call.count)).sum::<u128>();
     }
     calls
 }

@@ -1,15 +1,13 @@
 //! Mentions of code addresses outside instructions.
 
 use super::regions::Regions;
-use super::{Field, Mention, Reference, is_text_or_mask};
+use super::{Mention, Reference, is_text_or_mask};
 use crate::Address;
 use crate::elf::relocations::{self, DynamicRelocations, Source};
-use crate::elf::{Elf, LE, Section, Symbol, to_address};
+use crate::elf::{Elf, LE, Section, to_address};
 use crate::x86_64::scan::call_before;
 use object::elf;
 use rustc_hash::FxHashSet;
-
-const SYMBOL_VALUE_OFFSET: Address = 8;
 
 /// Sections that pair places in the code with something else: patch sites, fault fix-ups, stack maps.
 const TABLES: [&str; 12] = [
@@ -75,19 +73,11 @@ pub fn references(elf: &Elf, relocations: &DynamicRelocations) -> Vec<Reference>
     let mut add = |to: u64, from, kind, field| {
         found.extend(to_address(to).filter(|to| elf.code.contains(to)).map(|to| Reference { to, from, kind, field }));
     };
-    for pointer in &relocations.pointers {
-        match pointer.source {
-            Source::Stored(field) => {
-                add(pointer.value.into(), pointer.place, Mention::Pointer, Some(Field::Absolute64(field)))
-            }
-            Source::Derived => add(pointer.value.into(), pointer.place, Mention::Pointer, None),
-            Source::Symbol => {}
-        }
+    for pointer in relocations.pointers.iter().filter(|pointer| pointer.source != Source::Symbol) {
+        add(pointer.value.into(), pointer.place, Mention::Pointer, None);
     }
-    for (index, _, address) in elf.exports.defined() {
-        let table = elf.exports.section.map_or(0, |section| elf.sections[section].address);
-        let entry = table + index * size_of::<Symbol>() as Address;
-        add(address.into(), entry, Mention::Export, Some(Field::Absolute64(entry + SYMBOL_VALUE_OFFSET)));
+    for (_, _, address) in elf.exports.defined() {
+        add(address.into(), 0, Mention::Export, None);
     }
     let called_by_loader =
         [Some(elf.header.e_entry.get(LE)), elf.dynamic_value(elf::DT_INIT), elf.dynamic_value(elf::DT_FINI)];
@@ -109,7 +99,7 @@ pub fn references(elf: &Elf, relocations: &DynamicRelocations) -> Vec<Reference>
                 } else {
                     Mention::Number
                 };
-                add(word, place, kind, Some(Field::Absolute64(place)));
+                add(word, place, kind, Some(place));
             }
         } else if listed {
             for pointer in super::within(&relocations.pointers, section.range(), |pointer| pointer.place) {
@@ -178,7 +168,7 @@ pub fn apply_static_relocations(elf: &Elf, references: &mut Vec<Reference>) -> b
     }
     let mut unmatched: FxHashSet<_> = absolute.iter().copied().collect();
     for reference in references.iter_mut() {
-        if let Some(Field::Absolute32(place) | Field::Absolute64(place)) = reference.field
+        if let Some(place) = reference.field
             && unmatched.remove(&(place, reference.to))
         {
             reference.kind = match reference.kind {

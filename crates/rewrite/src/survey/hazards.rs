@@ -8,7 +8,6 @@ use crate::elf::{Section, to_address};
 use crate::error::SkipReason;
 use crate::x86_64::inspect;
 use crate::x86_64::pointer_use::{self, PointerUse};
-use object::elf::{STT_NOTYPE, STT_OBJECT};
 use rayon::prelude::*;
 use std::ops::Range;
 
@@ -29,21 +28,13 @@ fn pin_at(address: Address, reason: SkipReason) -> Pin {
 pub struct Hazards {
     /// For each region, why it must stay as it is.
     pub pinned: Vec<Option<SkipReason>>,
-    /// The code addresses that arithmetic uses, or that a label shares with a function. Sorted.
-    pub positions: Vec<Address>,
 }
 
 pub fn find(survey: &Survey) -> Hazards {
     let mut pins = by_mention(survey);
-    let labels = [survey.elf.symbols, survey.elf.exports].into_iter().flat_map(|table| table.defined());
-    let labels = labels.filter(|(_, symbol, _)| matches!(symbol.st_info.st_type(), STT_NOTYPE | STT_OBJECT));
-    let mut positions: Vec<Address> =
-        labels.map(|label| label.2).filter(|address| survey.elf.code.contains(address)).collect();
     for used in pointer_uses(survey) {
         pins.extend(used.read.into_iter().map(|range| (range.clone(), SkipReason::ReadAsData(range.start))));
-        positions.extend(used.computed_from);
     }
-    positions.sort_unstable();
     pins.extend(by_signal_handlers(survey));
     pins.extend(
         survey
@@ -67,7 +58,7 @@ pub fn find(survey: &Survey) -> Hazards {
         }
         done = done.max(regions.end);
     }
-    Hazards { pinned, positions }
+    Hazards { pinned }
 }
 
 fn by_mention(survey: &Survey) -> Vec<Pin> {

@@ -24,8 +24,8 @@ pub struct Reference {
     /// The instruction or the word that mentions it.
     pub from: Address,
     pub kind: Mention,
-    /// Where the file holds the address, if it can be changed there.
-    pub field: Option<Field>,
+    /// Where a fixed-address file holds it as a number, which a relocation can confirm.
+    pub field: Option<Address>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,14 +51,6 @@ pub enum Mention {
     Listed,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Field {
-    /// Four bytes that end an instruction and count from its end.
-    Relative(Address),
-    Absolute32(Address),
-    Absolute64(Address),
-}
-
 /// What a scan of one region's instructions, and of its callers', showed.
 #[derive(Clone, Copy, Default)]
 pub struct Facts {
@@ -80,8 +72,6 @@ pub struct Survey<'a> {
     pub regions: Regions,
     pub facts: Vec<Facts>,
     pub probes: Vec<TraceProbe<'a>>,
-    /// Whether the linker's relocations were kept, so that every use of an address is known.
-    pub fully_relocated: bool,
     /// Sorted.
     references: Vec<Reference>,
     /// The data addresses that code mentions, sorted. A table ends before the next one.
@@ -100,8 +90,7 @@ impl<'a> Survey<'a> {
         let (scan, in_data) = rayon::join(|| scan::scan(&elf, &regions), || data::references(&elf, &relocations));
         let scan::Scan { facts, mut references, mut data_starts } = scan;
         references.extend(in_data);
-        let fully_relocated = data::apply_static_relocations(&elf, &mut references);
-        if !fully_relocated {
+        if !data::apply_static_relocations(&elf, &mut references) {
             data::recognize_return_addresses(&elf, &regions, &mut references);
         }
         references.par_sort_unstable();
@@ -115,7 +104,6 @@ impl<'a> Survey<'a> {
             regions,
             facts,
             probes,
-            fully_relocated,
             references,
             data_starts,
             parts: parts::Parts::default(),
@@ -156,11 +144,6 @@ impl<'a> Survey<'a> {
 
     pub fn pinned(&self, region: RegionId) -> Option<SkipReason> {
         self.hazards.pinned[region as usize]
-    }
-
-    /// Whether the program may treat a function's address as more than its name.
-    pub fn is_position(&self, address: Address) -> bool {
-        self.hazards.positions.binary_search(&address).is_ok()
     }
 
     pub fn references_into(&self, range: Range<Address>) -> &[Reference] {
@@ -251,11 +234,4 @@ fn never_returns(name: &[u8]) -> bool {
             | b"__cxa_throw_bad_array_new_length"
             | b"_ZSt9terminatev"
     ) || name.strip_prefix(b"_ZSt").and_then(|rest| rest.get(2..)).is_some_and(|rest| rest.starts_with(b"__throw_"))
-}
-
-impl Field {
-    pub fn address(self) -> Address {
-        let (Self::Relative(at) | Self::Absolute32(at) | Self::Absolute64(at)) = self;
-        at
-    }
 }

@@ -91,11 +91,11 @@ pub fn indirect(body: &mut Body, operand: Operand, is_jump: bool) {
 /// Compares an operand with a function's address. Position-independent code uses the scratch register.
 pub fn compare_with_function(body: &mut Body, operand: Operand, function: Address, position_independent: bool) {
     if position_independent {
-        instruction(body, WIDE, 0x8d, Register::SCRATCH.0, Place::Relative(Target::Value(function)), 0);
+        instruction(body, WIDE, 0x8d, Register::SCRATCH.0, Place::Relative(Target::Fixed(function)), 0);
         instruction(body, WIDE, 0x39, Register::SCRATCH.0, Place::Known(operand), 0);
     } else {
         instruction(body, WIDE, 0x81, 7, Place::Known(operand), 4);
-        body.field(|at| Fixup::from_anchor(at, Target::Value(function), 0));
+        body.field(|at| Fixup::from_anchor(at, Target::Fixed(function), 0));
     }
 }
 

@@ -1,6 +1,6 @@
 //! A function as a flat list of decoded instructions, which lives only while it is lifted.
 
-use super::{Flow, Operand, decoder, flow, is_padding, is_trap, wide_immediate};
+use super::{Flow, Operand, decoder, flow, is_padding, is_trap};
 use crate::Address;
 use crate::elf::to_address;
 use crate::error::SkipReason;
@@ -88,7 +88,7 @@ impl Listing {
         let (at, flow) = (instruction.ip32(), flow(&instruction));
         let immovable = SkipReason::Immovable(at);
         let length = instruction.len() as u8;
-        let mut site = Site { at, length, relative: None, immediate: None, role: Role::Plain };
+        let mut site = Site { at, length, relative: None, role: Role::Plain };
         let mut stops = is_trap(&instruction);
         match flow {
             Flow::Trap => return Err(SkipReason::Undecodable(at)),
@@ -128,18 +128,7 @@ impl Listing {
             }
             _ => {}
         }
-        if !survey.elf.position_independent
-            && let Some(target) = wide_immediate(&instruction)
-                .and_then(to_address)
-                .filter(|&value| survey.regions.starting_at(value).is_some())
-        {
-            let offset = decoder.get_constant_offsets(&instruction).immediate_offset() as u8;
-            site.immediate = Some(HeldAddress { offset, target, usage: Usage::Taken });
-        }
-        if site.relative.is_some()
-            || site.immediate.is_some()
-            || matches!(flow, Flow::IndirectCall | Flow::IndirectJump)
-        {
+        if site.relative.is_some() || matches!(flow, Flow::IndirectCall | Flow::IndirectJump) {
             self.sites.push(site);
         }
         self.instructions.push(instruction);
@@ -242,7 +231,7 @@ impl Listing {
         let at = self.lines[line].address;
         let index = self.sites.binary_search_by_key(&at, |site| site.at).unwrap_or_else(|index| {
             let length = self.instructions[line].len() as u8;
-            self.sites.insert(index, Site { at, length, relative: None, immediate: None, role: Role::Plain });
+            self.sites.insert(index, Site { at, length, relative: None, role: Role::Plain });
             index
         });
         &mut self.sites[index]

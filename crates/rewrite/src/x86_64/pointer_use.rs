@@ -21,8 +21,6 @@ type Held = [Option<Address>; 16];
 pub struct PointerUse {
     /// The code that is read through a register, or measured.
     pub read: Vec<Range<Address>>,
-    /// The addresses that arithmetic starts from.
-    pub computed_from: Vec<Address>,
 }
 
 pub fn find(survey: &Survey, region: RegionId) -> PointerUse {
@@ -119,7 +117,7 @@ impl Tracer<'_, '_> {
         if instruction.mnemonic() != Mnemonic::Lea && !is_virtual_call && has_memory_operand(instruction) {
             self.found.read.extend(pointer.map(|address| address..address + 1));
         }
-        let sum = match instruction.mnemonic() {
+        match instruction.mnemonic() {
             Mnemonic::Mov => return constant.or(operand(1)),
             Mnemonic::Lea if constant.is_some() => return constant,
             Mnemonic::Lea => pointer,
@@ -132,13 +130,10 @@ impl Tracer<'_, '_> {
                     .zip(second)
                     .filter(|&(a, b)| subtracts || self.survey.regions.starting_at(a.max(b)).is_none());
                 self.found.read.extend(ends.map(|(a, b)| a.min(b)..a.max(b)));
-                self.found.computed_from.extend(first.into_iter().chain(second).filter(|_| subtracts));
                 None
             }
             _ => None,
-        };
-        self.found.computed_from.extend(sum);
-        sum
+        }
     }
 
     /// Code addresses are passed to `callee`.
@@ -159,7 +154,6 @@ impl Tracer<'_, '_> {
         let ends_at_label = survey.regions.starting_at(highest).is_none() && lowest < highest;
         if reads_bytes || ends_at_label || self.found.read.len() > known {
             self.found.read.push(lowest..highest.max(lowest + 1));
-            self.found.computed_from.extend(passed);
         }
     }
 }

@@ -5,7 +5,7 @@ use super::{Flow, Operand, decoder, flow, has_memory_operand, is_padding, is_tra
 use crate::Address;
 use crate::elf::{Elf, to_address};
 use crate::survey::regions::{RegionId, Regions};
-use crate::survey::{Facts, Field, Mention, Reference};
+use crate::survey::{Facts, Mention, Reference};
 use iced_x86::{Code, Decoder, FlowControl, Instruction, Mnemonic, Register};
 use rayon::prelude::*;
 use std::ops::Range;
@@ -58,7 +58,6 @@ pub fn scan(elf: &Elf, regions: &Regions) -> Scan {
 impl Scanner<'_, '_> {
     fn scan(&self, id: Option<RegionId>, range: Range<Address>, out: &mut Scan) {
         let mut facts = Facts { decodable: true, ..Facts::default() };
-        let first_reference = out.references.len();
         let mut decoder = decoder(self.elf.bytes(range.clone()), range.start);
         let mut instruction = Instruction::default();
         // The flags that still come from the caller, or from the last callee.
@@ -113,16 +112,12 @@ impl Scanner<'_, '_> {
             }
         }
         facts.returns |= runs_on;
-        if id.is_none() || !facts.decodable {
-            // These bytes may be data, which must not be edited.
-            out.references[first_reference..].iter_mut().for_each(|reference| reference.field = None);
-        }
         out.facts.extend(id.map(|_| facts));
     }
 
     fn note_operands(&self, instruction: &Instruction, decoder: &Decoder, out: &mut Scan) {
-        let (from, end) = (instruction.ip32(), instruction.next_ip32());
-        let mut note = |target: u64, kind, field: &dyn Fn() -> Option<Field>| match to_address(target) {
+        let from = instruction.ip32();
+        let mut note = |target: u64, kind, field: &dyn Fn() -> Option<Address>| match to_address(target) {
             Some(to) if self.elf.code.contains(&to) && self.regions.is_code(to) => {
                 out.references.push(Reference { to, from, kind, field: field() })
             }
@@ -133,7 +128,7 @@ impl Scanner<'_, '_> {
         let displacement = instruction.memory_displacement64();
         if instruction.memory_base() == Register::RIP {
             match is_lea {
-                true => note(displacement, Mention::Taken, &|| Some(Field::Relative(end - 4))),
+                true => note(displacement, Mention::Taken, &|| None),
                 false => note(displacement, Mention::Access, &|| None),
             }
         } else if !self.elf.position_independent && displacement != 0 && has_memory_operand(instruction) {
@@ -151,7 +146,7 @@ impl Scanner<'_, '_> {
             && let Some(value) = wide_immediate(instruction)
         {
             note(value, Mention::Immediate, &|| {
-                Some(Field::Absolute32(from + decoder.get_constant_offsets(instruction).immediate_offset() as Address))
+                Some(from + decoder.get_constant_offsets(instruction).immediate_offset() as Address)
             });
         }
     }

@@ -138,8 +138,8 @@ impl<'r, 'a> Recorder<'r, 'a> {
         fragments
     }
 
-    /// What does not come straight from new code passes an old entrance, unless its pointer was redirected.
-    fn bounces(&mut self, index: u32, hot: &Hot, draft: &Draft, inlined: u64) {
+    /// What does not come straight from new code passes an old entrance.
+    fn bounces(&mut self, index: u32, hot: &Hot, inlined: u64) {
         let function = &hot.function;
         for id in function.block_ids().filter(|&id| function.block(id).is_entrance) {
             let (at, is_entry) = (function.block(id).body.start, id == function.entry);
@@ -149,7 +149,7 @@ impl<'r, 'a> Recorder<'r, 'a> {
                 .any(|reference| !matches!(reference.kind, Mention::Jump | Mention::ConditionalJump | Mention::Call));
             let in_table = || function.tables.iter().any(|table| table.blocks.contains(&id));
             let arrivals = hot.counts.arrivals[id as usize].saturating_sub(if is_entry { inlined } else { 0 });
-            let pointers_bounce = arrivals > 0 && is_value && if is_entry { draft.bounces } else { !in_table() };
+            let pointers_bounce = arrivals > 0 && is_value && (is_entry || !in_table());
             let by_pointer = if pointers_bounce { arrivals.saturating_sub(from_new) } else { 0 };
             if by_pointer.max(from_old) > 0 {
                 self.pass_through(at, by_pointer.max(from_old), Some(index));
@@ -201,7 +201,7 @@ pub(super) fn measure(
         carry::subtract_inlined(hot, inlined(hot));
         after.original(index, hot, *reason == SkipReason::NoGain);
     }
-    (0..).zip(copied).zip(&drafts).for_each(|((index, hot), draft)| after.bounces(index, hot, draft, inlined(hot)));
+    (0..).zip(copied).for_each(|(index, hot)| after.bounces(index, hot, inlined(hot)));
     let (old_code, new_code) = (survey.elf.code.clone(), layout.segments.code.clone());
     Ok(Heat { old_code, new_code, before: before.finish(), after: after.finish(), functions })
 }

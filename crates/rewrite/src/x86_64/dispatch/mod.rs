@@ -281,11 +281,7 @@ impl Resolver<'_, '_> {
             TableForm::Distances { anchor } => anchor.checked_add_signed(i32::from_le_bytes(elf.read(place)?))?,
             TableForm::Addresses => to_address(u64::from_le_bytes(elf.read(place)?))?,
             TableForm::Relocated { .. } => {
-                self.survey
-                    .relocations
-                    .pointer_at(place)
-                    .filter(|pointer| matches!(pointer.source, Source::Stored(_)))?
-                    .value
+                self.survey.relocations.pointer_at(place).filter(|pointer| pointer.source == Source::Stored)?.value
             }
         };
         let plausible = match self.survey.regions.at(target) {

@@ -1,11 +1,11 @@
 //! Recognizes the instruction sequences that a copy may have and its original lacks.
 
 use crate::Pair;
-use crate::file::File;
-use crate::walk::resting;
+use crate::liveness::{Locations, STATUS_FLAGS};
 use iced_x86::{Code, ConditionCode, Instruction, Mnemonic, OpKind, Register};
 
-pub const STATUS_FLAGS: u32 = 0x3f;
+/// The most bytes that a counting routine changes, from the word whose number it is given.
+const COUNTED_BYTES: u64 = 64;
 const RED_ZONE: i64 = 128;
 
 /// Whether operand `first` of one instruction and `second` of the other are one register or one word.
@@ -39,22 +39,23 @@ pub fn outcomes(file: &crate::Code, comparison: &Instruction, condition: Conditi
 pub struct Counting {
     /// Each instruction's address, and how much the sequence has pushed before it.
     pub steps: [Option<(u64, i64)>; 5],
-    pub spoiled_flags: u32,
+    pub changed_flags: Locations,
     pub next: u64,
     pub other_next: Option<u64>,
 }
 
-/// `before_call` tells that the original calls next, and so keeps nothing below the stack pointer.
+/// `next` is what the original does next. At a call or at its start, it keeps nothing below the stack pointer.
 #[inline]
-pub fn counting(pair: &Pair, first: &Instruction, before_call: bool) -> Option<Counting> {
+pub fn counting(pair: &Pair, first: &Instruction, next: &Instruction, at_start: bool) -> Option<Counting> {
     if pair.manifest.routines.is_empty() {
         return None;
     }
-    let at_counter =
-        first.is_ip_rel_memory_operand() && pair.manifest.counters.contains(&first.ip_rel_memory_address());
+    let at_counter = first.memory_base() == Register::RIP
+        && first.segment_prefix() == Register::None
+        && is_counter(pair, first.memory_displacement64(), 8);
     let mut found = Counting {
         steps: [Some((first.ip(), 0)), None, None, None, None],
-        spoiled_flags: first.rflags_modified(),
+        changed_flags: first.rflags_modified(),
         next: first.next_ip(),
         other_next: None,
     };
@@ -65,12 +66,17 @@ pub fn counting(pair: &Pair, first: &Instruction, before_call: bool) -> Option<C
             found.steps[1] = Some((first.next_ip(), 0));
             Some(Counting { next: other, other_next: Some(equal), ..found })
         }
-        Code::Lea_r64_m | Code::Push_rm64 | Code::Pushq_imm32 => routine_call(pair, *first, before_call),
+        Code::Lea_r64_m | Code::Push_rm64 | Code::Pushq_imm32 => routine_call(pair, *first, next, at_start),
         _ => None,
     }
 }
 
-fn routine_call(pair: &Pair, mut instruction: Instruction, before_call: bool) -> Option<Counting> {
+fn is_counter(pair: &Pair, address: u64, bytes: u64) -> bool {
+    let counters = &pair.manifest.counters;
+    counters.contains(&address) && address.is_multiple_of(8) && counters.end - address >= bytes
+}
+
+fn routine_call(pair: &Pair, mut instruction: Instruction, next: &Instruction, at_start: bool) -> Option<Counting> {
     let moves_stack = |instruction: &Instruction, by: i64| {
         (instruction.code(), instruction.op0_register(), instruction.memory_base(), instruction.memory_index())
             == (Code::Lea_r64_m, Register::RSP, Register::RSP, Register::None)
@@ -90,6 +96,19 @@ fn routine_call(pair: &Pair, mut instruction: Instruction, before_call: bool) ->
     let mut pushed = 0;
     for code in [Code::Push_rm64, Code::Pushq_imm32] {
         if instruction.code() == code {
+            // Reading anything but the coming jump's or call's own operand could fault.
+            let is_harmless = match code {
+                Code::Push_rm64 => {
+                    matches!(next.code(), Code::Call_rm64 | Code::Jmp_rm64)
+                        && same_operand((&instruction, 0), (next, 0))
+                }
+                _ => is_counter(
+                    pair,
+                    pair.manifest.counters.start.wrapping_add(instruction.immediate(0).wrapping_mul(8)),
+                    COUNTED_BYTES,
+                ),
+            };
+            is_harmless.then_some(())?;
             step(&mut instruction, skipped + 8 * pushed)?;
             pushed += 1;
         }
@@ -99,7 +118,7 @@ fn routine_call(pair: &Pair, mut instruction: Instruction, before_call: bool) ->
         .routines
         .iter()
         .find(|routine| instruction.is_call_near() && routine.address == instruction.near_branch_target())?;
-    if routine.arguments != pushed as u64 || skipped == 0 && !before_call {
+    if routine.arguments != pushed as u64 || skipped == 0 && !at_start && !next.is_call_near_indirect() {
         return None;
     }
     step(&mut instruction, skipped + 8 * pushed)?;
@@ -108,27 +127,55 @@ fn routine_call(pair: &Pair, mut instruction: Instruction, before_call: bool) ->
     }
     Some(Counting {
         steps,
-        spoiled_flags: if routine.keeps_flags { 0 } else { STATUS_FLAGS },
+        changed_flags: if routine.keeps_flags { 0 } else { STATUS_FLAGS },
         next: instruction.ip(),
         other_next: None,
     })
 }
 
-/// If `first` begins a comparison of the target of `transfer` with a constant, returns that constant
-/// and the comparing instruction.
-pub fn target_comparison(pair: &Pair, first: &Instruction, transfer: &Instruction) -> Option<(u64, Instruction)> {
-    let (value, comparison) = match first.code() {
-        Code::Cmp_rm64_imm32 if pair.old.is_fixed() => (first.immediate(1), *first),
-        Code::Lea_r64_m if first.op0_register() == Register::R11 && first.is_ip_rel_memory_operand() => {
-            let comparison = pair.new.decode(first.next_ip());
-            let uses_scratch =
-                [transfer.op0_register(), transfer.memory_base(), transfer.memory_index()].contains(&Register::R11);
-            (comparison.code() == Code::Cmp_rm64_r64 && comparison.op1_register() == Register::R11 && !uses_scratch)
-                .then_some((first.ip_rel_memory_address(), comparison))?
+/// A comparison of an indirect call's or jump's operand with the address of a function.
+pub struct TargetComparison {
+    pub target: u64,
+    /// Each instruction's address, and how much the sequence has pushed before it. The branch is the last.
+    pub steps: Vec<(u64, i64)>,
+    pub equal: u64,
+    pub other: u64,
+}
+
+/// Recognizes `cmp $target, operand`, or in position-independent code and where `may_push`:
+///
+/// ```text
+/// push %reg; lea target(%rip), %reg; cmp %reg, operand; pop %reg
+/// ```
+pub fn target_comparison(
+    pair: &Pair,
+    first: &Instruction,
+    transfer: &Instruction,
+    may_push: bool,
+) -> Option<TargetComparison> {
+    let (target, mut comparison, last, mut steps) = match first.code() {
+        Code::Cmp_rm64_imm32 if pair.old.is_fixed() => (first.immediate(1), *first, *first, vec![(first.ip(), 0)]),
+        Code::Push_r64 if may_push => {
+            let (borrowed, load) = (first.op0_register(), pair.new.decode(first.next_ip()));
+            let comparison = pair.new.decode(load.next_ip());
+            let pop = pair.new.decode(comparison.next_ip());
+            let is_sequence = (load.code(), load.op0_register(), load.memory_base())
+                == (Code::Lea_r64_m, borrowed, Register::RIP)
+                && (comparison.code(), comparison.op1_register()) == (Code::Cmp_rm64_r64, borrowed)
+                && (pop.code(), pop.op0_register()) == (Code::Pop_r64, borrowed);
+            let in_use = [transfer.op0_register(), transfer.memory_base(), transfer.memory_index(), Register::RSP];
+            let is_free = in_use.iter().all(|register| register.full_register() != borrowed);
+            let steps = vec![(first.ip(), 0), (load.ip(), 8), (comparison.ip(), 8), (pop.ip(), 8)];
+            (is_sequence && is_free).then_some((load.memory_displacement64(), comparison, pop, steps))?
         }
         _ => return None,
     };
-    same_operand((&comparison, 0), (transfer, 0)).then_some((value, comparison))
+    if comparison.memory_base() == Register::RSP && steps.len() > 1 {
+        comparison.set_memory_displacement64(comparison.memory_displacement64().wrapping_sub(8));
+    }
+    let (equal, other) = outcomes(&pair.new, &last, ConditionCode::e)?;
+    steps.push((last.next_ip(), 0));
+    same_operand((&comparison, 0), (transfer, 0)).then_some(TargetComparison { target, steps, equal, other })
 }
 
 /// If `first` compares the index of the table that `load` reads with a number, returns the number.
@@ -137,85 +184,4 @@ pub fn index_comparison(first: &Instruction, load: &Instruction) -> Option<u64> 
         && first.op0_register().is_gpr64()
         && first.op0_register() == load.memory_index();
     first.try_immediate(1).ok().filter(|_| compares)
-}
-
-/// Where the original goes from `load` with an index of `number`, if it does nothing else on the
-/// way. The copy handles the other indices at `rest`.
-pub fn case(pair: &Pair, load: &Instruction, rest: u64, number: u64) -> Option<u64> {
-    let mut new = resting(&pair.new, rest);
-    if index_comparison(&new, load).is_some() {
-        new = resting(&pair.new, outcomes(&pair.new, &new, ConditionCode::ae)?.1);
-    }
-    let claim = *pair.manifest.dispatches.get(&new.ip()).filter(|claim| number < claim.entries)?;
-    let mut sequence = std::iter::successors(Some(*load), |previous| Some(pair.old.decode(previous.next_ip())));
-    let steps = match load.code() {
-        Code::Jmp_rm64 => 0,
-        Code::Mov_r64_rm64 => 1,
-        _ => 2,
-    };
-    sequence.nth(steps).filter(Instruction::is_jmp_near_indirect)?;
-    Some(Tables::recognize(pair, load, &new, claim)?.entry(pair, claim.anchor, number)?.0)
-}
-
-/// The entries of a table and of its copy.
-pub struct Tables {
-    pub new_address: u64,
-    /// The instructions that stand for the load; the last may be the jump.
-    pub replacement: Vec<Instruction>,
-    old_address: u64,
-    scales: (u32, u32),
-}
-
-impl Tables {
-    pub fn recognize(
-        pair: &Pair,
-        old: &Instruction,
-        new: &Instruction,
-        claim: crate::manifest::Dispatch,
-    ) -> Option<Self> {
-        let scales = (old.memory_index_scale(), new.memory_index_scale());
-        let mut replacement = vec![*new];
-        let same_load = (old.code(), old.op0_register()) == (new.code(), new.op0_register());
-        match (old.code(), scales) {
-            (Code::Movsxd_r64_rm32, (4, 4)) | (Code::Mov_r64_rm64 | Code::Jmp_rm64, (8, 8)) if same_load => {}
-            (Code::Mov_r64_rm64 | Code::Jmp_rm64, (8, 4))
-                if new.code() == Code::Movsxd_r64_rm32 && claim.anchor == claim.base_value =>
-            {
-                let (carrier, add) = (new.op0_register(), pair.new.decode(new.next_ip()));
-                let adds_base = (add.code(), add.op0_register(), add.memory_base(), add.memory_index())
-                    == (Code::Lea_r64_m, carrier, old.memory_base(), carrier);
-                (adds_base
-                    && (add.memory_index_scale(), add.memory_displacement64()) == (1, 0)
-                    && carrier != old.memory_base())
-                .then(|| replacement.push(add))?;
-                let jump = pair.new.decode(add.next_ip());
-                match old.code() {
-                    Code::Jmp_rm64
-                        if (jump.code(), jump.op0_register(), old.memory_index())
-                            == (Code::Jmp_rm64, carrier, carrier) =>
-                    {
-                        replacement.push(jump)
-                    }
-                    Code::Mov_r64_rm64 if old.op0_register() == carrier => {}
-                    _ => return None,
-                }
-            }
-            _ => return None,
-        }
-        let address = |load: &Instruction| claim.base_value.wrapping_add(load.memory_displacement64());
-        let same_registers = (old.memory_base(), old.memory_index()) == (new.memory_base(), new.memory_index());
-        same_registers.then(|| Self { new_address: address(new), old_address: address(old), replacement, scales })
-    }
-
-    pub fn entry(&self, pair: &Pair, anchor: u64, number: u64) -> Option<(u64, u64)> {
-        let read = |file: &File, table: u64, scale: u32| {
-            let place = table.wrapping_add(number * u64::from(scale));
-            if scale == 4 {
-                file.signed_at(place).map(|distance| anchor.wrapping_add_signed(distance))
-            } else {
-                file.pointer_at(place)
-            }
-        };
-        read(&pair.old, self.old_address, self.scales.0).zip(read(&pair.new, self.new_address, self.scales.1))
-    }
 }

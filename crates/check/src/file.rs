@@ -18,6 +18,7 @@ pub struct File<'a> {
     /// Address, bytes, and whether they may be executed.
     loads: Vec<(u64, &'a [u8], bool)>,
     relocated: OnceLock<FxHashMap<u64, u64>>,
+    relocation_kinds: OnceLock<FxHashMap<u64, elf::RelocationType>>,
 }
 
 impl<'a> File<'a> {
@@ -36,6 +37,7 @@ impl<'a> File<'a> {
             dynamic,
             loads: loads.collect::<Option<_>>()?,
             relocated: OnceLock::new(),
+            relocation_kinds: OnceLock::new(),
         })
     }
 
@@ -62,6 +64,28 @@ impl<'a> File<'a> {
     /// Whether it is always loaded at one address, so that a number can be one.
     pub fn is_fixed(&self) -> bool {
         self.header.e_type.get(LE) == elf::ET_EXEC
+    }
+
+    /// Whether the program cannot change the byte at `address` once the loader is done.
+    pub fn is_constant(&self, address: u64) -> bool {
+        self.segments.iter().filter(|segment| address.wrapping_sub(segment.p_vaddr(LE)) < segment.p_memsz(LE)).any(
+            |segment| {
+                let is_read_only = segment.p_type(LE) == elf::PT_LOAD && segment.p_flags(LE).0 & elf::PF_W.0 == 0;
+                is_read_only || segment.p_type(LE) == elf::PT_GNU_RELRO
+            },
+        )
+    }
+
+    /// The kind of the dynamic relocation at `address`, if it does more than add the file's base.
+    pub fn relocation_at(&self, address: u64) -> Option<elf::RelocationType> {
+        let kinds = self.relocation_kinds.get_or_init(|| {
+            let loaded = self.sections.iter().filter(|section| section.sh_addr(LE) != 0);
+            let tables = loaded.filter_map(|section| section.rela(LE, self.data).ok().flatten());
+            let all =
+                tables.flat_map(|(relocations, _)| relocations).map(|it| (it.r_offset.get(LE), it.r_type(LE, false)));
+            all.filter(|relocation| relocation.1 != elf::R_X86_64_RELATIVE).collect()
+        });
+        kinds.get(&address).copied()
     }
 
     pub fn signed_at(&self, address: u64) -> Option<i64> {

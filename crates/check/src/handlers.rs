@@ -7,6 +7,9 @@ use rustc_hash::FxHashMap;
 use std::ops::Range;
 
 const OMIT: u8 = 0xff;
+const ABSOLUTE: u8 = 0x00;
+const UNSIGNED_8: u8 = 0x04;
+const INDIRECT: u8 = 0x80;
 const LIST_LIMIT: usize = 1 << 16;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -56,9 +59,14 @@ impl<'a> Stream<'_, 'a> {
 /// Each address of `code` at which the handler changes.
 pub fn read(file: &File, lsda: u64, code: Range<u64>, personality: Pointer) -> Option<Vec<(u64, Handler)>> {
     let mut stream = Stream { file, at: lsda };
-    let pad_base = match stream.take(Reader::read_u8)? {
-        OMIT => code.start,
-        encoding => stream.encoded(encoding)?,
+    let base_encoding = stream.take(Reader::read_u8)?;
+    let pad_base = if base_encoding == OMIT { code.start } else { stream.encoded(base_encoding)? };
+    // With basic-block sections, the length of one part's call sites takes in the tables of later parts.
+    let is_next_table = |at: u64| {
+        let mut header = Stream { file, at: at.next_multiple_of(4) };
+        base_encoding != OMIT
+            && header.take(Reader::read_u8) == Some(base_encoding)
+            && header.encoded(base_encoding) == Some(pad_base)
     };
     let type_encoding = stream.take(Reader::read_u8)?;
     let types = if type_encoding == OMIT { 0 } else { stream.place()? };
@@ -67,8 +75,18 @@ pub fn read(file: &File, lsda: u64, code: Range<u64>, personality: Pointer) -> O
 
     let type_at = |number: u64| {
         let size = if matches!(type_encoding & 0x0f, 0x03 | 0x0b) { 4 } else { 8 };
-        let address = Stream { file, at: types.checked_sub(number.checked_mul(size)?)? }.encoded(type_encoding)?;
-        Some(if address == 0 { 0 } else { digest((address, type_encoding & 0x80)) })
+        let place = types.checked_sub(number.checked_mul(size)?)?;
+        let is_filled_by_loader = file.relocation_at(place).is_some();
+        // A whole address is the same type as a pointer to its place.
+        if matches!(type_encoding, ABSOLUTE | UNSIGNED_8) {
+            return Some(if file.pointer_at(place)? == 0 && !is_filled_by_loader {
+                0
+            } else {
+                digest((place, INDIRECT))
+            });
+        }
+        let address = Stream { file, at: place }.encoded(type_encoding).filter(|_| !is_filled_by_loader)?;
+        Some(if address == 0 { 0 } else { digest((address, type_encoding & INDIRECT)) })
     };
     let action_at = |action: u64| {
         let mut sum = digest((personality.pointer(), matches!(personality, Pointer::Indirect(_))));
@@ -94,7 +112,7 @@ pub fn read(file: &File, lsda: u64, code: Range<u64>, personality: Pointer) -> O
 
     let mut known = FxHashMap::default();
     let mut changes = vec![(code.start, Handler::Terminate)];
-    while stream.at < actions && changes[changes.len() - 1].0 < code.end {
+    while stream.at < actions && changes[changes.len() - 1].0 < code.end && !is_next_table(stream.at) {
         let (start, length, pad) = (stream.encoded(encoding)?, stream.encoded(encoding)?, stream.encoded(encoding)?);
         let (start, action) = (code.start.checked_add(start)?, stream.take(Reader::read_uleb128)?);
         let handler = match pad {

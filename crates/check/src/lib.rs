@@ -5,11 +5,14 @@
 
 mod added;
 mod code;
+mod dispatch;
 mod file;
 mod frames;
 mod handlers;
+mod liveness;
 mod manifest;
 mod old_bytes;
+mod premises;
 mod walk;
 
 use code::Code;
@@ -46,6 +49,12 @@ pub enum Mismatch {
     Handler,
     #[error("added code changed flags that are still needed")]
     Flags,
+    #[error("added code changed a register that is still needed")]
+    Register,
+    #[error("a jump table's base or the bound of its index is not proven")]
+    TablePremise,
+    #[error("an indirect branch would land where the `endbr64` is missing")]
+    Marker,
     #[error("control reaches the middle of a forwarding jump")]
     InsideForward,
 }
@@ -69,7 +78,21 @@ impl Pair<'_, '_> {
     }
 }
 
+/// Returns the first fault.
 pub fn check(original: &[u8], output: &[u8]) -> Result<Checked, Fault> {
+    examine(original, output).map_err(|mut faults| faults.swap_remove(0))
+}
+
+/// Returns one fault of the file as a whole, or else the first of each function that has any.
+pub fn examine(original: &[u8], output: &[u8]) -> Result<Checked, Vec<Fault>> {
+    let (functions, walks) = walk_all(original, output).map_err(|fault| vec![fault])?;
+    let instructions = walks.iter().flatten().sum();
+    let faults: Vec<Fault> = walks.into_iter().filter_map(Result::err).collect();
+    if faults.is_empty() { Ok(Checked { functions, instructions }) } else { Err(faults) }
+}
+
+/// How many functions have copies, and what came of each walk.
+fn walk_all(original: &[u8], output: &[u8]) -> Result<(usize, Vec<Result<u64, Fault>>), Fault> {
     let old = File::parse(original).ok_or(Fault::Unreadable("original"))?;
     let new = File::parse(output).ok_or(Fault::Unreadable("output"))?;
     let (old_frames, (new_frames, manifest)) =
@@ -86,9 +109,9 @@ pub fn check(original: &[u8], output: &[u8]) -> Result<Checked, Fault> {
     let walk = |functions: &[manifest::Function]| {
         let pair = pair();
         let mut walker = walk::Walker::new(&pair, &old_frames, &new_frames);
-        functions.iter().map(|function| walker.function(function)).sum()
+        functions.iter().map(|function| walker.function(function)).collect::<Vec<_>>()
     };
-    let walked: Vec<Result<u64, Fault>> = manifest.functions.par_chunks(FUNCTIONS_PER_TASK).map(walk).collect();
+    let walks = manifest.functions.par_chunks(FUNCTIONS_PER_TASK).flat_map_iter(walk).collect();
     let functions = manifest.functions.iter().filter(|function| !function.entrances.is_empty()).count();
-    Ok(Checked { functions, instructions: walked.into_iter().sum::<Result<u64, Fault>>()? })
+    Ok((functions, walks))
 }

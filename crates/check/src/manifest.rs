@@ -15,12 +15,15 @@ pub struct Function {
     pub entrances: Vec<(u64, u64)>,
     /// The jumps that were put into the old code, sorted.
     pub forwards: Vec<u64>,
+    /// Where in the old code its unresolved jumps may land.
+    pub labels: Vec<u64>,
     /// Where the loader calls new code in place of old.
     pub hook: Option<(u64, u64)>,
 }
 
-#[derive(Clone, Copy)]
-pub struct Dispatch {
+/// What the output says of a load from a copied table.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Claim {
     pub base_value: u64,
     pub anchor: u64,
     pub entries: u64,
@@ -40,7 +43,7 @@ pub struct Manifest {
     pub originals: FxHashMap<u64, u64>,
     /// Of all functions, sorted.
     pub forwards: Vec<u64>,
-    pub dispatches: FxHashMap<u64, Dispatch>,
+    pub dispatches: FxHashMap<u64, Claim>,
     /// Each changed call or jump of the old code, and the start of its block.
     pub branches: Vec<(u64, u64)>,
     pub routines: Vec<Routine>,
@@ -65,12 +68,13 @@ impl Manifest {
                 [2, old, new, ..] => manifest.functions.last_mut()?.entrances.push((old, new)),
                 [3, at, ..] => manifest.functions.last_mut()?.forwards.push(at),
                 [4, at, base_value, anchor, entries] => {
-                    manifest.dispatches.extend([(at, Dispatch { base_value, anchor, entries })])
+                    manifest.dispatches.extend([(at, Claim { base_value, anchor, entries })])
                 }
                 [5, address, arguments, keeps_flags, _] => {
                     manifest.routines.push(Routine { address, arguments, keeps_flags: keeps_flags == 1 })
                 }
                 [6, at, block, ..] => manifest.branches.push((at, block)),
+                [7, at, ..] => manifest.functions.last_mut()?.labels.push(at),
                 _ => return None,
             }
         }

@@ -1,13 +1,15 @@
 //! Turns ordered pieces into chunks: adds the jumps that the order needs, each as short as it can be.
 
+use crate::Address;
 use crate::body::{Body, Edge, End, PieceId};
 use crate::chunk::{Area, Assembled, Chunk, Fixup, Place, Target};
-use crate::elf::Elf;
 use crate::function::Function;
 use crate::origins::{self, Kind, Origin};
 use crate::unwind::encode::{self as unwind, FragmentStates};
+use crate::unwind::lsda_encode::exception_tables;
 use crate::x86_64::Condition;
 use crate::x86_64::encode::{self, BRANCH_BYTES, JUMP_BYTES, SHORT_JUMP_BYTES};
+use std::collections::BTreeMap;
 
 /// After so many rounds of growing jumps, all are made long.
 const ROUND_LIMIT: usize = 24;
@@ -16,6 +18,14 @@ pub struct Fragment {
     pub area: Area,
     pub alignment: u32,
     pub pieces: Vec<PieceId>,
+    /// For each old landing pad that its code can reach, the piece of its own that stands for it.
+    pub landing_pads: BTreeMap<Address, PieceId>,
+}
+
+impl Fragment {
+    pub fn new(area: Area, alignment: u32, pieces: Vec<PieceId>) -> Self {
+        Self { area, alignment, pieces, landing_pads: BTreeMap::new() }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -204,11 +214,12 @@ impl Plan {
     }
 }
 
-pub fn assemble(elf: &Elf, function: &Function, body: &Body, fragments: &[Fragment], plan: &Plan) -> Assembled {
+pub fn assemble(function: &Function, body: &Body, fragments: &[Fragment], plan: &Plan) -> Assembled {
     let mut out = Assembled {
         address: function.address(),
         fragments: fragments.len(),
         personality: function.unwind.personality,
+        labels: function.labels.clone(),
         ..Assembled::default()
     };
     let states: Vec<_> =
@@ -227,14 +238,8 @@ pub fn assemble(elf: &Elf, function: &Function, body: &Body, fragments: &[Fragme
     }
     let arrival = |block: u32| body.arrivals[block as usize];
     if function.unwind.described {
-        let pad = |address| {
-            function.block_starting_at(address).map_or(Target::Code(address), |block| Target::Piece(arrival(block)))
-        };
-        let exceptions = function
-            .unwind
-            .exceptions
-            .as_ref()
-            .map(|table| unwind::exception_tables(table, &states, elf.code.start - 1, pad));
+        let pad = |fragment: usize, old| plan.place_of(fragments[fragment].landing_pads[&old]).offset;
+        let exceptions = function.unwind.exceptions.as_ref().map(|table| exception_tables(table, &states, pad));
         let tables = exceptions.as_ref().map(|(_, starts)| (out.chunks.len() as u32 + 1, &starts[..]));
         let (frames, offsets) = unwind::descriptions(&function.unwind, &states, tables);
         out.descriptions = offsets.into_iter().map(|offset| Place { chunk: out.chunks.len() as u32, offset }).collect();

@@ -110,6 +110,8 @@ pub struct Assembled {
     pub entrances: Vec<(Address, Place)>,
     /// Where old code is overwritten with a jump, and to where.
     pub forwards: Vec<(Address, Place)>,
+    /// Where in the old code its unresolved jumps may land.
+    pub labels: Vec<Address>,
     pub notes: Vec<(Place, Note)>,
     /// For each fragment, its encoded runs.
     pub origins: Vec<Vec<u8>>,

@@ -4,7 +4,7 @@ use crate::Address;
 use crate::survey::regions::RegionId;
 use crate::survey::within;
 use crate::unwind::Unwind;
-use crate::x86_64::{Condition, Operand, Register};
+use crate::x86_64::{Condition, Operand, Register, Registers};
 use std::ops::Range;
 
 pub type BlockId = u32;
@@ -23,10 +23,12 @@ pub struct Function<'a> {
     pub sites: Vec<Site>,
     pub tables: Vec<Table>,
     pub unwind: Unwind<'a>,
+    /// Its personality routine may tell functions apart by their exception tables, as GDC's does.
+    pub needs_one_exception_table: bool,
     /// Where old code can be made to jump into the copy.
     pub forwards: Vec<Forward>,
-    /// Some instruction uses the scratch register of the ABI.
-    pub mentions_scratch: bool,
+    /// Where the unresolved jumps may land.
+    pub labels: Vec<Address>,
 }
 
 #[derive(Clone, Copy)]
@@ -65,6 +67,9 @@ pub struct Block {
     pub stops: bool,
     pub uses_stack: bool,
     pub flags_live_in: bool,
+    pub registers_live_in: Registers,
+    /// A jump table's base or bound is known here from earlier code, so it cannot become an entrance.
+    pub inherits_proof: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -145,8 +150,6 @@ pub struct Indirect {
     pub is_jump: bool,
     pub no_track: bool,
     pub flags_live: bool,
-    /// The scratch register of the ABI holds nothing here.
-    pub scratch_free: bool,
 }
 
 /// The instruction that reads a jump table.
@@ -179,8 +182,36 @@ pub enum TableForm {
     },
 }
 
+impl TableForm {
+    /// What the entries of the copy count from, unless they are addresses.
+    pub fn anchor(self) -> Option<Address> {
+        match self {
+            Self::Distances { anchor } | Self::Relocated { anchor } => Some(anchor),
+            Self::Addresses => None,
+        }
+    }
+}
+
+/// A register that holds something else after a jump through a copied table, and what the original has in it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Change {
+    Target(Register),
+    Index(Register),
+    /// The table's entry.
+    Distance(Register),
+}
+
+impl Change {
+    pub fn register(self) -> Register {
+        let (Self::Target(register) | Self::Index(register) | Self::Distance(register)) = self;
+        register
+    }
+}
+
 pub struct Table {
     pub form: TableForm,
+    /// Those that are live at some target, and have to be undone there.
+    pub changes: Vec<Change>,
     pub targets: Vec<Destination>,
     /// The blocks among the targets, each once.
     pub blocks: Vec<BlockId>,

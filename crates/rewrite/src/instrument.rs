@@ -10,7 +10,7 @@ use crate::chunk::{Area, Assembled, Target};
 use crate::error::{Error, Result};
 use crate::function::{BlockId, Destination, Exit, Function, Role, Site};
 use crate::link::{self, Counting, Image, Program};
-use crate::lower::{Lowering, Transformation};
+use crate::lower::{Lowering, Transformation, add_trampolines};
 use crate::select::Selection;
 use crate::summary::{Cost, Summary};
 use crate::survey::Survey;
@@ -101,12 +101,9 @@ fn counted_copy(survey: &Survey, function: &Function) -> (Assembled, Counter) {
         }
     }
     let body = out.run(&mut counter);
-    let fragments = [Fragment {
-        area: Area::Hot,
-        alignment: 1,
-        pieces: counter.order(&body, body.arrivals[function.entry as usize]),
-    }];
-    (assemble(&survey.elf, function, &body, &fragments, &Plan::new(&body, &fragments)), counter)
+    let mut fragments = [Fragment::new(Area::Hot, 1, counter.order(&body, body.arrivals[function.entry as usize]))];
+    let body = add_trampolines(&survey.elf, function, body, &mut fragments);
+    (assemble(function, &body, &fragments, &Plan::new(&body, &fragments)), counter)
 }
 
 /// A piece that counts and goes on.
@@ -115,6 +112,8 @@ struct Stub {
     word: u32,
     to: Destination,
     state: FrameState,
+    /// An indirect branch may land on it.
+    is_landing: bool,
 }
 
 #[derive(Default)]
@@ -142,7 +141,7 @@ impl Counter {
         aside: bool,
     ) -> PieceId {
         let (piece, word) = (out.body.reserve(), self.add(probe));
-        self.unwritten.push(Stub { piece, word, to, state });
+        self.unwritten.push(Stub { piece, word, to, state, is_landing: matches!(probe, Probe::Arrival { .. }) });
         self.aside.extend(aside.then_some(piece));
         piece
     }
@@ -152,8 +151,9 @@ impl Counter {
         let (word, state) = (self.add(Probe::Entry { at }), out.state_at(at));
         let mut piece = out.body.reserve();
         out.body.arrivals[entry as usize] = piece;
-        if !out.function.block(entry).flags_live_in && out.function.unwind.rows.allows_call(state.row) {
-            out.body.begin(piece, 0, state);
+        let stamps = !out.function.block(entry).flags_live_in && out.function.unwind.rows.allows_call(state.row);
+        if stamps {
+            out.begin_landing(piece, 0, state, at);
             encode::compare_with_zero(&mut out.body, word);
             let (first_time, again) = out.fork(Condition::EQUAL, 0, 0);
             out.body.begin(first_time, 0, state);
@@ -162,7 +162,7 @@ impl Counter {
             self.aside.push(first_time);
             piece = again;
         }
-        write_stub(out, &Stub { piece, word, to: Destination::Block(entry), state });
+        write_stub(out, &Stub { piece, word, to: Destination::Block(entry), state, is_landing: !stamps });
     }
 
     /// The input's order, with each stub before its target where that place is free, else at the end.
@@ -192,7 +192,11 @@ impl Counter {
 }
 
 fn write_stub(out: &mut Lowering, stub: &Stub) {
-    out.body.begin(stub.piece, 0, stub.state);
+    if stub.is_landing {
+        out.begin_landing(stub.piece, 0, stub.state, out.function.address_of(stub.to));
+    } else {
+        out.body.begin(stub.piece, 0, stub.state);
+    }
     // Code of other functions may expect the flags, as a fragment does.
     if stub.to.block().is_some_and(|block| !out.function.block(block).flags_live_in) {
         encode::increment(&mut out.body, stub.word);

@@ -32,6 +32,8 @@ pub struct DynamicRelocations {
     pub pointers: Vec<Pointer>,
     /// The dynamic symbol that each slot of the global offset table receives.
     pub slots: FxHashMap<Address, u32>,
+    /// The other places that the loader fills from a dynamic symbol, with that symbol. Sorted.
+    by_symbol: Vec<(Address, u32)>,
 }
 
 impl DynamicRelocations {
@@ -45,7 +47,19 @@ impl DynamicRelocations {
             }
         }
         found.pointers.sort_by_key(|pointer| pointer.place);
+        found.by_symbol.sort_unstable();
         found
+    }
+
+    /// The dynamic symbol whose address the loader puts at `place`.
+    pub fn symbol_at(&self, place: Address) -> Option<u32> {
+        let found = || self.by_symbol.binary_search_by_key(&place, |pair| pair.0).ok();
+        self.slots.get(&place).copied().or_else(|| Some(self.by_symbol[found()?].1))
+    }
+
+    /// Whether the loader changes the field at `place`.
+    pub fn changes(&self, place: Address) -> bool {
+        self.symbol_at(place).is_some() || self.pointer_at(place).is_some()
     }
 
     pub fn pointer_at(&self, place: Address) -> Option<&Pointer> {
@@ -63,7 +77,12 @@ impl DynamicRelocations {
                     self.slots.insert(place, symbol);
                     continue;
                 }
+                elf::R_X86_64_32 | elf::R_X86_64_PC32 | elf::R_X86_64_PC64 => {
+                    self.by_symbol.push((place, symbol));
+                    continue;
+                }
                 elf::R_X86_64_64 => {
+                    self.by_symbol.push((place, symbol));
                     let Some(symbol) = elf.exports.entries.get(symbol as usize) else { continue };
                     let Some(base) = symbol_address(symbol) else { continue };
                     (addend.wrapping_add(base.into()), if addend == 0 { Source::Symbol } else { Source::Derived })

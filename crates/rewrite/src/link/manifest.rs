@@ -15,6 +15,7 @@ enum Record {
     Dispatch,
     Routine,
     Branch,
+    Label,
 }
 
 pub(super) fn write(linker: &Linker) -> Vec<u8> {
@@ -38,6 +39,7 @@ pub(super) fn write(linker: &Linker) -> Vec<u8> {
             .iter()
             .for_each(|&(old, place)| record(Record::Entrance, &[old, linker.layout.address(index, place)]));
         function.forwards.iter().for_each(|&(at, _)| record(Record::Forward, &[at]));
+        function.labels.iter().for_each(|&at| record(Record::Label, &[at]));
     }
     for (address, note) in linker.notes() {
         if let Note::Dispatch { base_value, anchor, entries } = note {

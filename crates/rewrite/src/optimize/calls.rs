@@ -23,15 +23,6 @@ const MOST_PROMOTED: u32 = 2;
 /// What a comparison and a direct call add to the hot path.
 const COMPARISON_BYTES: u64 = 8;
 
-/// What is known where a call is written.
-#[derive(Clone, Copy)]
-struct Nesting {
-    /// Within so many inlined callees.
-    depth: u32,
-    /// Nothing is being handed on in the scratch register.
-    scratch_free: bool,
-}
-
 pub struct CallOptimizer<'c, 'a> {
     context: &'c Context<'c, 'a>,
     hot: &'c Hot<'a>,
@@ -78,19 +69,18 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
         hits >= runs / 2 && hits / COMPARISON_BYTES >= self.context.count_per_byte
     }
 
-    fn call(&mut self, out: &mut Lowering, callee: Address, count: u64, nesting: Nesting) {
+    /// Writes a call within `depth` inlined callees.
+    fn call(&mut self, out: &mut Lowering, callee: Address, count: u64, depth: u32) {
         out.body.set_origin(Kind::Replaced, self.site.start);
         if let Some(slot) = self.plt_slot(callee, count) {
-            return self.through_slot(out, slot, false, nesting.depth);
+            return self.through_slot(out, slot, false, depth);
         }
-        match self.inlines(callee, count).filter(|_| nesting.depth < INLINE_DEPTH) {
+        match self.inlines(callee, count).filter(|_| depth < INLINE_DEPTH) {
             Some((callee, part)) => {
-                self.calls.inlined += if nesting.depth == 0 { u128::from(count) } else { 0 };
+                self.calls.inlined += if depth == 0 { u128::from(count) } else { 0 };
                 self.inlined.push((callee.function.address(), count));
-                let scratch_free = nesting.scratch_free && !callee.function.mentions_scratch;
-                let inner = Nesting { depth: nesting.depth + 1, scratch_free };
                 part.write(out, callee, self.site.clone(), count, |out, tail, count| {
-                    self.tail_call(out, callee, tail, count, inner)
+                    self.tail_call(out, callee, tail, count, depth + 1)
                 });
             }
             None => encode::call(&mut out.body, Target::Code(callee)),
@@ -99,20 +89,18 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
     }
 
     /// Calls what an inlined callee would have jumped to.
-    fn tail_call(&mut self, out: &mut Lowering, callee: &Hot, tail: TailCall, count: u64, nesting: Nesting) {
+    fn tail_call(&mut self, out: &mut Lowering, callee: &Hot, tail: TailCall, count: u64, depth: u32) {
         match tail {
             TailCall::Rest(block) => encode::call(&mut out.body, Target::Code(block)),
-            TailCall::Direct(next) => self.call(out, next, count, nesting),
+            TailCall::Direct(next) => self.call(out, next, count, depth),
             TailCall::Indirect(at, jump) => {
                 // This caller is taken to have its share of each target.
                 let runs = callee.function.block_containing(at).map_or(0, |block| callee.counts.blocks[block as usize]);
                 let share =
                     |hits: u64| (u128::from(hits.min(runs)) * u128::from(count) / u128::from(runs.max(1))) as u64;
                 let candidates = self.recorded(at).map(|(target, hits)| (target, share(hits))).collect();
-                let call = Indirect { is_jump: false, scratch_free: nesting.scratch_free, ..jump };
-                self.promote(out, call, candidates, nesting.depth, |out| {
-                    encode::indirect(&mut out.body, jump.operand, false)
-                });
+                let call = Indirect { is_jump: false, ..jump };
+                self.promote(out, call, candidates, depth, |out| encode::indirect(&mut out.body, jump.operand, false));
             }
         }
     }
@@ -134,11 +122,16 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
     ) {
         let (context, state, count) = (self.context, out.body.state(), out.body.open_piece().count);
         let position_independent = context.survey.elf.position_independent;
-        let allowed = context.options.levers.promote_indirect
-            && !indirect.flags_live
-            && (indirect.scratch_free || !position_independent);
+        // Nothing lives below the stack pointer at a call, or at a jump to a function that the loader names.
+        let calls = !indirect.is_jump
+            || matches!(indirect.operand, Operand::Slot(slot) if context.survey.relocations.slots.contains_key(&slot));
+        let can_push = calls && self.hot.function.unwind.rows.allows_call(state.row);
+        let allowed =
+            context.options.levers.promote_indirect && !indirect.flags_live && (can_push || !position_independent);
         candidates.retain(|&(target, _)| {
-            context.lifted(target).is_some_and(|callee| callee.function.id != self.hot.function.id || !indirect.is_jump)
+            context.lifted(target).map(|callee| &callee.function).is_some_and(|callee| {
+                !callee.block(callee.entry).flags_live_in && (callee.id != self.hot.function.id || !indirect.is_jump)
+            })
         });
         candidates.sort_by_key(|&(target, count)| (std::cmp::Reverse(count), target));
         let (mut left, mut after) = (count, None);
@@ -161,7 +154,7 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
             let next = if indirect.is_jump {
                 Target::Code(target)
             } else {
-                self.call(out, target, hits, Nesting { depth, scratch_free: indirect.scratch_free });
+                self.call(out, target, hits, depth);
                 Target::Piece(*after.get_or_insert_with(|| out.body.reserve()))
             };
             out.body.end(End::Jump(Edge { to: next, count: hits }));
@@ -181,7 +174,7 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
         let (operand, count) = (Operand::Slot(slot), out.body.open_piece().count);
         self.calls.past_plt += u128::from(count);
         let own = self.context.survey.own_definition(slot).map(|function| (function, count));
-        let indirect = Indirect { operand, is_jump, no_track: false, flags_live: false, scratch_free: true };
+        let indirect = Indirect { operand, is_jump, no_track: false, flags_live: false };
         self.promote(out, indirect, own.into_iter().collect(), depth, |out| {
             encode::indirect(&mut out.body, operand, is_jump)
         });
@@ -193,13 +186,17 @@ impl Transformation for CallOptimizer<'_, '_> {
         self.hot.counts.blocks[block as usize]
     }
 
+    fn arrivals(&self, block: BlockId) -> u64 {
+        self.hot.counts.arrivals[block as usize]
+    }
+
     fn site(&mut self, out: &mut Lowering, site: &Site) -> bool {
         let count = out.body.open_piece().count;
         self.calls.total += u128::from(count);
         self.site = site.at..site.end();
         match site.role {
             Role::Call(target) if self.plt_slot(target, count).is_some() || self.inlines(target, count).is_some() => {
-                self.call(out, target, count, Nesting { depth: 0, scratch_free: !self.hot.function.mentions_scratch })
+                self.call(out, target, count, 0)
             }
             Role::Indirect(indirect) if count > 0 => {
                 let bouncing = self.calls.bouncing;
@@ -228,7 +225,7 @@ impl Transformation for CallOptimizer<'_, '_> {
         Edge { to: to.target(), count }
     }
 
-    fn likely_case(&self, from: BlockId, table: u32) -> Option<(u32, Edge)> {
+    fn likely_case(&self, from: BlockId, table: u32) -> Option<(u32, u64)> {
         let (table, counts) = (&self.hot.function.tables[table as usize], &self.hot.counts);
         let runs =
             Some(counts.blocks[from as usize]).filter(|&runs| runs > 0 && self.context.options.levers.promote_cases)?;
@@ -238,7 +235,7 @@ impl Transformation for CallOptimizer<'_, '_> {
         let is_alone = table.blocks.iter().map(arrivals).fold(0, u64::saturating_add) <= runs;
         let mut indices = (0..).zip(&table.targets).filter(|(_, target)| target.block() == Some(to));
         let (index, hits) = (indices.next()?.0, arrivals(&to));
-        (is_alone && indices.next().is_none() && self.is_usual(hits, runs)).then(|| (index, Edge::to_piece(to, hits)))
+        (is_alone && indices.next().is_none() && self.is_usual(hits, runs)).then_some((index, hits))
     }
 
     fn after_block(&mut self, out: &mut Lowering) {

@@ -6,7 +6,7 @@ use crate::Address;
 use crate::assemble::{Fragment, Plan};
 use crate::body::{Body, PieceId};
 use crate::chunk::Area;
-use crate::lower::Lowering;
+use crate::lower::{Lowering, add_trampolines};
 use crate::summary::Calls;
 
 pub struct Draft {
@@ -45,6 +45,7 @@ impl Draft {
         if levers.align && main.0 == Area::Hot {
             branches::align(&mut body, &mut fragments[0], context.count_per_byte);
         }
+        let body = add_trampolines(&context.survey.elf, function, body, &mut fragments);
         let plan = Plan::new(&body, &fragments);
         let CallOptimizer { calls, indirect, inlined, bouncing_in_part, .. } = optimizer;
         Self { body, fragments, plan, calls, indirect, inlined, bouncing_in_part }

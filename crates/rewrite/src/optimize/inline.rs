@@ -54,27 +54,28 @@ fn indirect_jump(function: &Function, id: BlockId) -> Option<(Address, Indirect)
 impl Inlinable {
     pub fn find(function: &Function, counts: &super::counts::Counts) -> Option<Self> {
         let entries = counts.entries(function);
-        let size = |id: BlockId| {
-            let (block, jump) = (function.block(id), indirect_jump(function, id));
-            let fits = !block.uses_stack
-                && !block.stops
-                && (jump.is_some() || matches!(block.exit, Exit::Next(_) | Exit::Branch { .. } | Exit::Return))
-                && function
-                    .sites_in(block.body.start..jump.map_or(block.body.end, |jump| jump.0))
-                    .iter()
-                    .all(|site| matches!(site.role, Role::Plain))
-                && function
-                    .unwind
-                    .states_in(block.body.start..block.last.end)
-                    .all(|(_, state)| state.row == Row::AT_CALL)
-                && block.exit.destinations().all(|to| {
-                    to.block()
-                        .is_none_or(|to| function.unwind.state_at(function.block(to).body.start).row == Row::AT_CALL)
-                });
-            fits.then(|| {
-                block.body.len() as u32 + if matches!(block.exit, Exit::Branch { .. }) { BRANCH_BYTES } else { 0 }
-            })
-        };
+        let size =
+            |id: BlockId| {
+                let (block, jump) = (function.block(id), indirect_jump(function, id));
+                let fits =
+                    !block.uses_stack
+                        && !block.stops
+                        && (jump.is_some() || matches!(block.exit, Exit::Next(_) | Exit::Branch { .. } | Exit::Return))
+                        && function
+                            .sites_in(block.body.start..jump.map_or(block.body.end, |jump| jump.0))
+                            .iter()
+                            .all(|site| matches!(site.role, Role::Plain))
+                        && function
+                            .unwind
+                            .states_in(block.body.start..block.last.end)
+                            .all(|(_, state)| state.row == Row::AT_CALL)
+                        && block.exit.destinations().filter_map(Destination::block).map(|to| function.block(to)).all(
+                            |to| !to.inherits_proof && function.unwind.state_at(to.body.start).row == Row::AT_CALL,
+                        );
+                fits.then(|| {
+                    block.body.len() as u32 + if matches!(block.exit, Exit::Branch { .. }) { BRANCH_BYTES } else { 0 }
+                })
+            };
         if entries == 0
             || !function.unwind.described
             || function.unwind.exceptions.is_some()

@@ -173,7 +173,7 @@ impl Copy {
         let Draft { body, fragments, plan, .. } = &draft;
         let wanted = printed.is_some_and(|printed| printed.is_empty() || printed.contains(&function.id));
         Self {
-            assembled: assemble(&survey.elf, function, body, fragments, plan),
+            assembled: assemble(function, body, fragments, plan),
             usage: Usage::new(hot, body, &fragments[0], plan, &draft.indirect),
             calls: draft.calls,
             inlined: draft.inlined.clone(),

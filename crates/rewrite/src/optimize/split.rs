@@ -3,7 +3,7 @@
 use super::Hot;
 use super::options::{SplitOptions, SplitStrategy};
 use crate::assemble::{Fragment, Plan};
-use crate::body::{Body, End, PieceId};
+use crate::body::{Body, End, Piece, PieceId};
 use crate::chunk::Area;
 use crate::function::Exit;
 use hotcold_flow::order::{Item, Link, LinkKind, block_order_score, order_blocks};
@@ -72,8 +72,8 @@ pub fn split(
     main: (Area, u32),
     options: &SplitOptions,
 ) -> Vec<Fragment> {
-    let fragment = |pieces| Fragment { area: Area::Cold, alignment: 1, pieces };
-    let main = |pieces| Fragment { area: main.0, alignment: main.1, pieces };
+    let fragment = |pieces| Fragment::new(Area::Cold, 1, pieces);
+    let main = |pieces| Fragment::new(main.0, main.1, pieces);
     let kept = match options.strategy {
         _ if hot.counts.entries(&hot.function) < options.least_entries => pieces.len(),
         SplitStrategy::Profile2 if !hot.counts.ran() => pieces.len(),
@@ -84,8 +84,13 @@ pub fn split(
         }
         SplitStrategy::All => 1,
     };
+    let unwind = &hot.function.unwind;
+    let is_held_back = |piece: &Piece| match hot.function.needs_one_exception_table {
+        true if body.states_of(piece).iter().any(|&(_, state)| unwind.landing_pad(state).is_some()) => true,
+        needs_one_table => piece.handles_exceptions && (needs_one_table || !options.exceptions),
+    };
     let (held_back, moved): (Vec<PieceId>, Vec<_>) =
-        pieces[kept..].iter().partition(|&&id| !options.exceptions && body.piece(id).handles_exceptions);
+        pieces[kept..].iter().partition(|&&id| is_held_back(body.piece(id)));
     if moved.is_empty() {
         return vec![main(pieces)];
     }

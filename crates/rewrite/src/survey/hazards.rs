@@ -4,7 +4,7 @@
 use super::regions::{RegionId, name_table};
 use super::{Mention, Survey};
 use crate::Address;
-use crate::elf::{Section, to_address};
+use crate::elf::Section;
 use crate::error::SkipReason;
 use crate::x86_64::inspect;
 use crate::x86_64::pointer_use::{self, PointerUse};
@@ -77,20 +77,13 @@ fn by_mention(survey: &Survey) -> Vec<Pin> {
                 pins.push(pin_at(to, SkipReason::LabelIsValue(to)));
             }
             Mention::Pointer | Mention::Number if survey.elf.read(to - 4) == Some(RSEQ_SIGNATURE.to_le_bytes()) => {
-                let start = pointer_at(survey, reference.from.wrapping_sub(RSEQ_ABORT_OFFSET));
+                let start = survey.pointer_at(reference.from.wrapping_sub(RSEQ_ABORT_OFFSET));
                 pins.extend(start.into_iter().chain([to]).map(|address| pin_at(address, SkipReason::Restartable)));
             }
             _ => {}
         }
     }
     pins
-}
-
-fn pointer_at(survey: &Survey, place: Address) -> Option<Address> {
-    match survey.elf.position_independent {
-        true => survey.relocations.pointer_at(place).map(|pointer| pointer.value),
-        false => to_address(u64::from_le_bytes(survey.elf.read(place)?)),
-    }
 }
 
 fn pointer_uses(survey: &Survey) -> Vec<PointerUse> {
@@ -138,7 +131,8 @@ fn fixup_table(survey: &Survey, start: Address) -> Vec<Address> {
     let mut labels = Vec::new();
     let mut last_found = start;
     for place in (start..start.saturating_add(FIXUP_TABLE_REACH)).step_by(4) {
-        if let Some(label) = pointer_at(survey, place)
+        if let Some(label) = survey
+            .pointer_at(place)
             .filter(|address| survey.elf.code.contains(address))
             .or(relative(place).filter(is_label))
         {

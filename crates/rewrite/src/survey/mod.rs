@@ -3,15 +3,18 @@
 mod data;
 mod hazards;
 mod parts;
+pub mod personality;
 mod refusals;
 pub mod regions;
 
 use crate::Address;
 use crate::elf::probes::{self, TraceProbe};
 use crate::elf::relocations::DynamicRelocations;
-use crate::elf::{Elf, symbol_address};
+use crate::elf::{Elf, symbol_address, to_address};
 use crate::error::{Result, SkipReason};
+use crate::unwind::Unwind;
 use crate::unwind::frames::FrameSection;
+use crate::unwind::lsda::Source;
 use crate::x86_64::{inspect, scan};
 use rayon::prelude::*;
 use regions::{RegionId, Regions};
@@ -58,11 +61,18 @@ pub struct Facts {
     pub decodable: bool,
     pub returns: bool,
     pub called: bool,
-    /// It takes or returns something in the flags, against the ABI.
-    pub passes_flags: bool,
+    /// It reads the flags that its caller left, or a caller reads those that it leaves, against the ABI.
+    pub takes_flags: bool,
+    pub returns_flags: bool,
     /// It reads or changes its return address, so its callers must stay where they are.
     pub reads_return_address: bool,
     pub may_read_signal_context: bool,
+}
+
+impl Facts {
+    pub fn passes_flags(self) -> bool {
+        self.takes_flags || self.returns_flags
+    }
 }
 
 pub struct Survey<'a> {
@@ -93,7 +103,6 @@ impl<'a> Survey<'a> {
         if !data::apply_static_relocations(&elf, &mut references) {
             data::recognize_return_addresses(&elf, &regions, &mut references);
         }
-        references.par_sort_unstable();
         data_starts.par_sort_unstable();
         data_starts.dedup();
         let probes = probes::read(&elf);
@@ -109,6 +118,9 @@ impl<'a> Survey<'a> {
             parts: parts::Parts::default(),
             hazards: hazards::Hazards::default(),
         };
+        let landing_pads = personality::foreign_landing_pads(&survey);
+        survey.references.extend(landing_pads);
+        survey.references.par_sort_unstable();
         survey.parts = parts::Parts::find(&survey);
         for region in 0..survey.facts.len() {
             survey.facts[region].reads_return_address = survey.facts[region].reads_return_address
@@ -165,9 +177,34 @@ impl<'a> Survey<'a> {
         symbol_address(symbol).filter(|_| symbol.st_info.st_type() == object::elf::STT_FUNC)
     }
 
-    fn slot_name(&self, slot: Address) -> &[u8] {
-        let symbol = self.relocations.slots.get(&slot).and_then(|&index| self.elf.exports.entries.get(index as usize));
+    /// The symbol whose address the loader puts into a word, if any.
+    pub fn slot_name(&self, slot: Address) -> &[u8] {
+        let symbol = self.relocations.symbol_at(slot).and_then(|index| self.elf.exports.entries.get(index as usize));
         symbol.map_or(&[], |symbol| self.elf.exports.name(symbol))
+    }
+
+    /// The name of the function that a call of `target` runs, here or in another file, if it has one.
+    pub fn callee_name(&self, target: Address) -> &[u8] {
+        let names = regions::name_table(&self.elf);
+        match self.regions.starting_at(target).and_then(|region| self.regions[region as usize].symbol) {
+            Some(symbol) => names.name(&names.entries[symbol as usize]),
+            None => self.import_name(target),
+        }
+    }
+
+    /// The address in this file that a word holds once it is loaded, unless another file overrides it.
+    pub fn pointer_at(&self, place: Address) -> Option<Address> {
+        let by_symbol = || symbol_address(self.elf.exports.entries.get(*self.relocations.slots.get(&place)? as usize)?);
+        let stored =
+            || to_address(u64::from_le_bytes(self.elf.read(place)?)).filter(|_| !self.elf.position_independent);
+        self.relocations.pointer_at(place).map(|pointer| pointer.value).or_else(by_symbol).or_else(stored)
+    }
+
+    /// The unwind data of the parts of one function, which are given by address.
+    pub fn unwind(&self, parts: &[RegionId]) -> Result<Unwind<'a>, SkipReason> {
+        let parts: Vec<_> =
+            parts.iter().map(|&part| (self.regions.range(part), self.regions[part as usize].frame)).collect();
+        Unwind::read(&self.frames, Source { elf: &self.elf, relocations: &self.relocations }, &parts)
     }
 
     /// The symbol that a call of `target` reaches through the procedure linkage table, if any.
@@ -176,7 +213,7 @@ impl<'a> Survey<'a> {
     }
 
     pub fn slot_never_returns(&self, slot: Address) -> bool {
-        never_returns(self.slot_name(slot))
+        self.relocations.slots.contains_key(&slot) && never_returns(self.slot_name(slot))
     }
 
     /// The function of this file that a call of `target` is likely to run.

@@ -1,16 +1,13 @@
-//! Writes frame descriptions and exception tables for new fragments.
+//! Writes the CIEs and FDEs of new fragments, and their index.
 
-use super::lsda::{ExceptionTable, Handler};
 use super::rows::{Cfa, RETURN_ADDRESS, Row, Rows, Rule, SLOT_BYTES, STACK_POINTER};
 use super::{FrameState, Pointer, Unwind};
 use crate::Address;
 use crate::chunk::{Area, Chunk, Fixup, Target};
 use gimli::constants::*;
 use gimli::leb128::write as leb128;
-use rustc_hash::FxHashMap;
 
 const RELATIVE: u8 = DW_EH_PE_pcrel.0 | DW_EH_PE_sdata4.0;
-const OMITTED: u8 = DW_EH_PE_omit.0;
 /// Where a description holds its distance back to its common entry.
 pub const COMMON_POINTER_OFFSET: u32 = 4;
 
@@ -28,7 +25,7 @@ pub fn signed(out: &mut Vec<u8>, value: i64) {
     out.extend(leb128::Leb128::signed(value).bytes());
 }
 
-fn pointer_encoding(pointer: Pointer) -> u8 {
+pub fn pointer_encoding(pointer: Pointer) -> u8 {
     RELATIVE | if pointer.indirect { DW_EH_PE_indirect.0 } else { 0 }
 }
 
@@ -174,88 +171,6 @@ fn change_row(out: &mut Vec<u8>, rows: &Rows, old: Row, new: Row) {
             }
         }
     }
-}
-
-/// One table for each fragment, then the types that they share. Returns each table's offset too.
-///
-/// Landing pads count from `pad_base`, below all code, so a pad may lie in any fragment.
-pub fn exception_tables(
-    table: &ExceptionTable,
-    fragments: &[FragmentStates],
-    pad_base: Address,
-    pad: impl Fn(Address) -> Target,
-) -> (Chunk, Vec<u32>) {
-    const TYPE_OFFSET_BYTES: usize = 4;
-    let mut chunk = Chunk::new(Area::Exceptions, 4);
-    let known_type = table.types.iter().flatten().next().copied();
-    let type_encoding = known_type.map(pointer_encoding).or((!table.specifications.is_empty()).then_some(RELATIVE));
-    let (mut starts, mut type_offsets) = (Vec::new(), Vec::new());
-    for fragment in fragments {
-        starts.push(chunk.position());
-        chunk.bytes.push(RELATIVE);
-        chunk.field(|at| Fixup::from_field(at, Target::Fixed(pad_base)));
-        chunk.bytes.push(type_encoding.unwrap_or(OMITTED));
-        if type_encoding.is_some() {
-            type_offsets.push(chunk.bytes.len());
-            chunk.bytes.extend([0; TYPE_OFFSET_BYTES]);
-        }
-        let (sites, actions) = call_sites(table, fragment, pad_base, &pad);
-        chunk.bytes.push(DW_EH_PE_udata4.0);
-        unsigned(&mut chunk.bytes, sites.bytes.len() as u64);
-        let shift = chunk.position();
-        chunk.fixups.extend(sites.fixups.iter().map(|&fixup| Fixup { at: fixup.at + shift, ..fixup }));
-        chunk.bytes.extend(sites.bytes.into_iter().chain(actions));
-    }
-    chunk.bytes.resize(chunk.bytes.len().next_multiple_of(4), 0);
-    for entry in table.types.iter().rev() {
-        match entry.filter(|pointer| pointer.address != 0) {
-            Some(pointer) => chunk.field(|at| Fixup::from_field(at, Target::Fixed(pointer.address))),
-            None => chunk.bytes.extend([0; 4]),
-        }
-    }
-    for field in type_offsets {
-        // A LEB128 number, padded to a fixed length.
-        let distance = chunk.bytes.len() - field - TYPE_OFFSET_BYTES;
-        for (n, byte) in chunk.bytes[field..field + TYPE_OFFSET_BYTES].iter_mut().enumerate() {
-            *byte = (distance >> (7 * n)) as u8 & 0x7f | if n + 1 < TYPE_OFFSET_BYTES { 0x80 } else { 0 };
-        }
-    }
-    chunk.bytes.extend(table.specifications);
-    (chunk, starts)
-}
-
-/// A fragment's call sites, and the actions that they use.
-fn call_sites(
-    table: &ExceptionTable,
-    fragment: &FragmentStates,
-    pad_base: Address,
-    pad: &impl Fn(Address) -> Target,
-) -> (Chunk, Vec<u8>) {
-    let (mut sites, mut actions) = (Chunk::new(Area::Exceptions, 1), Vec::new());
-    let mut written = FxHashMap::default();
-    let mut runs = fragment.states.chunk_by(|a, b| a.1.handler == b.1.handler).map(|run| run[0]).peekable();
-    while let Some((start, state)) = runs.next() {
-        let Some(handler) = state.handler else { continue };
-        let Handler { pad: landing_pad, action } = table.handlers[handler as usize];
-        let end = runs.peek().map_or(fragment.size, |next| next.0);
-        sites.bytes.extend([start, end - start].map(u32::to_le_bytes).as_flattened());
-        match landing_pad {
-            Some(address) => sites.field(|at| Fixup::from_anchor(at, pad(address), pad_base)),
-            None => sites.bytes.extend([0; 4]),
-        }
-        let action = action.map_or(0, |action| {
-            *written.entry(action).or_insert_with(|| {
-                let (number, chain) = (actions.len() as u64 + 1, &table.actions[action as usize]);
-                for (index, &filter) in chain.iter().enumerate() {
-                    signed(&mut actions, filter);
-                    actions.push(u8::from(index + 1 < chain.len()));
-                }
-                number
-            })
-        });
-        unsigned(&mut sites.bytes, action);
-    }
-    (sites, actions)
 }
 
 pub fn index_bytes(entries: usize) -> usize {

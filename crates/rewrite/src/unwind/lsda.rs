@@ -1,4 +1,4 @@
-//! Reads a function's exception table, in the layout that GCC, LLVM and Rust share:
+//! Reads a function's exception table (LSDA), in the layout that GCC, LLVM and Rust share:
 //!
 //! ```text
 //! header | call sites | action records | ... type 2, type 1 | exception specifications
@@ -10,6 +10,7 @@
 use super::Pointer;
 use super::frames::{Bytes, width};
 use crate::Address;
+use crate::elf::relocations::DynamicRelocations;
 use crate::elf::{Elf, to_address};
 use gimli::{DwEhPe, LittleEndian, Reader};
 use rustc_hash::FxHashMap;
@@ -34,6 +35,16 @@ pub struct ExceptionTable<'a> {
     /// By number less one: unused, or a type, where a null address catches everything.
     pub types: Vec<Option<Pointer>>,
     pub specifications: &'a [u8],
+    /// Some personality routines read only the encodings that their own compiler writes, so copies keep them.
+    pub site_encoding: DwEhPe,
+    pub has_absolute_types: bool,
+}
+
+/// The file that a table is read from.
+#[derive(Clone, Copy)]
+pub struct Source<'s, 'a> {
+    pub elf: &'s Elf<'a>,
+    pub relocations: &'s DynamicRelocations,
 }
 
 impl Default for ExceptionTable<'_> {
@@ -43,6 +54,8 @@ impl Default for ExceptionTable<'_> {
             actions: Vec::new(),
             types: Vec::new(),
             specifications: &[],
+            site_encoding: gimli::DW_EH_PE_uleb128,
+            has_absolute_types: false,
         }
     }
 }
@@ -80,6 +93,15 @@ impl<'a> Cursor<'a> {
         }
     }
 
+    /// Whether a header with this base for landing pads follows, perhaps after padding.
+    fn is_at_header(&self, elf: &Elf, pad_base: Address) -> bool {
+        let base = Cursor::at(elf, self.address().next_multiple_of(4)).and_then(|mut next| {
+            let encoding = next.encoding()?;
+            next.pointer(encoding, elf)
+        });
+        base.is_some_and(|base| base.address == pad_base)
+    }
+
     fn pointer(&mut self, encoding: DwEhPe, elf: &Elf) -> Option<Pointer> {
         let place = self.address();
         let address = match (self.number(encoding)?, encoding.application()) {
@@ -90,6 +112,11 @@ impl<'a> Cursor<'a> {
         };
         Some(Pointer { address: to_address(address)?, indirect: encoding.is_indirect() })
     }
+}
+
+/// Whether the table's landing pads count from the start of its own code, and so lie within that.
+pub fn starts_without_base(elf: &Elf, table: Address) -> bool {
+    elf.read(table) == Some([gimli::DW_EH_PE_omit.0])
 }
 
 #[derive(Clone, Copy)]
@@ -105,31 +132,34 @@ impl<'a> ExceptionTable<'a> {
     /// Adds the table at `address`, and appends to `spans` where in `code` the handler changes.
     pub fn read(
         &mut self,
-        elf: &Elf<'a>,
+        source: Source<'_, 'a>,
         address: Address,
         code: Range<Address>,
         spans: &mut Vec<(Address, Option<u32>)>,
     ) -> Result<(), Failure> {
-        self.try_read(elf, address, code, spans).ok_or(MALFORMED)
+        self.try_read(source, address, code, spans).ok_or(MALFORMED)
     }
 
     fn try_read(
         &mut self,
-        elf: &Elf<'a>,
+        source: Source<'_, 'a>,
         address: Address,
         code: Range<Address>,
         spans: &mut Vec<(Address, Option<u32>)>,
     ) -> Option<()> {
+        let elf = source.elf;
         let mut cursor = Cursor::at(elf, address.into())?;
         let pad_base = match cursor.encoding()? {
             gimli::DW_EH_PE_omit => code.start,
             encoding => cursor.pointer(encoding, elf).filter(|base| !base.indirect)?.address,
         };
+        let has_own_base = !starts_without_base(elf, address);
         let types = match cursor.encoding()? {
             gimli::DW_EH_PE_omit => None,
             encoding => Some(Types { encoding, base: cursor.unsigned()?.checked_add(cursor.address())? }),
         };
         let encoding = cursor.encoding().filter(|encoding| encoding.0 == encoding.format().0)?;
+        self.site_encoding = encoding;
         let actions_start = cursor.unsigned()?.checked_add(cursor.address())?;
 
         let mut actions = FxHashMap::default();
@@ -137,6 +167,11 @@ impl<'a> ExceptionTable<'a> {
         let mut covered = 0;
         spans.push((code.start, None));
         while cursor.address() < actions_start && covered < code.len() as u64 {
+            // With basic-block sections the tables of a function's parts follow one another, each with a
+            // length that takes in the later ones. The next header ends this one's call sites.
+            if has_own_base && cursor.is_at_header(elf, pad_base) {
+                break;
+            }
             let (start, length, pad) = (cursor.number(encoding)?, cursor.number(encoding)?, cursor.number(encoding)?);
             let action = cursor.unsigned()?;
             if start < covered {
@@ -150,7 +185,7 @@ impl<'a> ExceptionTable<'a> {
             if pad != 0 {
                 handler.pad = Some(to_address(pad.wrapping_add(pad_base.into())).filter(|pad| elf.code.contains(pad))?);
                 if action != 0 && !actions.contains_key(&action) {
-                    let chain = self.read_chain(elf, actions_start.checked_add(action - 1)?, types)?;
+                    let chain = self.read_chain(source, actions_start.checked_add(action - 1)?, types)?;
                     actions.insert(action, self.actions.len() as u32);
                     self.actions.push(chain);
                 }
@@ -165,15 +200,15 @@ impl<'a> ExceptionTable<'a> {
         Some(())
     }
 
-    fn read_chain(&mut self, elf: &Elf<'a>, mut address: u64, types: Option<Types>) -> Option<Vec<i64>> {
+    fn read_chain(&mut self, source: Source<'_, 'a>, mut address: u64, types: Option<Types>) -> Option<Vec<i64>> {
         let mut chain = Vec::new();
         while chain.len() < CHAIN_LIMIT {
-            let mut cursor = Cursor::at(elf, address)?;
+            let mut cursor = Cursor::at(source.elf, address)?;
             let filter = cursor.rest.read_sleb128().ok()?;
             match filter {
                 0 => {}
-                1.. => self.read_type(elf, types?, filter as u64)?,
-                _ => self.read_specification(elf, types?, !filter as u64)?,
+                1.. => self.read_type(source, types?, filter as u64)?,
+                _ => self.read_specification(source, types?, !filter as u64)?,
             }
             chain.push(filter);
             match (cursor.address(), cursor.rest.read_sleb128().ok()?) {
@@ -184,12 +219,23 @@ impl<'a> ExceptionTable<'a> {
         None
     }
 
-    fn read_type(&mut self, elf: &Elf<'a>, types: Types, number: u64) -> Option<()> {
+    fn read_type(&mut self, source: Source<'_, 'a>, types: Types, number: u64) -> Option<()> {
         if number > TYPE_LIMIT {
             return None;
         }
         let place = types.base.checked_sub(number * u64::from(width(types.encoding)?))?;
-        let pointer = Cursor::at(elf, place)?.pointer(types.encoding, elf)?;
+        let mut field = Cursor::at(source.elf, place)?;
+        let is_filled_by_loader = source.relocations.changes(place as Address);
+        let pointer = match types.encoding {
+            // The copy reads a whole address from its old place, since the loader may fill it in.
+            gimli::DW_EH_PE_absptr | gimli::DW_EH_PE_udata8 => {
+                let is_type = field.number(types.encoding)? != 0 || is_filled_by_loader;
+                Pointer { address: if is_type { place as Address } else { 0 }, indirect: true }
+            }
+            _ if is_filled_by_loader => return None,
+            encoding => field.pointer(encoding, source.elf)?,
+        };
+        self.has_absolute_types = types.encoding == gimli::DW_EH_PE_udata4;
         // All parts of a function share one table, with one encoding.
         if self.types.iter().flatten().next().is_some_and(|other| other.indirect != pointer.indirect) {
             return None;
@@ -198,11 +244,11 @@ impl<'a> ExceptionTable<'a> {
         (*self.types[number as usize - 1].get_or_insert(pointer) == pointer).then_some(())
     }
 
-    fn read_specification(&mut self, elf: &Elf<'a>, types: Types, offset: u64) -> Option<()> {
-        let all = Cursor::at(elf, types.base)?;
-        let mut cursor = Cursor::at(elf, types.base.checked_add(offset).filter(|_| offset < TYPE_LIMIT)?)?;
+    fn read_specification(&mut self, source: Source<'_, 'a>, types: Types, offset: u64) -> Option<()> {
+        let all = Cursor::at(source.elf, types.base)?;
+        let mut cursor = Cursor::at(source.elf, types.base.checked_add(offset).filter(|_| offset < TYPE_LIMIT)?)?;
         while let number @ 1.. = cursor.unsigned().filter(|_| cursor.address() - types.base < TYPE_LIMIT)? {
-            self.read_type(elf, types, number)?;
+            self.read_type(source, types, number)?;
         }
         let needed = all.rest.slice().get(..(cursor.address() - types.base) as usize)?;
         if needed.starts_with(self.specifications) {

@@ -4,12 +4,13 @@
 pub mod encode;
 pub mod frames;
 pub mod lsda;
+pub mod lsda_encode;
 pub mod rows;
 
 use crate::Address;
 use crate::error::SkipReason;
 use frames::FrameSection;
-use lsda::ExceptionTable;
+use lsda::{ExceptionTable, Source};
 use rows::{Row, Rows};
 use std::ops::Range;
 
@@ -44,7 +45,7 @@ impl<'a> Unwind<'a> {
     /// Reads the data of parts, given by address with the offsets of their frame descriptions.
     pub fn read(
         frames: &FrameSection<'a>,
-        elf: &crate::elf::Elf<'a>,
+        source: Source<'_, 'a>,
         parts: &[(Range<Address>, Option<u32>)],
     ) -> Result<Self, SkipReason> {
         let mut unwind = Self { described: parts[0].1.is_some(), ..Self::default() };
@@ -72,7 +73,7 @@ impl<'a> Unwind<'a> {
             }
             has_table |= lsda.is_some();
             match lsda {
-                Some(address) => table.read(elf, address, range.clone(), &mut spans).map_err(SkipReason::Unwind)?,
+                Some(address) => table.read(source, address, range.clone(), &mut spans).map_err(SkipReason::Unwind)?,
                 None => spans.push((range.start, Some(ExceptionTable::PASS_THROUGH))),
             }
         }

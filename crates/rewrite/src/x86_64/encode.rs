@@ -88,15 +88,40 @@ pub fn indirect(body: &mut Body, operand: Operand, is_jump: bool) {
     instruction(body, NARROW, 0xff, if is_jump { 4 } else { 2 }, Place::Known(operand), 0);
 }
 
-/// Compares an operand with a function's address. Position-independent code uses the scratch register.
+/// Compares an operand with a function's address. Position-independent code needs a register for
+/// that, and no register is free under every calling convention, so one is saved on the stack.
 pub fn compare_with_function(body: &mut Body, operand: Operand, function: Address, position_independent: bool) {
-    if position_independent {
-        instruction(body, WIDE, 0x8d, Register::SCRATCH.0, Place::Relative(Target::Fixed(function)), 0);
-        instruction(body, WIDE, 0x39, Register::SCRATCH.0, Place::Known(operand), 0);
-    } else {
+    if !position_independent {
         instruction(body, WIDE, 0x81, 7, Place::Known(operand), 4);
-        body.field(|at| Fixup::from_anchor(at, Target::Fixed(function), 0));
+        return body.field(|at| Fixup::from_anchor(at, Target::Fixed(function), 0));
     }
+    // The first two seldom carry an argument, so the callee does not wait for the `pop`.
+    let unused = [Register::RAX, Register::R11].into_iter().find(|&register| !operand.uses(register));
+    let borrowed = unused.unwrap_or(Register::RCX);
+    let stack = |body: &mut Body, opcode: u8, bytes: i32| {
+        body.bytes.extend((borrowed.0 >= 8).then_some(NARROW | 1));
+        body.bytes.push(opcode | borrowed.0 & 7);
+        body.pushed(bytes);
+    };
+    let operand = match operand {
+        Operand::Memory { base: base @ Some(Register::RSP), index, displacement } => {
+            Operand::Memory { base, index, displacement: displacement.wrapping_add(8) }
+        }
+        other => other,
+    };
+    stack(body, 0x50, 8);
+    load_address(body, borrowed, function);
+    instruction(body, WIDE, 0x39, borrowed.0, Place::Known(operand), 0);
+    stack(body, 0x58, -8);
+}
+
+pub fn load_address(body: &mut Body, register: Register, address: Address) {
+    instruction(body, WIDE, 0x8d, register.0, Place::Relative(Target::Fixed(address)), 0);
+}
+
+pub fn load_number(body: &mut Body, register: Register, number: i32) {
+    instruction(body, WIDE, 0xc7, 0, Place::Known(Operand::Register(register)), 4);
+    body.bytes.extend(number.to_le_bytes());
 }
 
 pub fn compare_index(body: &mut Body, index: Register, number: u32) {

@@ -48,7 +48,12 @@ fn room(listing: &Listing, line: usize, taken: &[bool], may_cover: impl Fn(usize
         Code::Endbr64 => listing.next(line).filter(|&next| !listing.lines[next].targeted && !taken[next])?,
         _ => line,
     };
-    if listing.lines[line].glued || listing.lines[first].probe || listing.is_filler(line) && line != listing.entry {
+    let here = listing.lines[line];
+    if here.glued
+        || here.inherits_proof
+        || listing.lines[first].probe
+        || listing.is_filler(line) && line != listing.entry
+    {
         return None;
     }
     let mut last = first;

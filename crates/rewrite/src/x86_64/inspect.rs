@@ -7,7 +7,6 @@ use crate::Address;
 use crate::elf::to_address;
 use crate::survey::Survey;
 use crate::survey::regions::RegionId;
-use crate::unwind::Unwind;
 use crate::unwind::rows::{Cfa, FRAME_POINTER, Rule, STACK_POINTER};
 use iced_x86::{Code, Instruction, Mnemonic};
 
@@ -54,8 +53,7 @@ pub fn reads_interrupted_address(survey: &Survey, region: RegionId) -> bool {
 
 /// Whether a function that seems to touch its return address does so by its unwind rows too.
 pub fn touches_return_address(survey: &Survey, region: RegionId) -> bool {
-    let part = (survey.regions.range(region), survey.regions[region as usize].frame);
-    let Some(unwind) = Unwind::read(&survey.frames, &survey.elf, &[part]).ok().filter(|unwind| unwind.described) else {
+    let Some(unwind) = survey.unwind(&[region]).ok().filter(|unwind| unwind.described) else {
         return true;
     };
     // GCC's unwinder starts from its return address, by the unwind tables. Only it saves the two result registers.

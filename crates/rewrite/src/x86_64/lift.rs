@@ -1,21 +1,26 @@
 //! Turns a function's bytes into blocks, or finds why it must stay as it is.
 
-use super::dispatch::{self, Jumps, Labels, Resolution};
+use super::dispatch::{self, Jumps, Labels, Matcher, Resolution};
 use super::listing::Listing;
-use super::liveness::{self, Liveness};
+use super::liveness::{Analysis, Liveness};
 use super::values::{Effect, Effects};
-use super::{Condition, Flow, Operand, Register, forward};
+use super::{Condition, Flow, Operand, forward};
 use crate::Address;
 use crate::error::SkipReason;
-use crate::function::{Block, Destination, Dispatch, Exit, Forward, Function, Indirect, Role, Table, TableForm};
+use crate::function::{
+    Block, Change, Destination, Dispatch, Exit, Forward, Function, Indirect, Role, Table, TableForm,
+};
 use crate::survey::regions::RegionId;
-use crate::survey::{Mention, Survey, is_text_or_mask};
+use crate::survey::{Facts, Mention, Survey, is_text_or_mask, personality};
 use crate::unwind::Unwind;
 use iced_x86::{Code, Instruction};
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 
 /// A number in other code seldom equals an address in a function of so few instructions.
 const SMALL_FUNCTION: usize = 128;
+/// How often jumps are resolved anew because some had to be given up. Then all are.
+const RESOLUTION_ROUNDS: usize = 4;
 
 pub fn lift<'a>(survey: &Survey<'a>, id: RegionId) -> Result<Function<'a>, SkipReason> {
     let mut regions: Vec<RegionId> = survey.cold_parts(id).chain([id]).collect();
@@ -30,12 +35,15 @@ fn lift_regions<'a>(survey: &Survey<'a>, id: RegionId, regions: &[RegionId]) -> 
         return Err(reason);
     }
     let facts = || regions.iter().map(|&region| survey.facts[region as usize]);
-    let described: Vec<_> =
-        regions.iter().map(|&region| (survey.regions.range(region), survey.regions[region as usize].frame)).collect();
-    let parts = described.iter().map(|part| part.0.clone()).collect();
+    let parts = regions.iter().map(|&region| survey.regions.range(region)).collect();
     let capacity = facts().map(|facts| facts.instructions as usize).sum();
     let mut listing = Listing::decode(survey, parts, survey.regions.range(id).start, capacity)?;
-    let unwind = Unwind::read(&survey.frames, &survey.elf, &described)?;
+    let unwind = survey.unwind(regions)?;
+    let needs_one_exception_table = unwind.landing_pads().next().is_some()
+        && !unwind.personality.is_some_and(|routine| personality::allows_many_tables(survey, routine));
+    if needs_one_exception_table && regions.len() > 1 {
+        return Err(SkipReason::Unwind("the exception tables of its parts must stay apart"));
+    }
     for pad in unwind.landing_pads() {
         if listing.contains(pad) {
             let line = listing.require(pad)?;
@@ -47,12 +55,11 @@ fn lift_regions<'a>(survey: &Survey<'a>, id: RegionId, regions: &[RegionId]) -> 
     let is_entered_elsewhere =
         listing.lines.iter().any(|line| line.entrance) || survey.is_fragment(id) && !survey.facts[id as usize].called;
 
-    let (effects, mut jumps) = resolve_jumps(survey, &mut listing, &unwind, &labels);
-    let live = liveness::analyse(survey, &listing, &effects, &jumps, facts().any(|facts| facts.passes_flags));
-    settle_dispatches(&mut listing, &effects, &mut jumps, &live);
+    let (effects, jumps, live) =
+        resolve_jumps(survey, &mut listing, &unwind, &labels, facts().any(Facts::passes_flags));
     explain_labels(&listing, &jumps, &certain_labels)?;
-    jumps.loose.iter().for_each(|&line| listing.mark_entrance(line));
     describe_indirect(&mut listing, &jumps, &live);
+    let tables = describe_dispatches(&mut listing, &effects, &jumps, &live);
     if let Some(line) = listing.lines.iter().find(|line| line.glued && line.leader) {
         return Err(SkipReason::InsideInstruction(line.address + 1));
     }
@@ -70,7 +77,7 @@ fn lift_regions<'a>(survey: &Survey<'a>, id: RegionId, regions: &[RegionId]) -> 
         let known_from_outside = !is_entered_elsewhere || entrance == entry && !survey.is_fragment(id);
         known_from_outside && blind.iter().all(|&jump| frame_at[jump] != frame_at[covered])
     });
-    Ok(build(id, listing, &jumps, &live, unwind, &forwards))
+    Ok(Function { needs_one_exception_table, ..build(id, listing, &jumps, &tables, &live, unwind, &forwards) })
 }
 
 /// Marks the lines that other code and data mention. Returns the labels, and those of them that
@@ -107,79 +114,92 @@ fn mark_mentions(survey: &Survey, listing: &mut Listing) -> Result<(Labels, Vec<
     Ok((labels, certain))
 }
 
+/// Resolves the jumps whose tables can be copied without a change that the program could see.
 fn resolve_jumps<'a>(
     survey: &Survey<'a>,
     listing: &mut Listing,
     unwind: &Unwind<'a>,
     labels: &Labels,
-) -> (Vec<Effect>, Jumps) {
-    if !listing.lines.iter().any(|line| line.flow == Flow::IndirectJump) {
-        return Default::default();
+    passes_flags: bool,
+) -> (Vec<Effect>, Jumps, Liveness) {
+    let (mut effects, mut jumps, mut left_alone) = (Vec::new(), Jumps::default(), FxHashSet::default());
+    if listing.lines.iter().any(|line| line.flow == Flow::IndirectJump) {
+        let mut factory = Effects::default();
+        effects.extend(listing.instructions.iter().map(|instruction| factory.of(instruction)));
     }
-    let mut factory = Effects::default();
-    let effects: Vec<_> = listing.instructions.iter().map(|instruction| factory.of(instruction)).collect();
-    let jumps = dispatch::resolve(survey, listing, &effects, unwind, labels);
-    (effects, jumps)
+    let mut round = 0;
+    loop {
+        if !effects.is_empty() {
+            jumps = dispatch::resolve(survey, listing, &effects, unwind, labels, &left_alone);
+        }
+        let needed = if jumps.tables.is_empty() { &[][..] } else { &effects };
+        let live = Analysis { survey, listing, unwind, effects: needed, jumps: &jumps, passes_flags }.run();
+        let is_unfit = |resolution| !can_copy_table(listing, &resolution, jumps.tables[resolution.table].form, &live);
+        let unfit: Vec<_> = jumps.all.iter().filter(|jump| jump.resolution.is_some_and(is_unfit)).collect();
+        if unfit.is_empty() {
+            return (effects, jumps, live);
+        }
+        round += 1;
+        let given_up = if round < RESOLUTION_ROUNDS { unfit } else { jumps.all.iter().collect() };
+        left_alone.extend(given_up.iter().map(|jump| jump.line));
+    }
 }
 
-/// Keeps the resolutions under which no value that the program can see changes.
-fn settle_dispatches(listing: &mut Listing, effects: &[Effect], jumps: &mut Jumps, live: &Liveness) {
-    for jump in &mut jumps.all {
-        let Some(resolution @ Resolution { shape, table, base_value, checked }) = jump.resolution else { continue };
-        let found = &jumps.tables[table];
-        if is_invisible(listing, effects, &resolution, found.form, found.address, live) {
-            listing.lines[shape.load + 1..=shape.jump].iter_mut().for_each(|line| line.glued = true);
-            let no_track = has_no_track(&listing.instructions[shape.jump]);
-            let can_bypass = shape.jump - shape.load
-                == usize::from(shape.into.is_some()) + usize::from(shape.anchor.is_some())
-                && !live.before[shape.load].flags();
-            let (base, index, into) = (shape.base, shape.index, shape.into);
-            listing.site_mut(shape.load).role = Role::Dispatch(Dispatch {
-                table: table as u32,
-                base,
-                base_value,
-                index,
-                into,
-                no_track,
-                checked,
-                can_bypass,
-            });
-        } else {
-            jump.resolution = None;
-            jumps.loose.extend(&found.lines);
-        }
-    }
-    jumps.loose.sort_unstable();
-    jumps.loose.dedup();
-}
-
-fn is_invisible(
-    listing: &Listing,
-    effects: &[Effect],
-    resolution: &Resolution,
-    form: TableForm,
-    table: Address,
-    live: &Liveness,
-) -> bool {
-    let (shape, after) = (resolution.shape, live.after_table[resolution.table]);
-    let jumped = Register::whole(listing.instructions[shape.jump].op0_register());
-    let registers_dead = match (form, shape.into) {
-        // Only a `switch` has distances from the table itself, and its targets are never values.
-        (TableForm::Distances { anchor }, _) if anchor == table => true,
-        (TableForm::Relocated { .. }, None) => {
-            let computed_here =
-                listing.straight_before(shape.load).any(|line| effects[line].replaced & shape.index.bit() != 0);
-            computed_here && !after.any_bit_of(shape.index)
-        }
-        (TableForm::Relocated { .. }, into) if into == shape.base => false,
-        (_, into) => into.into_iter().chain(jumped).all(|register| !after.address_in(register)),
-    };
-    let sum_sets_live_flags = |(line, _): (usize, Register)| {
-        live.before[line + 1].flags() && listing.instructions[line].rflags_modified() != 0
-    };
+/// Registers can be put right at the targets, but not the flags.
+fn can_copy_table(listing: &Listing, resolution: &Resolution, form: TableForm, live: &Liveness) -> bool {
+    let shape = resolution.shape;
+    let sum_sets_live_flags =
+        |(line, _): (usize, _)| live.before[line + 1].flags() && listing.instructions[line].rflags_modified() != 0;
     let flags_change =
         resolution.checked && live.before[shape.load].flags() || shape.anchor.is_some_and(sum_sets_live_flags);
-    registers_dead && !flags_change && listing.lines[shape.load + 1..=shape.jump].iter().all(|line| !line.leader)
+    let loses_base = matches!(form, TableForm::Relocated { .. }) && shape.into == shape.base;
+    let is_straight = listing.lines[shape.load + 1..=shape.jump].iter().all(|line| !line.leader && !line.probe);
+    is_straight && !flags_change && !loses_base
+}
+
+/// The copies of tables that the jumps need: one of a found table for each set of changes to undo.
+#[derive(Default)]
+struct TableCopies {
+    copies: Vec<(usize, Vec<Change>)>,
+    /// By the line of the jump.
+    used_by: FxHashMap<usize, usize>,
+}
+
+fn describe_dispatches(listing: &mut Listing, effects: &[Effect], jumps: &Jumps, live: &Liveness) -> TableCopies {
+    let (mut tables, mut known) = (TableCopies::default(), FxHashMap::default());
+    for Resolution { shape, table, base_value, checked } in jumps.all.iter().filter_map(|jump| jump.resolution) {
+        let mut changes = Matcher { listing, effects }.changes(&shape, jumps.tables[table].form);
+        changes.retain(|change| live.after_table[table].registers().contains(change.register()));
+        let copy = *known.entry((table, changes)).or_insert_with_key(|copy| {
+            tables.copies.push(copy.clone());
+            tables.copies.len() - 1
+        });
+        tables.used_by.insert(shape.jump, copy);
+        listing.lines[shape.load + 1..=shape.jump].iter_mut().for_each(|line| line.glued = true);
+        let no_track = has_no_track(&listing.instructions[shape.jump]);
+        let can_bypass = shape.jump - shape.load
+            == usize::from(shape.into.is_some()) + usize::from(shape.anchor.is_some())
+            && !live.before[shape.load].flags();
+        let (base, index, into) = (shape.base, shape.index, shape.into);
+        listing.site_mut(shape.load).role = Role::Dispatch(Dispatch {
+            table: copy as u32,
+            base,
+            base_value,
+            index,
+            into,
+            no_track,
+            checked,
+            can_bypass,
+        });
+    }
+    // What a table's base is known to be must not be lost on a path that never runs. So after a call
+    // that does not return, the copy leads to the old code, which no forwarding jump may then cover.
+    for line in 0..if tables.copies.is_empty() { 0 } else { listing.lines.len() } {
+        if let Some(next) = listing.next(line).filter(|_| listing.lines[line].stops) {
+            listing.mark_target(next);
+        }
+    }
+    tables
 }
 
 /// A label that no jump of the function can use is there to be compared with.
@@ -199,7 +219,6 @@ fn explain_labels(listing: &Listing, jumps: &Jumps, certain: &[usize]) -> Result
 }
 
 fn describe_indirect(listing: &mut Listing, jumps: &Jumps, live: &Liveness) {
-    let mut free_at = None;
     for line in 0..listing.lines.len() {
         let instruction = &listing.instructions[line];
         let is_jump = match instruction.code() {
@@ -209,23 +228,13 @@ fn describe_indirect(listing: &mut Listing, jumps: &Jumps, live: &Liveness) {
         };
         let Some(operand) = Operand::of(instruction, 0) else { continue };
         let no_track = has_no_track(instruction);
-        // A tail call may hand on a register that it never mentions, under conventions such as `preserve_none`.
-        let scratch_free = !is_jump
-            && !operand.uses(Register::SCRATCH)
-            && free_at.get_or_insert_with(|| liveness::scratch_is_free(listing))[line];
-
-        listing.site_mut(line).role = Role::Indirect(Indirect {
-            operand,
-            is_jump,
-            no_track,
-            flags_live: live.before[line].flags(),
-            scratch_free,
-        });
+        let flags_live = live.before[line].flags();
+        listing.site_mut(line).role = Role::Indirect(Indirect { operand, is_jump, no_track, flags_live });
     }
 }
 
 /// The lines of each block that can be reached, by address.
-fn reachable_blocks(listing: &Listing, jumps: &Jumps) -> Vec<Range<usize>> {
+fn reachable_blocks(listing: &Listing, jumps: &Jumps, ends_at_stops: bool) -> Vec<Range<usize>> {
     let lines = &listing.lines;
     let mut ends = vec![0; lines.len()];
     let mut table_seen = vec![false; jumps.tables.len()];
@@ -243,7 +252,8 @@ fn reachable_blocks(listing: &Listing, jumps: &Jumps) -> Vec<Range<usize>> {
             .unwrap_or(first);
         ends[first] = last + 1;
         pending.extend(lines[last].target.map(|target| target as usize));
-        pending.extend(listing.next(last).filter(|_| continues(last) || lines[last].flow == Flow::Branch));
+        let goes_on = continues(last) && !(ends_at_stops && lines[last].stops) || lines[last].flow == Flow::Branch;
+        pending.extend(listing.next(last).filter(|_| goes_on));
         if let Some(resolution) = jumps.at(last).and_then(|jump| jump.resolution)
             && !std::mem::replace(&mut table_seen[resolution.table], true)
         {
@@ -270,11 +280,13 @@ fn build<'a>(
     id: RegionId,
     listing: Listing,
     jumps: &Jumps,
+    copies: &TableCopies,
     live: &Liveness,
     unwind: Unwind<'a>,
     forwards: &[(Address, usize)],
 ) -> Function<'a> {
-    let spans = reachable_blocks(&listing, jumps);
+    let ends_at_stops = !copies.copies.is_empty();
+    let spans = reachable_blocks(&listing, jumps, ends_at_stops);
     let mut block_of = vec![0; listing.lines.len()];
     (0..).zip(&spans).for_each(|(block, span)| block_of[span.start] = block);
     let destination = |line: Option<usize>, address: Address| {
@@ -282,26 +294,28 @@ fn build<'a>(
     };
 
     let mut tables = Vec::new();
-    let mut table_ids = vec![None; jumps.tables.len()];
+    let mut table_ids = vec![None; copies.copies.len()];
     let mut blocks = Vec::with_capacity(spans.len());
     for span in spans {
         let (first, last) = (listing.lines[span.start], listing.lines[span.end - 1]);
         let instruction = &listing.instructions[span.end - 1];
-        let next = destination(listing.next(span.end - 1), instruction.next_ip32());
+        let next =
+            destination(listing.next(span.end - 1).filter(|_| !(ends_at_stops && last.stops)), instruction.next_ip32());
         let taken = destination(last.target.map(|line| line as usize), instruction.near_branch_target() as Address);
-        let exit = match (last.flow, jumps.at(span.end - 1).and_then(|jump| jump.resolution)) {
+        let exit = match (last.flow, copies.used_by.get(&(span.end - 1))) {
             (Flow::Jump, _) => Exit::Next(taken),
             (Flow::Branch, _) if instruction.is_jcc_short_or_near() => {
                 Exit::Branch { condition: Condition(instruction.condition_code() as u8 - 1), taken, next }
             }
             (Flow::Branch, _) => Exit::ShortBranch { taken, next },
             (Flow::Return, _) if instruction.code() == Code::Retnq => Exit::Return,
-            (_, Some(resolution)) => Exit::Table(*table_ids[resolution.table].get_or_insert_with(|| {
-                let found = &jumps.tables[resolution.table];
+            (_, Some(&copy)) => Exit::Table(*table_ids[copy].get_or_insert_with(|| {
+                let (found, changes) = (&jumps.tables[copies.copies[copy].0], copies.copies[copy].1.clone());
                 let targets =
                     found.targets.iter().map(|&target| destination(listing.line_at(target), target)).collect();
                 tables.push(Table {
                     form: found.form,
+                    changes,
                     targets,
                     blocks: found.lines.iter().map(|&line| block_of[line]).collect(),
                 });
@@ -327,6 +341,8 @@ fn build<'a>(
             stops: listing.lines[body.clone()].iter().any(|line| line.stops),
             uses_stack: listing.instructions[body].iter().any(uses_stack),
             flags_live_in: live.before[span.start].flags(),
+            registers_live_in: live.before[span.start].registers(),
+            inherits_proof: first.inherits_proof,
         });
     }
     let mut sites = listing.sites;
@@ -336,10 +352,11 @@ fn build<'a>(
         }
     }
     let forwards = forwards.iter().map(|&(at, line)| Forward { at, to: block_of[line] }).collect();
-    let mentions_scratch = listing.instructions.iter().any(liveness::mentions_scratch);
+    let labels = jumps.loose.iter().map(|&line| listing.lines[line].address).collect();
     Function {
         id,
-        mentions_scratch,
+        labels,
+        needs_one_exception_table: false,
         entry: block_of[listing.entry],
         parts: listing.parts,
         blocks,

@@ -31,6 +31,8 @@ pub struct Line {
     /// No block may start here: it must come right after the line before it.
     pub glued: bool,
     pub probe: bool,
+    /// What proves a table's base or bound was learnt before it, so no entrance may be put here.
+    pub inherits_proof: bool,
 }
 
 impl Line {
@@ -144,6 +146,7 @@ impl Listing {
             landing_pad: false,
             glued: false,
             probe: false,
+            inherits_proof: false,
         });
         Ok(())
     }

@@ -3,6 +3,7 @@
 pub mod delay;
 mod dispatch;
 pub mod encode;
+mod flags;
 pub mod foresee;
 mod forward;
 pub mod inspect;
@@ -25,11 +26,11 @@ pub struct Register(u8);
 
 impl Register {
     const RAX: Self = Self(0);
+    const RCX: Self = Self(1);
     const RDX: Self = Self(2);
     const RSP: Self = Self(4);
     const RBP: Self = Self(5);
-    /// Holds nothing across a call, by the ABI.
-    const SCRATCH: Self = Self(11);
+    const R11: Self = Self(11);
 
     /// The general register that `part` is a part of.
     fn of(part: iced_x86::Register) -> Option<Self> {
@@ -46,6 +47,18 @@ impl Register {
 
     fn index(self) -> usize {
         self.0.into()
+    }
+}
+
+/// A set of general registers.
+#[derive(Clone, Copy, Default)]
+pub struct Registers(u16);
+
+impl Registers {
+    pub const ALL: Self = Self(u16::MAX);
+
+    pub fn contains(self, register: Register) -> bool {
+        self.0 & register.bit() != 0
     }
 }
 

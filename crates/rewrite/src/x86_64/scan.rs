@@ -1,11 +1,11 @@
 //! One parallel pass over all code, for the addresses that it mentions.
 
-use super::liveness::{STATUS_FLAGS, flags_killed};
+use super::flags::{STATUS_FLAGS, flags_killed, needs_flags};
 use super::{Flow, Operand, decoder, flow, has_memory_operand, is_padding, is_trap, wide_immediate};
 use crate::Address;
 use crate::elf::{Elf, to_address};
 use crate::survey::regions::{RegionId, Regions};
-use crate::survey::{Facts, Mention, Reference};
+use crate::survey::{Facts, Mention, Reference, within};
 use iced_x86::{Code, Decoder, FlowControl, Instruction, Mnemonic, Register};
 use rayon::prelude::*;
 use std::ops::Range;
@@ -27,12 +27,12 @@ struct Scanner<'s, 'a> {
     elf: &'s Elf<'a>,
     regions: &'s Regions,
     called: Vec<AtomicBool>,
-    passes_flags: Vec<AtomicBool>,
+    returns_flags: Vec<AtomicBool>,
 }
 
 pub fn scan(elf: &Elf, regions: &Regions) -> Scan {
     let flags = || regions.iter().map(|_| AtomicBool::new(false)).collect();
-    let scanner = Scanner { elf, regions, called: flags(), passes_flags: flags() };
+    let scanner = Scanner { elf, regions, called: flags(), returns_flags: flags() };
     let known = (0..).zip(regions.iter()).map(|(id, region)| (Some(id), region.range.clone()));
     let stretches: Vec<_> = known.chain(regions.gaps().into_iter().map(|gap| (None, gap))).collect();
     let pieces: Vec<Scan> = (stretches.par_chunks(REGIONS_PER_TASK))
@@ -50,30 +50,49 @@ pub fn scan(elf: &Elf, regions: &Regions) -> Scan {
     }
     for (id, facts) in all.facts.iter_mut().enumerate() {
         facts.called = scanner.called[id].load(Relaxed);
-        facts.passes_flags = scanner.passes_flags[id].load(Relaxed);
+        facts.returns_flags = scanner.returns_flags[id].load(Relaxed);
     }
+    spread_returned_flags(regions, &mut all);
     all
+}
+
+/// A function that returns something in the flags may leave that to one that it jumps to.
+fn spread_returned_flags(regions: &Regions, scan: &mut Scan) {
+    let mut pending: Vec<_> =
+        (0..regions.len() as RegionId).filter(|&id| scan.facts[id as usize].returns_flags).collect();
+    let is_jump = |reference: &&Reference| matches!(reference.kind, Mention::Jump | Mention::ConditionalJump);
+    let mut jumps: Vec<_> = scan.references.iter().filter(is_jump).map(|jump| (jump.from, jump.to)).collect();
+    jumps.sort_unstable();
+    while let Some(id) = pending.pop() {
+        let targets = within(&jumps, regions.range(id), |jump| jump.0).iter().filter_map(|jump| regions.at(jump.1));
+        pending.extend(targets.filter(|&to| !std::mem::replace(&mut scan.facts[to as usize].returns_flags, true)));
+    }
 }
 
 impl Scanner<'_, '_> {
     fn scan(&self, id: Option<RegionId>, range: Range<Address>, out: &mut Scan) {
-        let mut facts = Facts { decodable: true, ..Facts::default() };
+        let takes_flags = id.is_some() && needs_flags(self.elf, range.start, STATUS_FLAGS);
+        let mut facts = Facts { decodable: true, takes_flags, ..Facts::default() };
         let mut decoder = decoder(self.elf.bytes(range.clone()), range.start);
         let mut instruction = Instruction::default();
-        // The flags that still come from the caller, or from the last callee.
-        let (mut foreign_flags, mut flags_source) = (STATUS_FLAGS, id);
+        // The flags that still come from the last callee.
+        let (mut foreign_flags, mut flags_source) = (0, None::<RegionId>);
         let mut runs_on = true;
         let mut stack = Stack::default();
         while decoder.can_decode() {
             decoder.decode_out(&mut instruction);
             facts.reads_return_address |= stack.step(&instruction);
             facts.instructions += 1;
+            let kind = flow(&instruction);
             if foreign_flags != 0 {
-                if instruction.rflags_read() & foreign_flags != 0 && instruction.mnemonic() != Mnemonic::Pushfq {
-                    [id, flags_source]
-                        .into_iter()
-                        .flatten()
-                        .for_each(|region| self.passes_flags[region as usize].store(true, Relaxed));
+                let jumps_to_reader = || {
+                    matches!(kind, Flow::Jump | Flow::Branch)
+                        && needs_flags(self.elf, instruction.ip32(), foreign_flags)
+                };
+                let reads =
+                    instruction.rflags_read() & foreign_flags != 0 && instruction.mnemonic() != Mnemonic::Pushfq;
+                if let Some(callee) = flags_source.filter(|_| reads || jumps_to_reader()) {
+                    self.returns_flags[callee as usize].store(true, Relaxed);
                 }
                 foreign_flags &= !flags_killed(&instruction);
             }
@@ -82,9 +101,9 @@ impl Scanner<'_, '_> {
                     .filter(|to| self.elf.code.contains(to) && !self.regions.is_plt(*to));
                 out.references.extend(to.map(|to| Reference { to, from: instruction.ip32(), kind, field: None }));
             };
-            let kind = flow(&instruction);
             match kind {
-                Flow::Next | Flow::IndirectCall => {}
+                Flow::Next => {}
+                Flow::IndirectCall => foreign_flags = 0,
                 Flow::Call => {
                     let callee =
                         to_address(instruction.near_branch_target()).and_then(|to| self.regions.starting_at(to));

@@ -1,20 +1,16 @@
 //! What instructions do to the general registers, and which known addresses those hold.
 
-use super::{Flow, Register, flow};
+use super::{CALLER_SAVED, Flow, Register, flow};
 use crate::Address;
 use crate::elf::to_address;
-use iced_x86::{Code, Instruction, InstructionInfoFactory, InstructionInfoOptions, OpAccess, OpKind};
+use iced_x86::{Code, Instruction, InstructionInfoFactory, InstructionInfoOptions, OpAccess};
 
 /// Sets of registers, as [`Register::bit`]s.
 #[derive(Clone, Copy, Default)]
 pub struct Effect {
     pub read: u16,
-    /// Read with enough bits to see an address.
-    pub read_wide: u16,
     /// Possibly changed.
     pub written: u16,
-    /// Certainly changed, at least in part.
-    pub overwritten: u16,
     /// Certainly changed in all bits.
     pub replaced: u16,
 }
@@ -31,13 +27,8 @@ impl Effects {
     pub fn of(&mut self, instruction: &Instruction) -> Effect {
         let mut effect = Effect::default();
         if matches!(instruction.code(), Code::Syscall | Code::Int_imm8) {
-            let changed = Register::RAX.bit() | Register(1).bit() | Register::SCRATCH.bit();
-            return Effect {
-                read: !Register::SCRATCH.bit(),
-                read_wide: !Register::SCRATCH.bit(),
-                written: changed,
-                ..effect
-            };
+            let written = Register::RAX.bit() | Register::RCX.bit() | Register::R11.bit();
+            return Effect { read: u16::MAX, written, replaced: 0 };
         }
         for used in self.0.info_options(instruction, InstructionInfoOptions::NO_MEMORY_USAGE).used_registers() {
             let Some(bit) = Register::of(used.register()).map(Register::bit) else { continue };
@@ -45,27 +36,13 @@ impl Effects {
             let access = used.access();
             if matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::ReadWrite | OpAccess::ReadCondWrite) {
                 effect.read |= bit;
-                effect.read_wide |= wide;
             }
             if matches!(access, OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite) {
                 effect.written |= bit;
             }
             if access == OpAccess::Write {
-                effect.overwritten |= bit;
                 effect.replaced |= wide;
             }
-        }
-        // `sbb %eax, %eax` and the like do not depend on their operand.
-        let same_operands = instruction.op_count() == 2
-            && instruction.op1_kind() == OpKind::Register
-            && instruction.op0_register() == instruction.op1_register();
-        if same_operands && instruction.mnemonic() == iced_x86::Mnemonic::Sbb && effect.read_wide != 0 {
-            effect = Effect {
-                written: effect.written,
-                overwritten: effect.written,
-                replaced: effect.written,
-                ..Effect::default()
-            };
         }
         effect
     }
@@ -83,6 +60,15 @@ impl Values {
         Some(self.0[register.index()]).filter(|&value| value != Self::VARIES)
     }
 
+    /// The unwinder restores only what every callee keeps.
+    pub fn after_unwinding(&self) -> Self {
+        Self(std::array::from_fn(|n| if CALLER_SAVED >> n & 1 == 0 { self.0[n] } else { Self::VARIES }))
+    }
+
+    pub fn known(&self) -> impl Iterator<Item = Address> {
+        self.0.into_iter().filter(|&value| value != Self::VARIES)
+    }
+
     /// Adds a path to those in `seen`, and tells whether that changed anything.
     pub fn merge_into(&self, seen: &mut Option<Self>) -> bool {
         let merged = seen.map_or(*self, |seen| {
@@ -92,9 +78,13 @@ impl Values {
     }
 
     pub fn step(&mut self, instruction: &Instruction, effect: Effect) {
-        // Compiled code reads a register after a call only if the call keeps it or returns in it.
-        let is_call = matches!(flow(instruction), Flow::Call | Flow::IndirectCall);
-        let mut written = effect.written | if is_call { Register::RAX.bit() | Register::RDX.bit() } else { 0 };
+        let mut written = effect.written
+            | match flow(instruction) {
+                // A compiler that knows the callee may keep a value in any register but those of results.
+                Flow::Call => Register::RAX.bit() | Register::RDX.bit(),
+                Flow::IndirectCall => CALLER_SAVED,
+                _ => 0,
+            };
         let result = match instruction.code() {
             Code::Lea_r64_m if instruction.is_ip_rel_memory_operand() => {
                 to_address(instruction.ip_rel_memory_address())

@@ -1,9 +1,9 @@
 //! Resolves indirect jumps: finds each one's table by following addresses through the registers,
-//! along the edges that the tables found so far add.
+//! along the edges that the tables found so far add. Nothing is known at an entrance.
 
 mod shape;
 
-pub use shape::Shape;
+pub use shape::{Matcher, Shape};
 
 use super::inspect::starts_instruction;
 use super::listing::Listing;
@@ -16,8 +16,8 @@ use crate::function::{TableForm, Usage};
 use crate::survey::Survey;
 use crate::unwind::Unwind;
 use iced_x86::Mnemonic;
-use rustc_hash::FxHashMap;
-use shape::{Bound, Matcher};
+use rustc_hash::{FxHashMap, FxHashSet};
+use shape::Bound;
 use std::collections::BTreeSet;
 
 const ENTRY_LIMIT: u64 = 1 << 20;
@@ -87,22 +87,26 @@ struct Resolver<'r, 'a> {
     at_leader: FxHashMap<usize, Option<Values>>,
     reached: Vec<bool>,
     pending: BTreeSet<usize>,
-    at_loose: Option<Values>,
+    /// The table addresses that the function puts into registers.
+    taken: BTreeSet<Address>,
 }
 
+/// The jumps at the lines in `left_alone` stay unresolved.
 pub fn resolve<'a>(
     survey: &Survey<'a>,
     listing: &mut Listing,
     effects: &[Effect],
     unwind: &Unwind<'a>,
     labels: &Labels,
+    left_alone: &FxHashSet<usize>,
 ) -> Jumps {
+    listing.lines.iter_mut().for_each(|line| line.inherits_proof = false);
     let matcher = Matcher { listing, effects };
     let mut prepares = FxHashMap::default();
     let mut jumps = Jumps::default();
     let guessed = guess_targets(survey, listing);
     for line in (0..listing.lines.len()).filter(|&line| listing.lines[line].flow == Flow::IndirectJump) {
-        let shape = matcher.shape(line);
+        let shape = matcher.shape(line).filter(|_| !left_alone.contains(&line));
         let steps = shape.iter().flat_map(|shape| [shape.load, shape.anchor.map_or(line, |anchor| anchor.0)]);
         prepares.extend(steps.chain([line]).map(|step| (step, jumps.all.len())));
         let computed = match Operand::of(&listing.instructions[line], 0) {
@@ -137,9 +141,9 @@ pub fn resolve<'a>(
         at_leader,
         reached,
         pending,
-        at_loose: None,
+        taken: BTreeSet::new(),
     };
-    resolver.run(guessed)
+    resolver.run(&guessed)
 }
 
 /// The lines that tables of distances at the data addresses that the function takes would lead to.
@@ -156,41 +160,70 @@ fn guess_targets(survey: &Survey, listing: &Listing) -> Vec<usize> {
 }
 
 impl Resolver<'_, '_> {
-    fn run(mut self, guessed: Vec<usize>) -> Jumps {
+    fn run(mut self, guessed: &[usize]) -> Jumps {
         for line in 0..self.listing.lines.len() {
             if line == self.listing.entry || self.listing.lines[line].entrance {
                 self.flow_to(line, &Values::UNKNOWN);
             }
         }
-        let mut spread = (None, false);
+        let mut opened = 0;
         loop {
             while let Some(line) = self.pending.pop_first() {
                 self.follow(line);
             }
-            let reached = |jump: &&Jump| self.reached[jump.line];
-            let computes = self.jumps.unresolved().filter(reached).any(|jump| jump.computed || self.labels.taken);
-            let Some(values) = self.at_loose.filter(|_| spread != (self.at_loose, computes)) else { break };
-            if spread.0.is_none() {
-                self.jumps.loose.extend(&self.labels.lines);
+            self.add_loose(guessed);
+            if opened == self.jumps.loose.len() {
+                break;
             }
-            if computes && !spread.1 {
-                let orphans = (0..self.listing.lines.len())
-                    .filter(|&line| !self.reached[line] && self.listing.follows_barrier(line));
-                self.jumps.loose.extend(orphans.chain(guessed.iter().copied()));
-            }
-            spread = (self.at_loose, computes);
+            opened = self.jumps.loose.len();
             for line in self.jumps.loose.clone() {
-                self.listing.mark_target(line);
-                self.flow_to(line, &values);
+                self.listing.mark_entrance(line);
+                self.flow_to(line, &Values::UNKNOWN);
             }
         }
-        // Tables found late may have put a label between a comparison and its load.
-        let matcher = Matcher { listing: self.listing, effects: self.effects };
-        for resolution in self.jumps.all.iter_mut().filter_map(|jump| jump.resolution.as_mut()) {
-            let entries = self.jumps.tables[resolution.table].targets.len() as u64;
-            resolution.checked = matcher.bound(&resolution.shape).is_none_or(|bound| bound.values > entries);
-        }
+        self.settle_proofs();
         self.jumps
+    }
+
+    /// Adds the lines at which the unresolved jumps that were reached may land.
+    fn add_loose(&mut self, guessed: &[usize]) {
+        let (listing, unwind) = (&*self.listing, self.unwind);
+        let frame = |line: usize| unwind.state_at(listing.lines[line].address).row.cfa;
+        let reached = || self.jumps.unresolved().filter(|jump| self.reached[jump.line]);
+        let mut frames: Vec<_> = reached().map(|jump| frame(jump.line)).collect();
+        frames.dedup();
+        // A jump keeps the stack, so a tail call does not land at a label within the frame.
+        let mut found: Vec<usize> =
+            self.labels.lines.iter().copied().filter(|&line| frames.contains(&frame(line))).collect();
+        if reached().any(|jump| jump.computed || self.labels.taken) {
+            let unexplained = (0..listing.lines.len()).filter(|&line| listing.follows_barrier(line));
+            found.extend(unexplained.filter(|&line| !self.reached[line]));
+            let explained: FxHashSet<usize> =
+                self.jumps.tables.iter().flat_map(|table| table.lines.iter().copied()).collect();
+            found.extend(guessed.iter().filter(|line| !explained.contains(line)));
+        }
+        self.jumps.loose.extend(found);
+        self.jumps.loose.sort_unstable();
+        self.jumps.loose.dedup();
+    }
+
+    /// Decides which indices need a check, and marks the lines across which the proofs reach.
+    fn settle_proofs(&mut self) {
+        for resolution in self.jumps.all.iter_mut().filter_map(|jump| jump.resolution.as_mut()) {
+            let (table, shape) = (&self.jumps.tables[resolution.table], resolution.shape);
+            // Tables found late may have put a label between a comparison and its load.
+            let bound = Matcher { listing: self.listing, effects: self.effects }.bound(&shape);
+            let proof = bound.filter(|bound| bound.0.values <= table.targets.len() as u64).and_then(|bound| bound.1);
+            resolution.checked = proof.is_none();
+            let proven = proof.unwrap_or(shape.load) + 1..=shape.jump;
+            self.listing.lines[proven].iter_mut().for_each(|line| line.inherits_proof = true);
+            self.taken.extend(shape.base.map(|_| resolution.base_value));
+            self.taken.extend(table.form.anchor());
+        }
+        if !self.taken.is_empty() {
+            // The values are final, so this pass only marks.
+            self.at_leader.keys().copied().collect::<Vec<_>>().into_iter().for_each(|line| self.follow(line));
+        }
     }
 
     fn flow_to(&mut self, line: usize, values: &Values) {
@@ -204,16 +237,23 @@ impl Resolver<'_, '_> {
         loop {
             self.reached[line] = true;
             let here = self.listing.lines[line];
-            if let Some(&jump) = self.prepares.get(&line) {
+            if !self.taken.is_empty() {
+                self.listing.lines[line].inherits_proof |= values.known().any(|value| self.taken.contains(&value));
+            } else if let Some(&jump) = self.prepares.get(&line) {
                 self.observe(jump, line, &values);
             }
+            let before = values;
             values.step(&self.listing.instructions[line], self.effects[line]);
-            let pad = matches!(here.flow, Flow::Call | Flow::IndirectCall)
-                .then(|| self.unwind.landing_pad(self.unwind.state_at(here.address)));
-            if let Some(target) =
-                pad.flatten().and_then(|pad| self.listing.line_at(pad)).or(here.target.map(|target| target as usize))
-            {
-                self.flow_to(target, &values);
+            let pad = self
+                .unwind
+                .exceptions
+                .as_ref()
+                .and_then(|_| self.unwind.landing_pad(self.unwind.state_at(here.address)));
+            if let Some(pad) = pad.and_then(|pad| self.listing.line_at(pad)) {
+                [before, values].iter().for_each(|values| self.flow_to(pad, &values.after_unwinding()));
+            }
+            if let Some(target) = here.target {
+                self.flow_to(target as usize, &values);
             }
             match self.listing.next(line).filter(|_| here.runs_on()) {
                 Some(next) if self.listing.lines[next].leader => return self.flow_to(next, &values),
@@ -234,7 +274,7 @@ impl Resolver<'_, '_> {
         if jump.line != line {
             return;
         }
-        let (earlier, computed) = (jump.resolution, jump.computed);
+        let earlier = jump.resolution;
         let resolution = self.resolution(index);
         self.jumps.all[index].resolution = resolution;
         if let Some(table) = resolution.or(earlier).map(|resolution| resolution.table)
@@ -245,9 +285,6 @@ impl Resolver<'_, '_> {
         }
         if resolution.is_none() {
             self.jumps.loose.extend(earlier.iter().flat_map(|earlier| &self.jumps.tables[earlier.table].lines));
-            if computed || !self.labels.lines.is_empty() {
-                values.merge_into(&mut self.at_loose);
-            }
         }
     }
 
@@ -266,7 +303,7 @@ impl Resolver<'_, '_> {
             None => TableForm::Addresses,
         };
         let address = base_value.checked_add_signed(shape.displacement)?;
-        let bound = Matcher { listing: self.listing, effects: self.effects }.bound(&shape);
+        let bound = Matcher { listing: self.listing, effects: self.effects }.bound(&shape).map(|bound| bound.0);
         if !self.table_index.contains_key(&(address, form, bound)) {
             let table = self.read_table(address, form, bound);
             self.table_index.insert((address, form, bound), table);

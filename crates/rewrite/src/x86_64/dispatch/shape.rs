@@ -1,5 +1,6 @@
 //! The instruction sequences by which compilers jump through a table.
 
+use crate::function::{Change, TableForm};
 use crate::x86_64::listing::Listing;
 use crate::x86_64::values::Effect;
 use crate::x86_64::{Flow, Operand, Register};
@@ -81,16 +82,46 @@ impl Matcher<'_> {
         [(first, second), (second, first)].into_iter().find_map(|(entry, anchor)| {
             let load =
                 self.private_writer(entry, last).filter(|&load| instructions[load].code() == Code::Movsxd_r64_rm32)?;
-            let seen_later =
-                entry != target && self.effects[last + 1..jump].iter().any(|effect| effect.read & entry.bit() != 0);
+            let touched = |effect: &Effect| (effect.read | effect.written & !effect.replaced) & entry.bit() != 0;
+            let seen_later = entry != target && self.effects[last + 1..jump].iter().any(touched);
             shape(load, 1, 4, Some((last, anchor))).filter(|_| entry != anchor && !seen_later)
         })
     }
 
-    /// What the code before the load proves of the index.
-    pub fn bound(&self, shape: &Shape) -> Option<Bound> {
+    /// The registers that hold something else after the jump if it reads a copy of its table.
+    pub fn changes(&self, shape: &Shape, form: TableForm) -> Vec<Change> {
+        let Some(target) = Register::whole(self.listing.instructions[shape.jump].op0_register()) else {
+            // Without a register of its own, the copy turns the index into the address.
+            return matches!(form, TableForm::Relocated { .. })
+                .then_some(Change::Index(shape.index))
+                .into_iter()
+                .collect();
+        };
+        let sum = shape.anchor.map_or(shape.load, |anchor| anchor.0);
+        let survives = |entry: &Register| {
+            *entry != target && self.effects[sum + 1..shape.jump].iter().all(|effect| effect.written & entry.bit() == 0)
+        };
+        [Change::Target(target)].into_iter().chain(shape.into.filter(survives).map(Change::Distance)).collect()
+    }
+
+    /// Where the upper half of `register` is cleared before `line`, as any 32-bit result clears it.
+    fn upper_half_cleared(&self, register: Register, line: usize) -> Option<usize> {
+        use Mnemonic::{Add, And, Dec, Inc, Lea, Mov, Movsx, Movzx, Or, Rol, Ror, Shr, Sub, Xor};
+        let mut before = self.listing.straight_before(line).take(WINDOW);
+        let writer = before.find(|&line| self.effects[line].written & register.bit() != 0)?;
+        let instruction = &self.listing.instructions[writer];
+        let is_plain = matches!(
+            instruction.mnemonic(),
+            Mov | Movzx | Movsx | Lea | Add | Sub | And | Or | Xor | Inc | Dec | Shr | Rol | Ror
+        );
+        (is_plain && instruction.op0_register().is_gpr32()).then_some(writer)
+    }
+
+    /// What the code before the load says of the index, and the line from which on that is proven, if it is.
+    pub fn bound(&self, shape: &Shape) -> Option<(Bound, Option<usize>)> {
+        // The index is the value of so many low bytes of this register.
         let (mut register, mut bytes) = (shape.index, 8);
-        let mut bound = None;
+        let (mut bound, mut first) = (None, shape.load);
         // Set while going back from a branch to its comparison: what to add to the compared number.
         let mut inclusive = None;
         for line in self.listing.straight_before(shape.load).take(WINDOW) {
@@ -98,7 +129,6 @@ impl Matcher<'_> {
             let low_part = |part: iced_x86::Register| {
                 Register::of(part).filter(|_| !(iced_x86::Register::AH..=iced_x86::Register::BH).contains(&part))
             };
-            // A 32-bit comparison bounds the whole register: with upper bits set the original reads far outside its table.
             let covers = low_part(instruction.op0_register()) == Some(register)
                 && instruction.op0_register().size() >= bytes.min(4);
             let immediate = instruction.try_immediate(1).ok().filter(|_| instruction.op_count() == 2);
@@ -112,11 +142,10 @@ impl Matcher<'_> {
                 && let Some(extra) = inclusive.take()
                 && let Some(limit) = immediate.filter(|_| covers && instruction.mnemonic() == Mnemonic::Cmp)
             {
-                let width_mask = u64::MAX >> (64 - 8 * instruction.op0_register().size());
-                return Some(Bound {
-                    values: (limit & width_mask).saturating_add(extra).min(bound.unwrap_or(u64::MAX)),
-                    is_tight: true,
-                });
+                let compared = instruction.op0_register().size();
+                let values = (limit & u64::MAX >> (64 - 8 * compared)).saturating_add(extra);
+                let proof = if compared >= bytes { Some(line) } else { self.upper_half_cleared(register, line) };
+                return Some((Bound { values: values.min(bound.unwrap_or(u64::MAX)), is_tight: true }, proof));
             }
             if self.effects[line].written & register.bit() == 0 {
                 continue;
@@ -130,18 +159,19 @@ impl Matcher<'_> {
                 _ if !covers => break,
                 Mnemonic::And => {
                     bound = immediate.map(|mask| mask.saturating_add(1)).into_iter().chain(bound).min();
+                    first = line;
                     break;
                 }
                 Mnemonic::Movzx => {
                     bytes = bytes.min(source_bytes);
-                    bound = Some(1 << (8 * bytes));
+                    (bound, first) = (Some(1 << (8 * bytes)), line);
                 }
-                Mnemonic::Mov => {}
+                Mnemonic::Mov => bytes = bytes.min(instruction.op0_register().size()),
                 _ => break,
             }
             let Some(source) = low_part(instruction.op1_register()) else { break };
             register = source;
         }
-        bound.map(|values| Bound { values, is_tight: false })
+        bound.map(|values| (Bound { values, is_tight: false }, Some(first)))
     }
 }

@@ -3,13 +3,19 @@
 //! Padding and direct jumps do nothing, so both sides pass over them. Every other instruction must
 //! have its twin, in the same unwind state. Where the copy reaches old code or another entrance,
 //! the two must be at the same place; that entrance is proven by its own walk.
+//!
+//! The walk notes what added code changes, and which tables it reads. `liveness` and `premises` then prove those harmless.
 
-use crate::added::{self, STATUS_FLAGS, Tables, same_operand};
+mod tables;
+
+use crate::added::{self, same_operand};
 use crate::frames::{Cursor, Frames};
 use crate::handlers::Handler;
+use crate::liveness::{IndirectTargets, Locations, STATUS_FLAGS, Search};
 use crate::manifest::{Function, is_inside};
 use crate::{Fault, Mismatch, Pair};
-use iced_x86::{Code, ConditionCode, FlowControl, Instruction, Mnemonic, Register};
+use iced_x86::{Code, FlowControl, Instruction, Mnemonic, Register};
+use object::elf::{R_X86_64_GLOB_DAT, R_X86_64_JUMP_SLOT};
 use rustc_hash::FxHashSet;
 
 /// Straight code is remembered as walked once in so many bytes, which keeps the walk linear.
@@ -25,8 +31,6 @@ struct Path {
     inlined: Option<(u64, u64)>,
     /// An old instruction whose unwind row still holds, such as the branch that led here.
     came_from: Option<u64>,
-    /// The flags that added code has changed.
-    spoiled: u32,
 }
 
 /// Where control goes after an instruction that does nothing.
@@ -70,6 +74,17 @@ pub fn same_place(pair: &Pair, old: u64, new: u64) -> bool {
     claimed == old || resting(&pair.old, claimed).ip() == resting(&pair.old, old).ip()
 }
 
+/// Whether two indirect jumps or calls go to one place, and agree on `notrack`.
+fn same_target(old: &Instruction, new: &Instruction) -> bool {
+    same_operand((old, 0), (new, 0)) && (old.segment_prefix() == Register::DS) == (new.segment_prefix() == Register::DS)
+}
+
+/// Whether an operand names the stack pointer.
+fn uses_stack(instruction: &Instruction) -> bool {
+    let operands = [0, 1, 2, 3].map(|number| instruction.op_register(number));
+    operands.into_iter().chain([instruction.memory_base()]).any(|register| register.full_register() == Register::RSP)
+}
+
 pub struct Walker<'p, 'a> {
     pair: &'p Pair<'p, 'a>,
     old_states: Cursor<'p, 'a>,
@@ -77,7 +92,11 @@ pub struct Walker<'p, 'a> {
     forwards: &'p [u64],
     pending: Vec<Path>,
     walked: FxHashSet<(u32, u32, u32)>,
-    tables: FxHashSet<u64>,
+    tables: tables::Tables,
+    /// Where added code leaves which flags and registers changed.
+    changes: Vec<(Path, Locations)>,
+    targets: IndirectTargets,
+    search: Search,
     last_pads: (u64, u64),
     instructions: u64,
 }
@@ -88,8 +107,22 @@ type Step = Result<bool, Mismatch>;
 impl<'p, 'a> Walker<'p, 'a> {
     pub fn new(pair: &'p Pair<'p, 'a>, old_frames: &'p Frames<'a>, new_frames: &'p Frames<'a>) -> Self {
         let (old_states, new_states) = (Cursor::new(&pair.old, old_frames), Cursor::new(&pair.new, new_frames));
-        let (pending, walked, tables, last_pads, instructions) = Default::default();
-        Self { pair, old_states, new_states, forwards: &[], pending, walked, tables, last_pads, instructions }
+        let (pending, walked, tables, changes, targets, last_pads, instructions) = Default::default();
+        let (forwards, search) = (&[], Search::new());
+        Self {
+            pair,
+            old_states,
+            new_states,
+            forwards,
+            pending,
+            walked,
+            tables,
+            changes,
+            targets,
+            search,
+            last_pads,
+            instructions,
+        }
     }
 
     /// Returns how many instructions were compared.
@@ -98,7 +131,10 @@ impl<'p, 'a> Walker<'p, 'a> {
         self.new_states.clear();
         self.pending.clear();
         self.walked = FxHashSet::with_capacity_and_hasher(128, Default::default());
-        self.tables.clear();
+        self.changes.clear();
+        self.search.clear();
+        (self.tables, self.last_pads) = Default::default();
+        self.targets = IndirectTargets { lists: vec![function.labels.clone()], ..IndirectTargets::default() };
         (self.forwards, self.instructions) = (&function.forwards, 0);
         for &at in &function.forwards {
             let jump = self.pair.new.decode(at);
@@ -114,14 +150,19 @@ impl<'p, 'a> Walker<'p, 'a> {
             new,
             ..Path::default()
         }));
+        let fault = |old, new, mismatch| Fault::Code { function: function.address, old, new, mismatch };
         while let Some(mut path) = self.pending.pop() {
-            let walked = self.follow(&mut path, function.hook.is_some());
-            walked.map_err(|mismatch| Fault::Code {
-                function: function.address,
-                old: path.old,
-                new: path.new,
-                mismatch,
-            })?;
+            self.follow(&mut path, function.hook.is_some()).map_err(|mismatch| fault(path.old, path.new, mismatch))?;
+        }
+        if let Some((old, new)) = self.unproven_dispatch(function) {
+            return Err(fault(old, new, Mismatch::TablePremise));
+        }
+        for (path, changed) in &self.changes {
+            let original = (&self.pair.old, &mut self.old_states, &self.targets);
+            if let Some(read) = self.search.find_reader(original, path.old, *changed) {
+                let mismatch = if read & STATUS_FLAGS != 0 { Mismatch::Flags } else { Mismatch::Register };
+                return Err(fault(path.old, path.new, mismatch));
+            }
         }
         Ok(self.instructions)
     }
@@ -187,14 +228,13 @@ impl<'p, 'a> Walker<'p, 'a> {
                 .split_off(..old.len())
                 .zip(after.split_off(..old.len()))
                 .is_some_and(|(a, b)| a.iter().zip(b).all(|(a, b)| a == b));
-            if !plain || !same || old.rflags_read() & path.spoiled != 0 {
+            if !plain || !same {
                 break;
             }
             self.same_state(path.old, path.new)?;
             self.instructions += 1;
             path.came_from = (!self.old_states.is_near(old.next_ip())).then_some(path.old);
-            (path.old, path.new, path.spoiled) =
-                (old.next_ip(), path.new + old.len() as u64, path.spoiled & !old.rflags_modified());
+            (path.old, path.new) = (old.next_ip(), path.new + old.len() as u64);
         }
         Ok(())
     }
@@ -210,14 +250,15 @@ impl<'p, 'a> Walker<'p, 'a> {
             };
             next.is_call_near() && same_place(pair, target, next.near_branch_target())
         };
-        if let Some(counting) = added::counting(pair, &new, is_hook || old.is_call_near_indirect()) {
+        if let Some(counting) = added::counting(pair, &new, &old, is_hook) {
             counting
                 .steps
                 .iter()
                 .flatten()
                 .filter(|_| !is_hook)
                 .try_for_each(|&(at, depth)| self.added_row(path, at, depth))?;
-            (path.new, path.spoiled) = (counting.next, path.spoiled | counting.spoiled_flags);
+            self.changes.push((*path, counting.changed_flags));
+            path.new = counting.next;
             return counting.other_next.map_or(Ok(()), |new| self.branch(Path { new, ..*path })).map(|()| true);
         }
         match path.inlined {
@@ -242,16 +283,16 @@ impl<'p, 'a> Walker<'p, 'a> {
         if old.is_invalid() || new.is_invalid() {
             return Err(Mismatch::Instruction);
         }
-        if old.rflags_read() & path.spoiled != 0 {
-            return Err(Mismatch::Flags);
-        }
         if let Some((call, resume)) = path.inlined {
             let continues = new.is_call_near() && same_place(pair, old.ip(), new.near_branch_target());
             if continues
-                || old.is_jmp_near_indirect() && new.is_call_near_indirect() && same_operand((&old, 0), (&new, 0))
+                || old.is_jmp_near_indirect()
+                    && new.is_call_near_indirect()
+                    && same_target(&old, &new)
+                    && !uses_stack(&new)
             {
                 self.same_state(call, new.ip())?;
-                *path = Path { old: resume, new: new.next_ip(), inlined: None, came_from: Some(call), spoiled: 0 };
+                *path = Path { old: resume, new: new.next_ip(), inlined: None, came_from: Some(call) };
                 return Ok(true);
             }
         }
@@ -263,7 +304,7 @@ impl<'p, 'a> Walker<'p, 'a> {
             FlowControl::ConditionalBranch if old.is_jcc_short_or_near() => new.is_jcc_short_or_near(),
             FlowControl::ConditionalBranch => old.code() == new.code(),
             FlowControl::Call if old.is_call_near() => new.is_call_near(),
-            FlowControl::IndirectBranch => old.code() == new.code() && same_operand((old, 0), (new, 0)),
+            FlowControl::IndirectBranch => old.code() == new.code() && same_target(old, new),
             _ => old == new,
         }
     }
@@ -271,12 +312,8 @@ impl<'p, 'a> Walker<'p, 'a> {
     fn twins(&mut self, path: &mut Path, old: &Instruction, new: &Instruction) -> Step {
         match path.inlined {
             Some((call, _)) => {
-                let registers = [old.op0_register(), old.op1_register(), old.memory_base()];
                 let leaves = !matches!(old.flow_control(), FlowControl::Next | FlowControl::ConditionalBranch);
-                if leaves
-                    || old.is_stack_instruction()
-                    || registers.iter().any(|register| register.full_register() == Register::RSP)
-                {
+                if leaves || old.is_stack_instruction() || uses_stack(old) {
                     return Err(Mismatch::Instruction);
                 }
                 let callee = self.old_states.at(old.ip());
@@ -292,13 +329,7 @@ impl<'p, 'a> Walker<'p, 'a> {
             None => self.same_state(old.ip(), new.ip())?,
         }
         let keeps_row = old.flow_control() != FlowControl::Next || !self.old_states.is_near(old.next_ip());
-        *path = Path {
-            old: old.next_ip(),
-            new: new.next_ip(),
-            came_from: keeps_row.then(|| old.ip()),
-            spoiled: path.spoiled & !old.rflags_modified(),
-            ..*path
-        };
+        *path = Path { old: old.next_ip(), new: new.next_ip(), came_from: keeps_row.then(|| old.ip()), ..*path };
         match old.flow_control() {
             FlowControl::ConditionalBranch => {
                 let mut inverse = *old;
@@ -315,84 +346,68 @@ impl<'p, 'a> Walker<'p, 'a> {
                 path.old = next;
                 Ok(true)
             }
-            FlowControl::Call if old.is_call_near() => {
-                path.spoiled = 0;
-                same_place(self.pair, old.near_branch_target(), new.near_branch_target())
-                    .then_some(true)
-                    .ok_or(Mismatch::Successor)
+            FlowControl::Call
+                if old.is_call_near() && !same_place(self.pair, old.near_branch_target(), new.near_branch_target()) =>
+            {
+                Err(Mismatch::Successor)
             }
-            FlowControl::IndirectCall => {
-                path.spoiled = 0;
-                Ok(true)
+            // `longjmp` returns by an indirect jump.
+            FlowControl::Call | FlowControl::IndirectCall => self.same_marker(path.old, path.new).map(|()| true),
+            FlowControl::IndirectBranch => {
+                self.targets.jumps.entry(old.ip()).or_insert(0);
+                Ok(false)
             }
-            FlowControl::Return | FlowControl::IndirectBranch => Ok(false),
+            FlowControl::Return => Ok(false),
             _ => Ok(true),
         }
     }
 
     /// The copy differs: it must be one of the known ways to do the same.
-    fn replacement(&mut self, path: &mut Path, old: &Instruction, new: &Instruction) -> Step {
+    fn replacement(&mut self, path: &Path, old: &Instruction, new: &Instruction) -> Step {
         let pair = self.pair;
-        let spoiled = Path { spoiled: STATUS_FLAGS, ..*path };
-        if (old.is_call_near_indirect() && path.inlined.is_none() || old.is_jmp_near_indirect())
-            && let Some((value, comparison)) = added::target_comparison(pair, new, old)
-        {
-            let (equal, other) =
-                added::outcomes(&pair.new, &comparison, ConditionCode::e).ok_or(Mismatch::Instruction)?;
-            [new.ip(), comparison.ip(), comparison.next_ip()]
-                .into_iter()
-                .try_for_each(|at| self.added_row(path, at, 0))?;
-            let inlined = path.inlined.or(old.is_call_near_indirect().then(|| (old.ip(), old.next_ip())));
-            let came_from = path.came_from.filter(|_| old.ip() != path.old).or(Some(path.old));
-            self.branch(Path { old: value, new: equal, inlined, came_from, ..spoiled })?;
-            self.branch(Path { new: other, ..spoiled })?;
-            return Ok(false);
+        let is_transfer = old.is_call_near_indirect() && path.inlined.is_none() || old.is_jmp_near_indirect();
+        // Nothing lives below the stack pointer at a call, or at a jump to a function that the loader names.
+        let is_import = || {
+            let kind =
+                (old.memory_base() == Register::RIP).then(|| pair.old.relocation_at(old.memory_displacement64()));
+            matches!(kind, Some(Some(R_X86_64_JUMP_SLOT | R_X86_64_GLOB_DAT)))
+        };
+        let may_push = old.is_call_near_indirect() || path.inlined.is_some() || is_import();
+        let comparison = (is_transfer && !(path.inlined.is_some() && uses_stack(old)))
+            .then(|| added::target_comparison(pair, new, old, may_push));
+        let Some(Some(comparison)) = comparison else { return self.table_jump(path, old, new).map(|()| false) };
+        comparison.steps.iter().try_for_each(|&(at, pushed)| self.added_row(path, at, pushed))?;
+        let inlined = path.inlined.or(old.is_call_near_indirect().then(|| (old.ip(), old.next_ip())));
+        let came_from = path.came_from.filter(|_| old.ip() != path.old).or(Some(path.old));
+        for path in [
+            Path { old: comparison.target, new: comparison.equal, inlined, came_from },
+            Path { new: comparison.other, ..*path },
+        ] {
+            self.changes.push((path, STATUS_FLAGS));
+            self.branch(path)?;
         }
-        if let Some(number) = added::index_comparison(new, old) {
-            [new.ip(), new.next_ip()].into_iter().try_for_each(|at| self.added_row(path, at, 0))?;
-            if let Some((equal, other)) = added::outcomes(&pair.new, new, ConditionCode::e) {
-                let case = added::case(pair, old, other, number).ok_or(Mismatch::Successor)?;
-                self.branch(Path { old: case, new: equal, came_from: Some(old.ip()), ..spoiled })?;
-                self.branch(Path { new: other, ..spoiled })?;
-                return Ok(false);
-            }
-            let (beyond, within) = added::outcomes(&pair.new, new, ConditionCode::ae).ok_or(Mismatch::Instruction)?;
-            pair.manifest
-                .dispatches
-                .get(&resting(&pair.new, within).ip())
-                .filter(|claim| claim.entries >= number)
-                .ok_or(Mismatch::Successor)?;
-            [beyond, within].into_iter().try_for_each(|new| self.branch(Path { new, ..spoiled }))?;
-            return Ok(false);
-        }
-        let claim =
-            *pair.manifest.dispatches.get(&new.ip()).filter(|_| path.inlined.is_none()).ok_or(Mismatch::Instruction)?;
-        let tables = Tables::recognize(pair, old, new, claim).ok_or(Mismatch::Instruction)?;
-        for instruction in &tables.replacement {
-            self.same_state(old.ip(), instruction.ip())?;
-            (path.old, path.new, path.came_from) = (old.next_ip(), instruction.next_ip(), None);
-        }
-        for number in 0..if self.tables.insert(tables.new_address) { claim.entries } else { 0 } {
-            let (old, new) = tables.entry(pair, claim.anchor, number).ok_or(Mismatch::Successor)?;
-            if is_inside(self.forwards, old) {
-                return Err(Mismatch::InsideForward);
-            }
-            self.branch(Path { old, new, ..Path::default() })?;
-        }
-        Ok(!old.is_jmp_near_indirect())
+        Ok(false)
+    }
+
+    /// Under indirect branch tracking, an indirect branch may land only on `endbr64`.
+    fn same_marker(&self, old: u64, new: u64) -> Result<(), Mismatch> {
+        let is_marked = |file: &crate::Code, at| file.code_at(at).starts_with(b"\xf3\x0f\x1e\xfa");
+        (!is_marked(&self.pair.old, old) || is_marked(&self.pair.new, new)).then_some(()).ok_or(Mismatch::Marker)
     }
 
     fn same_state(&mut self, old: u64, new: u64) -> Result<(), Mismatch> {
         let (before, after) = (self.old_states.at(old), self.new_states.at(new));
         match (before.handler, after.handler) {
             _ if before.row != after.row => Err(Mismatch::UnwindRow),
-            (Handler::Land { pad: old, action }, Handler::Land { pad: new, action: copied }) if action == copied => {
-                let is_new = std::mem::replace(&mut self.last_pads, (old, new)) != (old, new);
-                if is_new {
-                    self.branch(Path { old, new, ..Path::default() }).map_err(|_| Mismatch::Handler)
-                } else {
-                    Ok(())
+            (Handler::Land { pad: old_pad, action }, Handler::Land { pad, action: copied }) if action == copied => {
+                // Some run times take a landing pad for an offset into the code that its table covers.
+                self.new_states.is_near(pad).then_some(()).ok_or(Mismatch::Handler)?;
+                if std::mem::replace(&mut self.last_pads, (old_pad, pad)) == (old_pad, pad) {
+                    return Ok(());
                 }
+                self.same_marker(old_pad, pad)?;
+                self.branch(Path { old: old_pad, new: pad, inlined: None, came_from: Some(old) })
+                    .map_err(|_| Mismatch::Handler)
             }
             (before, after) => (before == after).then_some(()).ok_or(Mismatch::Handler),
         }

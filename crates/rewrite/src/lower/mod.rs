@@ -1,13 +1,19 @@
 //! Copies a lifted function into a [`Body`], while a transformation adds to it or replaces parts.
 
+mod repairs;
+mod trampolines;
+
+pub use trampolines::add_trampolines;
+
 use crate::Address;
-use crate::body::{Body, Edge, End, NewTable, Note, Piece, PieceId};
+use crate::body::{Body, Edge, End, Note, Piece, PieceId};
 use crate::chunk::{Fixup, Target};
 use crate::elf::Elf;
-use crate::function::{BlockId, Destination, Dispatch, Exit, Function, Role, Site, TableForm, Usage};
+use crate::function::{BlockId, Destination, Dispatch, Exit, Function, Role, Site, Usage};
 use crate::origins::Kind;
 use crate::unwind::FrameState;
-use crate::x86_64::{Condition, encode};
+use crate::x86_64::{Condition, END_BRANCH, encode};
+use repairs::Repairs;
 use std::ops::Range;
 
 pub trait Transformation {
@@ -15,12 +21,17 @@ pub trait Transformation {
         0
     }
 
+    /// How often a block is reached otherwise than by a direct branch.
+    fn arrivals(&self, _block: BlockId) -> u64 {
+        0
+    }
+
     /// May write something before a call or an indirect jump, or instead of it. It ends with a piece
     /// open. Returns whether the instruction is replaced.
     fn site(&mut self, out: &mut Lowering, site: &Site) -> bool;
 
-    /// The index of a table that is worth a comparison and a direct branch.
-    fn likely_case(&self, _from: BlockId, _table: u32) -> Option<(u32, Edge)> {
+    /// The index of a table that is worth a comparison and a direct branch, and its count.
+    fn likely_case(&self, _from: BlockId, _table: u32) -> Option<(u32, u64)> {
         None
     }
 
@@ -62,26 +73,38 @@ impl<'l, 'a> Lowering<'l, 'a> {
     /// Lowers all blocks, from the entry on.
     pub fn run(mut self, transformation: &mut impl Transformation) -> Body {
         let function = self.function;
+        let mut repairs = Repairs::plan(function, &mut self.body);
+        let mut falls_in = true;
         for block in (function.entry..function.blocks.len() as BlockId).chain(0..function.entry) {
+            if !falls_in {
+                repairs.write_before(&mut self, block, transformation.arrivals(block));
+            }
             self.block(block, transformation);
             transformation.after_block(&mut self);
+            let here = function.block(block);
+            falls_in =
+                matches!(here.exit, Exit::Branch { .. }) || here.last.is_empty() && matches!(here.exit, Exit::Next(_));
         }
-        for table in &function.tables {
-            let (entry_bytes, anchor) = match table.form {
-                TableForm::Addresses => (8, 0),
-                TableForm::Distances { anchor } | TableForm::Relocated { anchor } => (4, anchor),
-            };
-            let arrival = |target: &Destination| {
-                target.block().map_or(target.target(), |block| Target::Piece(self.body.arrivals[block as usize]))
-            };
-            let targets = table.targets.iter().map(arrival).collect();
-            self.body.tables.push(NewTable { entry_bytes, anchor, targets });
-        }
+        repairs.write_rest(&mut self, |block| transformation.arrivals(block));
         self.body
     }
 
     pub fn state_at(&self, address: Address) -> FrameState {
         self.function.unwind.state_at(address)
+    }
+
+    /// Whether the old code has the marker at which an indirect branch must land under branch tracking.
+    fn is_marked(&self, address: Address) -> bool {
+        self.elf.bytes_at(address).starts_with(END_BRANCH)
+    }
+
+    /// Opens a piece that an indirect branch reaches in place of the old code at `address`.
+    pub fn begin_landing(&mut self, piece: PieceId, count: u64, state: FrameState, address: Address) {
+        self.body.begin(piece, count, state);
+        self.body.set_origin(Kind::Added, address);
+        if self.is_marked(address) {
+            self.body.bytes.extend(END_BRANCH);
+        }
     }
 
     fn block(&mut self, id: BlockId, transformation: &mut impl Transformation) {
@@ -104,6 +127,14 @@ impl<'l, 'a> Lowering<'l, 'a> {
                 Role::TraceProbe => {
                     self.body.note(Note::TraceProbe(site.at));
                     false
+                }
+                // `longjmp` returns by an indirect jump, so the marker has to stay right behind the call.
+                _ if self.is_marked(site.end()) && !matches!(site.role, Role::Indirect(jump) if jump.is_jump) => {
+                    self.copy(site.at..site.end());
+                    if site.end() == block.body.end {
+                        self.body.bytes.extend(END_BRANCH);
+                    }
+                    true
                 }
                 _ => transformation.site(self, site),
             };
@@ -162,10 +193,11 @@ impl<'l, 'a> Lowering<'l, 'a> {
         (taken, next)
     }
 
-    fn dispatch(&mut self, site: &Site, dispatch: &Dispatch, likely: Option<(u32, Edge)>, block_end: Address) -> bool {
+    fn dispatch(&mut self, site: &Site, dispatch: &Dispatch, likely: Option<(u32, u64)>, block_end: Address) -> bool {
         let table = &self.function.tables[dispatch.table as usize];
         let entries = table.targets.len() as u32;
-        if let Some((index, taken)) = likely {
+        if let Some((index, count)) = likely {
+            let taken = Edge { to: self.body.tables[dispatch.table as usize].targets[index as usize], count };
             let (rest, count, state) =
                 (self.body.reserve(), self.body.open_piece().count.saturating_sub(taken.count), self.body.state());
             encode::compare_index(&mut self.body, dispatch.index, index);
@@ -183,8 +215,7 @@ impl<'l, 'a> Lowering<'l, 'a> {
             self.body.begin(within, count, state);
             self.body.set_origin(Kind::Replaced, site.at);
         }
-        let anchor =
-            if let TableForm::Distances { anchor } | TableForm::Relocated { anchor } = table.form { anchor } else { 0 };
+        let anchor = table.form.anchor().unwrap_or(0);
         self.body.note(Note::Dispatch { base_value: dispatch.base_value, anchor, entries });
         encode::dispatch(&mut self.body, dispatch, table.form);
         true

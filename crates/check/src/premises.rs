@@ -13,6 +13,8 @@ use iced_x86::{Code, ConditionCode, FlowControl, Instruction, InstructionInfoFac
 use rustc_hash::{FxHashMap, FxHashSet};
 
 const LONGEST_INSTRUCTION: u64 = 15;
+/// Tells a table from code where its address names it in the graph.
+const TABLE: u64 = 1 << 63;
 const KEPT_BY_UNWINDER: [Register; 6] =
     [Register::RBX, Register::RBP, Register::R12, Register::R13, Register::R14, Register::R15];
 
@@ -35,7 +37,7 @@ enum Edge {
     RunsOn,
     Jumps,
     Throws,
-    /// From a table, which stands between its jumps and its targets under its own address.
+    /// From a table, which stands between its jumps and its targets.
     Entry,
 }
 
@@ -61,7 +63,7 @@ impl Graph {
         let (mut graph, mut tables) = (Self::default(), FxHashSet::default());
         let mut pending: Vec<u64> = entrances.iter().map(|entrance| entrance.1).collect();
         for dispatch in dispatches {
-            let table = dispatch.tables.1;
+            let table = TABLE | dispatch.tables.1;
             graph.edges.push((table, dispatch.jumps().1, Edge::Jumps));
             let entries = if tables.insert((table, dispatch.claim)) { dispatch.claim.entries } else { 0 };
             let targets = (0..entries).filter_map(|number| dispatch.entry(pair, number));
@@ -242,10 +244,11 @@ pub fn find_unproven<'d>(
         );
         pending.extend(dispatch.anchor.map(|(at, register)| (at, Goal::Holds(register, claim.anchor))));
         while let Some((at, goal)) = pending.pop() {
-            if pair.manifest.originals.contains_key(&at) {
+            let mut predecessors = graph.predecessors(pair, at).peekable();
+            if pair.manifest.originals.contains_key(&at) || predecessors.peek().is_none() {
                 return true;
             }
-            for (from, edge) in graph.predecessors(pair, at) {
+            for (from, edge) in predecessors {
                 let before = if edge == Edge::Entry {
                     Before::Needs(goal)
                 } else {

@@ -50,6 +50,16 @@ pub enum SkipReason {
     BoundedSection,
     #[error("it belongs to V8's embedded builtins")]
     EmbeddedBuiltin,
+    #[error("its address may be compared with where an unwinder says that it starts")]
+    StartIsLookedUp,
+    #[error("a debugger may have a breakpoint of its own on it, as a hook")]
+    DebuggerHook,
+    #[error("it is a signal restorer, which unwinders know by its bytes")]
+    SignalRestorer,
+    #[error("nothing mentions it or its code at {0:#x}, so a run-time table must know both")]
+    KnownByOffset(Address),
+    #[error("its copy failed its check")]
+    FailedCheck,
     #[error("its unwind data cannot be copied: {0}")]
     Unwind(&'static str),
     #[error("a copy would be no faster")]

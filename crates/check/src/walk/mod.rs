@@ -141,8 +141,10 @@ impl<'p, 'a> Walker<'p, 'a> {
             if jump.code() != Code::Jmp_rel32_64 || jump.len() != 5 {
                 return Err(Fault::Changed(at));
             }
-            if !same_place(self.pair, at, jump.near_branch_target()) {
-                self.pending.push(Path { old: at, new: jump.near_branch_target(), ..Path::default() });
+            // The jump follows the `endbr64` of an entrance that has one.
+            let target = jump.near_branch_target();
+            if !self.pair.is_new_code(target) || !same_place(self.pair, at, target) {
+                return Err(Fault::Changed(at));
             }
         }
         self.pending.extend(function.entrances.iter().chain(&function.hook).map(|&(old, new)| Path {

@@ -38,6 +38,8 @@ pub struct Elf<'a> {
     pub code: Range<Address>,
     pub loads: Vec<Load<'a>>,
     relro: Range<u64>,
+    /// The global offset table, apart from the slots of the PLT.
+    got: Range<Address>,
 }
 
 pub struct Load<'a> {
@@ -163,8 +165,10 @@ impl<'a> Elf<'a> {
             code: 0..0,
             loads: parse_loads(data, segments)?,
             relro: 0..0,
+            got: 0..0,
         };
         elf.sections = elf.parse_sections(section_headers)?;
+        elf.got = elf.section(".got").map_or(0..0, Section::range);
         elf.symbols = elf.symbol_table(elf::SHT_SYMTAB);
         elf.exports = elf.symbol_table(elf::SHT_DYNSYM);
         let code = elf.sections.iter().filter(|section| section.is_code()).map(Section::range);
@@ -276,6 +280,28 @@ impl<'a> Elf<'a> {
     /// Whether the program cannot change the byte at `address` once it is relocated.
     pub fn is_constant(&self, address: Address) -> bool {
         self.load_at(address).is_some_and(|load| !load.writable || self.relro.contains(&address.into()))
+    }
+
+    /// Whether the file takes any of these symbols from another.
+    pub fn imports_any(&self, names: &[&str]) -> bool {
+        let mut imports = self.exports.entries.iter().filter(|symbol| symbol.st_shndx.get(LE) == elf::SHN_UNDEF);
+        imports.any(|symbol| names.iter().any(|name| self.exports.name(symbol) == name.as_bytes()))
+    }
+
+    /// Whether it was linked with all that it calls, so that imports tell nothing of it.
+    pub fn is_static(&self) -> bool {
+        self.dynamic_value(elf::DT_NEEDED).is_none()
+    }
+
+    pub fn is_got(&self, address: Address) -> bool {
+        self.got.contains(&address)
+    }
+
+    /// Whether a linker may have given `etext` this value: it ends the code, or the segment that holds it.
+    pub fn is_end_of_text(&self, address: Address) -> bool {
+        let ends_segment = || self.load_at(self.code.end - 1).is_some_and(|load| load.addresses.end == address);
+        let starts_data = || self.sections.iter().any(|section| section.range().contains(&address));
+        address >= self.code.end && (address == self.code.end || ends_segment()) && !starts_data()
     }
 
     pub fn memory_end(&self) -> Address {

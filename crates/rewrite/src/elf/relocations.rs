@@ -57,6 +57,13 @@ impl DynamicRelocations {
         self.slots.get(&place).copied().or_else(|| Some(self.by_symbol[found()?].1))
     }
 
+    /// The address in this file that a word holds once it is loaded, unless another file overrides it.
+    pub fn value_at(&self, elf: &Elf, place: Address) -> Option<Address> {
+        let by_symbol = || symbol_address(elf.exports.entries.get(*self.slots.get(&place)? as usize)?);
+        let stored = || to_address(u64::from_le_bytes(elf.read(place)?)).filter(|_| !elf.position_independent);
+        self.pointer_at(place).map(|pointer| pointer.value).or_else(by_symbol).or_else(stored)
+    }
+
     /// Whether the loader changes the field at `place`.
     pub fn changes(&self, place: Address) -> bool {
         self.symbol_at(place).is_some() || self.pointer_at(place).is_some()

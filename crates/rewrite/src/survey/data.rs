@@ -71,7 +71,8 @@ fn words<const N: usize>(section: &Section) -> impl Iterator<Item = (Address, [u
 pub fn references(elf: &Elf, relocations: &DynamicRelocations) -> Vec<Reference> {
     let mut found = Vec::new();
     let mut add = |to: u64, from, kind, field| {
-        found.extend(to_address(to).filter(|to| elf.code.contains(to)).map(|to| Reference { to, from, kind, field }));
+        let is_of_code = |to: &Address| elf.code.contains(to) || kind == Mention::Pointer && elf.is_end_of_text(*to);
+        found.extend(to_address(to).filter(is_of_code).map(|to| Reference { to, from, kind, field }));
     };
     for pointer in relocations.pointers.iter().filter(|pointer| pointer.source != Source::Symbol) {
         add(pointer.value.into(), pointer.place, Mention::Pointer, None);

@@ -1,11 +1,11 @@
 //! Code that cares where it is, as far as other code and data show it. What a function's own
 //! instructions show is found when it is lifted.
 
-use super::regions::{RegionId, name_table};
-use super::{Mention, Survey};
+use super::regions::{Region, RegionId, is_function, name_table};
+use super::{Facts, Mention, Survey, text_bounds};
 use crate::Address;
 use crate::elf::Section;
-use crate::error::SkipReason;
+use crate::error::{Result, SkipReason};
 use crate::x86_64::inspect;
 use crate::x86_64::pointer_use::{self, PointerUse};
 use rayon::prelude::*;
@@ -17,6 +17,18 @@ const RSEQ_SIGNATURE: u32 = 0x5305_3053;
 const RSEQ_ABORT_OFFSET: Address = 16;
 /// How far a table of fault fix-ups is followed, in bytes.
 const FIXUP_TABLE_REACH: Address = 4096;
+/// The functions on which gdb and lldb put breakpoints of their own, and their largest size when not optimized.
+const DEBUGGER_HOOKS: [&[u8]; 8] = [
+    b"__jit_debug_register_code",
+    b"_dl_debug_state",
+    b"_rtld_debug_state",
+    b"r_debug_state",
+    b"rtld_db_dlactivity",
+    b"__nptl_create_event",
+    b"__nptl_death_event",
+    b"_Unwind_DebugHook",
+];
+const HOOK_INSTRUCTIONS: u32 = 32;
 
 type Pin = (Range<Address>, SkipReason);
 
@@ -30,11 +42,15 @@ pub struct Hazards {
     pub pinned: Vec<Option<SkipReason>>,
 }
 
-pub fn find(survey: &Survey) -> Hazards {
+pub fn find(survey: &Survey) -> Result<Hazards> {
     let mut pins = by_mention(survey);
-    for used in pointer_uses(survey) {
-        pins.extend(used.read.into_iter().map(|range| (range.clone(), SkipReason::ReadAsData(range.start))));
-    }
+    let uses = pointer_uses(survey);
+    text_bounds::check(survey, &uses)?;
+    let read = uses.iter().flat_map(|(_, used)| &used.read);
+    pins.extend(read.map(|range| (range.clone(), SkipReason::ReadAsData(range.start))));
+    pins.extend(by_function_starts(survey, &uses));
+    pins.extend(exported_labels(survey));
+    pins.extend(debugger_hooks(survey));
     pins.extend(by_signal_handlers(survey));
     pins.extend(
         survey
@@ -58,7 +74,7 @@ pub fn find(survey: &Survey) -> Hazards {
         }
         done = done.max(regions.end);
     }
-    Hazards { pinned }
+    Ok(Hazards { pinned })
 }
 
 fn by_mention(survey: &Survey) -> Vec<Pin> {
@@ -86,13 +102,48 @@ fn by_mention(survey: &Survey) -> Vec<Pin> {
     pins
 }
 
-fn pointer_uses(survey: &Survey) -> Vec<PointerUse> {
+fn pointer_uses(survey: &Survey) -> Vec<(RegionId, PointerUse)> {
     let takes_address =
         survey.references.iter().filter(|reference| matches!(reference.kind, Mention::Taken | Mention::Immediate));
     let mut takers: Vec<RegionId> = takes_address.filter_map(|reference| survey.regions.at(reference.from)).collect();
     takers.sort_unstable();
     takers.dedup();
-    takers.into_par_iter().map(|region| pointer_use::find(survey, region)).collect()
+    takers.into_par_iter().map(|region| (region, pointer_use::find(survey, region))).collect()
+}
+
+/// An unwinder says that a copy starts elsewhere than its function's pointer does. Rust's backtraces
+/// compare the two to find their first frame, for which a function hands on its own address.
+fn by_function_starts(survey: &Survey, uses: &[(RegionId, PointerUse)]) -> Vec<Pin> {
+    let may_look_up = survey.elf.is_static() || survey.elf.imports_any(&["_Unwind_FindEnclosingFunction"]);
+    let mut starts = Vec::new();
+    for (region, used) in uses {
+        let own = survey.regions.range(*region).start;
+        starts.extend((may_look_up && used.handed_on.contains(&own)).then_some(own));
+        starts.extend(used.compared.iter().filter(|_| used.finds_starts));
+    }
+    starts.into_iter().map(|start| pin_at(start, SkipReason::StartIsLookedUp)).collect()
+}
+
+/// A dynamic symbol that is no function marks a place which another file may compare a program counter with.
+fn exported_labels(survey: &Survey) -> Vec<Pin> {
+    let (functions, labels): (Vec<_>, Vec<_>) = (survey.elf.exports.defined())
+        .filter(|export| survey.elf.code.contains(&export.2))
+        .partition(|export| is_function(export.1));
+    // Assembly may give a function no type, and then this is its only name.
+    let is_second_name = |address| functions.iter().any(|function| function.2 == address);
+    let marks =
+        labels.iter().map(|label| label.2).filter(|&at| survey.regions.starting_at(at).is_none() || is_second_name(at));
+    marks.map(|address| pin_at(address, SkipReason::LabelIsValue(address))).collect()
+}
+
+/// Debuggers learn of events by a breakpoint on an empty function, which they may find by its address alone.
+fn debugger_hooks(survey: &Survey) -> Vec<Pin> {
+    let is_hook = |(region, facts): &(&Region, &Facts)| match survey.callee_name(region.range.start) {
+        b"" => facts.called && inspect::only_returns(survey.elf.bytes(region.range.clone())),
+        name => DEBUGGER_HOOKS.contains(&name),
+    };
+    let small = survey.regions.iter().zip(&survey.facts).filter(|(_, facts)| facts.instructions <= HOOK_INSTRUCTIONS);
+    small.filter(is_hook).map(|(region, _)| pin_at(region.range.start, SkipReason::DebuggerHook)).collect()
 }
 
 /// Whatever code a handler that reads the interrupted program counter mentions, itself, through
@@ -116,6 +167,7 @@ fn by_signal_handlers(survey: &Survey) -> Vec<Pin> {
         let addresses =
             helpers.flat_map(|helper| inspect::mentions(survey, helper).addresses).chain(own.addresses.iter().copied());
         for address in addresses {
+            let address = survey.pointer_at(address).filter(|_| elf.is_got(address)).unwrap_or(address);
             let known = if elf.code.contains(&address) { vec![address] } else { fixup_table(survey, address) };
             pins.extend(known.into_iter().map(|address| pin_at(address, SkipReason::KnownToHandler(address))));
         }
@@ -154,6 +206,7 @@ fn has_bounds_symbols(section: &Section) -> bool {
 }
 
 /// V8 finds its builtins by offset from one base, maps them a second time, and walks their frames.
+/// In a stripped file only its entry stubs are seen, as only they have unwind data.
 fn embedded_builtins(survey: &Survey) -> Vec<Pin> {
     let names = name_table(&survey.elf);
     let builtin = |symbol: u32| {
@@ -161,6 +214,7 @@ fn embedded_builtins(survey: &Survey) -> Vec<Pin> {
             .iter()
             .any(|prefix| names.name_starts_with(&names.entries[symbol as usize], prefix))
     };
-    let named = survey.regions.iter().filter(|region| region.symbol.is_some_and(builtin));
-    named.map(|region| (region.range.clone(), SkipReason::EmbeddedBuiltin)).collect()
+    let is_entry = |region: &Region| inspect::enters_v8(survey.elf.bytes(region.range.clone()));
+    let found = survey.regions.iter().filter(|region| region.symbol.is_some_and(builtin) || is_entry(region));
+    found.map(|region| (region.range.clone(), SkipReason::EmbeddedBuiltin)).collect()
 }

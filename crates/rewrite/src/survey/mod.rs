@@ -6,11 +6,12 @@ mod parts;
 pub mod personality;
 mod refusals;
 pub mod regions;
+mod text_bounds;
 
 use crate::Address;
 use crate::elf::probes::{self, TraceProbe};
 use crate::elf::relocations::DynamicRelocations;
-use crate::elf::{Elf, symbol_address, to_address};
+use crate::elf::{Elf, symbol_address};
 use crate::error::{Result, SkipReason};
 use crate::unwind::Unwind;
 use crate::unwind::frames::FrameSection;
@@ -97,7 +98,8 @@ impl<'a> Survey<'a> {
         let (frames, relocations) = rayon::join(|| FrameSection::read(&elf), || DynamicRelocations::read(&elf));
         let frames = frames?;
         let regions = Regions::find(&elf, &frames);
-        let (scan, in_data) = rayon::join(|| scan::scan(&elf, &regions), || data::references(&elf, &relocations));
+        let (scan, in_data) =
+            rayon::join(|| scan::scan(&elf, &regions, &relocations), || data::references(&elf, &relocations));
         let scan::Scan { facts, mut references, mut data_starts } = scan;
         references.extend(in_data);
         if !data::apply_static_relocations(&elf, &mut references) {
@@ -126,7 +128,7 @@ impl<'a> Survey<'a> {
             survey.facts[region].reads_return_address = survey.facts[region].reads_return_address
                 && inspect::touches_return_address(&survey, region as RegionId);
         }
-        survey.hazards = hazards::find(&survey);
+        survey.hazards = hazards::find(&survey)?;
         Ok(survey)
     }
 
@@ -156,6 +158,13 @@ impl<'a> Survey<'a> {
 
     pub fn pinned(&self, region: RegionId) -> Option<SkipReason> {
         self.hazards.pinned[region as usize]
+    }
+
+    /// Keeps the functions at these addresses from being copied or inlined.
+    pub fn leave_alone(&mut self, functions: &[Address], reason: SkipReason) {
+        for region in functions.iter().filter_map(|&address| self.regions.starting_at(address)) {
+            self.hazards.pinned[region as usize] = Some(reason);
+        }
     }
 
     pub fn references_into(&self, range: Range<Address>) -> &[Reference] {
@@ -192,12 +201,8 @@ impl<'a> Survey<'a> {
         }
     }
 
-    /// The address in this file that a word holds once it is loaded, unless another file overrides it.
     pub fn pointer_at(&self, place: Address) -> Option<Address> {
-        let by_symbol = || symbol_address(self.elf.exports.entries.get(*self.relocations.slots.get(&place)? as usize)?);
-        let stored =
-            || to_address(u64::from_le_bytes(self.elf.read(place)?)).filter(|_| !self.elf.position_independent);
-        self.relocations.pointer_at(place).map(|pointer| pointer.value).or_else(by_symbol).or_else(stored)
+        self.relocations.value_at(&self.elf, place)
     }
 
     /// The unwind data of the parts of one function, which are given by address.

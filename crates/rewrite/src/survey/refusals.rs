@@ -7,6 +7,7 @@ use object::elf;
 
 const RUNTIME: &str = "its language's runtime (Go, OCaml or GHC) looks return addresses up in tables of its own";
 const SELF_CHECK: &str = "it verifies its own bytes";
+const GPROF: &str = "it is built for gprof, which counts only calls from the old code";
 const KERNEL: &str = "it is a kernel";
 
 const SECTIONS: [(&str, &str); 9] = [
@@ -54,6 +55,15 @@ pub fn check(elf: &Elf) -> Result<()> {
     if elf.dynamic_value(elf::DT_REL).is_some() {
         return Err(Error::Refused("its relocations have no addends"));
     }
+    // Only the start-up code of a program that is built with `-pg` makes a static link take in the writer of `gmon.out`.
+    let writes_profile = elf.is_static();
+    let holds = |text: &str| {
+        let forwards: Vec<u8> = std::hint::black_box(text).bytes().rev().collect();
+        elf.section(".rodata").is_some_and(|constants| memmem::find(constants.bytes, &forwards).is_some())
+    };
+    if elf.imports_any(&["mcount", "_mcount", "__fentry__"]) || writes_profile && holds("\0XIFERP_TUO_NOMG") {
+        return Err(Error::Refused(GPROF));
+    }
     let by_section = || SECTIONS.iter().find(|(name, _)| elf.section(name).is_some());
     let by_symbol = || {
         let has = |table: crate::elf::SymbolTable, name: &str| {
@@ -62,10 +72,6 @@ pub fn check(elf: &Elf) -> Result<()> {
         };
         SYMBOLS.iter().find(|(name, _)| has(elf.exports, name) || has(elf.symbols, name))
     };
-    let by_string = || {
-        let constants = elf.section(".rodata")?.bytes;
-        let forwards = |text: &str| std::hint::black_box(text).bytes().rev().collect::<Vec<u8>>();
-        REVERSED_STRINGS.iter().find(|(text, _)| memmem::find(constants, &forwards(text)).is_some())
-    };
+    let by_string = || REVERSED_STRINGS.iter().find(|(text, _)| holds(text));
     by_section().or_else(by_symbol).or_else(by_string).map_or(Ok(()), |(_, cause)| Err(Error::Refused(cause)))
 }

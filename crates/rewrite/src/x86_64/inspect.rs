@@ -2,7 +2,7 @@
 
 use super::scan::CONTEXT_PC_OFFSET;
 use super::values::Effects;
-use super::{CALLER_SAVED, Flow, Operand, Register, decoder, flow, is_padding, wide_immediate};
+use super::{CALLER_SAVED, END_BRANCH, Flow, Operand, Register, decoder, flow, is_padding, wide_immediate};
 use crate::Address;
 use crate::elf::to_address;
 use crate::survey::Survey;
@@ -21,6 +21,19 @@ pub fn starts_instruction(survey: &Survey, address: Address) -> bool {
         .into_iter()
         .find(|instruction| instruction.ip32() >= address)
         .is_some_and(|instruction| instruction.ip32() == address)
+}
+
+pub fn only_returns(function: &[u8]) -> bool {
+    let mut work = decoder(function, 0).into_iter().filter(|it| !is_padding(it) && it.code() != Code::Endbr64);
+    work.next().is_some_and(|first| first.code() == Code::Retnq)
+}
+
+/// Whether a function begins as V8's stubs do that enter JavaScript: a frame, the marker of its kind,
+/// a slot for the context, and the registers that C++ expects back.
+pub fn enters_v8(function: &[u8]) -> bool {
+    const AFTER_MARKER: &[u8] = b"\x48\x83\xec\x08\x41\x54\x41\x55\x41\x56\x41\x57\x53";
+    let frame = function.strip_prefix(END_BRANCH).unwrap_or(function);
+    matches!(frame, [0x55, 0x48, 0x89, 0xe5, 0x6a, _, rest @ ..] if rest.starts_with(AFTER_MARKER))
 }
 
 /// Whether a function reads the program counter out of its third argument, as a signal handler can.
@@ -91,7 +104,7 @@ pub fn mentions(survey: &Survey, region: RegionId) -> Mentions {
             (instruction.is_ip_rel_memory_operand() || fixed).then(|| instruction.memory_displacement64());
         let numbers = displacement.into_iter().chain(wide_immediate(&instruction).filter(|_| fixed));
         found.addresses.extend(
-            numbers.filter_map(to_address).filter(|&address| address != 0 && survey.elf.offset_of(address).is_some()),
+            numbers.filter_map(to_address).filter(|&address| address != 0 && address <= survey.elf.memory_end()),
         );
         if matches!(flow(&instruction), Flow::Call | Flow::Jump) {
             found.callees.extend(to_address(instruction.near_branch_target()));

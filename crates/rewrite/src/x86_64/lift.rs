@@ -4,7 +4,7 @@ use super::dispatch::{self, Jumps, Labels, Matcher, Resolution};
 use super::listing::Listing;
 use super::liveness::{Analysis, Liveness};
 use super::values::{Effect, Effects};
-use super::{Condition, Flow, Operand, forward};
+use super::{Condition, Flow, Operand, forward, inspect, is_trap};
 use crate::Address;
 use crate::error::SkipReason;
 use crate::function::{
@@ -13,7 +13,7 @@ use crate::function::{
 use crate::survey::regions::RegionId;
 use crate::survey::{Facts, Mention, Survey, is_text_or_mask, personality};
 use crate::unwind::Unwind;
-use iced_x86::{Code, Instruction};
+use iced_x86::{Code, Instruction, OpKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 
@@ -77,7 +77,9 @@ fn lift_regions<'a>(survey: &Survey<'a>, id: RegionId, regions: &[RegionId]) -> 
         let known_from_outside = !is_entered_elsewhere || entrance == entry && !survey.is_fragment(id);
         known_from_outside && blind.iter().all(|&jump| frame_at[jump] != frame_at[covered])
     });
-    Ok(Function { needs_one_exception_table, ..build(id, listing, &jumps, &tables, &live, unwind, &forwards) })
+    let function =
+        Function { needs_one_exception_table, ..build(id, listing, &jumps, &tables, &live, unwind, &forwards) };
+    known_by_offset(survey, &function).map_or(Ok(function), |at| Err(SkipReason::KnownByOffset(at)))
 }
 
 /// Marks the lines that other code and data mention. Returns the labels, and those of them that
@@ -95,6 +97,9 @@ fn mark_mentions(survey: &Survey, listing: &mut Listing) -> Result<(Labels, Vec<
                     listing.mark_entrance(listing.require(reference.to)?)
                 }
                 (Mention::Taken, Some(line)) if !own => listing.mark_entrance(line),
+                (Mention::Taken | Mention::Immediate, Some(line)) if own && saves_context(listing, reference.from) => {
+                    listing.mark_entrance(line)
+                }
                 (Mention::Taken | Mention::Pointer, None) => return Err(SkipReason::LabelIsValue(reference.to)),
                 (kind, Some(line)) => {
                     listing.lines[line].targeted = true;
@@ -112,6 +117,30 @@ fn mark_mentions(survey: &Survey, listing: &mut Listing) -> Result<(Labels, Vec<
     }
     labels.lines.dedup();
     Ok((labels, certain))
+}
+
+/// Whether the stack pointer is stored close to the instruction at `at`, as `__builtin_setjmp` stores
+/// it beside the label at which `__builtin_longjmp` resumes.
+fn saves_context(listing: &Listing, at: Address) -> bool {
+    const NEARBY: usize = 12;
+    let Some(line) = listing.line_at(at) else { return false };
+    listing.instructions.iter().take(line + NEARBY).skip(line.saturating_sub(NEARBY)).any(|instruction| {
+        instruction.code() == Code::Mov_rm64_r64
+            && instruction.op0_kind() == OpKind::Memory
+            && instruction.op1_register() == iced_x86::Register::RSP
+    })
+}
+
+/// The first instruction that no block holds, in a function that nothing mentions. A run time then
+/// finds both by their offsets, and may look return addresses up in the same way.
+fn known_by_offset(survey: &Survey, function: &Function) -> Option<Address> {
+    let entry = function.address();
+    if survey.facts[function.id as usize].called || !survey.references_into(entry..entry + 1).is_empty() {
+        return None;
+    }
+    let is_left_out = |at: &Address| function.block_containing(*at).is_none();
+    let is_work = |instruction: &Instruction| !is_trap(instruction) && instruction.code() != Code::Endbr64;
+    inspect::instructions(survey, function.id).filter(is_work).map(|instruction| instruction.ip32()).find(is_left_out)
 }
 
 /// Resolves the jumps whose tables can be copied without a change that the program could see.

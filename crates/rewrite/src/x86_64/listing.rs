@@ -11,6 +11,13 @@ use std::ops::Range;
 
 /// The field of the thread's control block that `-fsplit-stack` code compares the stack pointer with.
 const SPLIT_STACK_LIMIT: u64 = 0x70;
+const RT_SIGRETURN: u64 = 15;
+
+fn asks_for_signal_return(instruction: &Instruction) -> bool {
+    instruction.mnemonic() == Mnemonic::Mov
+        && instruction.op0_register().full_register() == Register::RAX
+        && instruction.try_immediate(1).is_ok_and(|number| number == RT_SIGRETURN)
+}
 
 #[derive(Clone, Copy)]
 pub struct Line {
@@ -110,6 +117,14 @@ impl Listing {
                 stops =
                     matches!(Operand::of(&instruction, 0), Some(Operand::Slot(slot)) if survey.slot_never_returns(slot))
             }
+            Flow::Return if self.ends_in_split_stack_call() => {
+                return Err(SkipReason::UsesReturnAddress(self.lines[self.lines.len() - 1].address));
+            }
+            _ if instruction.code() == Code::Syscall
+                && self.instructions.last().is_some_and(asks_for_signal_return) =>
+            {
+                return Err(SkipReason::SignalRestorer);
+            }
             _ if matches!(instruction.code(), Code::Xbegin_rel16 | Code::Xbegin_rel32) => return Err(immovable),
             _ => {}
         }
@@ -149,6 +164,15 @@ impl Listing {
             inherits_proof: false,
         });
         Ok(())
+    }
+
+    /// `__morestack` resumes its caller after the `ret` that follows the call, and takes its arguments in
+    /// `r10` and `r11`. The gold linker may have replaced the comparison that otherwise gives this away.
+    fn ends_in_split_stack_call(&self) -> bool {
+        let [.., first, second, call] = &self.instructions[..] else { return false };
+        let registers = [first, second].map(|it| (it.mnemonic(), it.op0_register().full_register()));
+        call.mnemonic() == Mnemonic::Call
+            && [Register::R10, Register::R11].iter().all(|&wanted| registers.contains(&(Mnemonic::Mov, wanted)))
     }
 
     fn add_probe(&mut self, at: Address) -> Result<(), SkipReason> {

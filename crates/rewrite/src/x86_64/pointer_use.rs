@@ -1,26 +1,50 @@
 //! Follows the code addresses that a function takes, to see whether it does more than call them.
+//!
+//! One pass in the order of addresses carries, for each register, an address that it may hold.
+//! A read through such an address costs the one function there. Only addresses that are certain can
+//! span a range, since two that come from different paths may never meet in a real run.
 
 use super::inspect::instructions;
 use super::values::Effects;
-use super::{ARGUMENTS, CALLER_SAVED, Flow, Register, flow, has_memory_operand, wide_immediate};
+use super::{ARGUMENTS, CALLER_SAVED, Flow, Operand, Register, flow, has_memory_operand, wide_immediate};
 use crate::Address;
 use crate::elf::to_address;
 use crate::survey::Survey;
 use crate::survey::regions::RegionId;
-use iced_x86::{Instruction, Mnemonic, OpKind};
+use iced_x86::{Code, Instruction, Mnemonic, OpKind};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 /// A callee up to this size is followed too.
 const HELPER_BYTES: usize = 1024;
 
-/// For each register, a code address that it may hold.
-type Held = [Option<Address>; 16];
+/// Library functions that read the bytes which their arguments point at.
+const READERS: [&[u8]; 9] =
+    [b"memcpy", b"memmove", b"memcmp", b"bcmp", b"__memcpy_chk", b"memmem", b"write", b"fwrite", b"crc32"];
+/// Those that take a range of code and never look at its bytes.
+const RANGE_TAKERS: [&[u8]; 4] = [b"monstartup", b"__monstartup", b"profil", b"sprofil"];
+/// Those that tell, for a program counter, where its function starts.
+const START_FINDERS: [&[u8]; 4] = [b"_Unwind_FindEnclosingFunction", b"_Unwind_GetRegionStart", b"dladdr", b"dladdr1"];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Value {
+    address: Address,
+    /// It is held on every path that leads here.
+    certain: bool,
+}
+
+type Held = [Option<Value>; 16];
 
 #[derive(Default)]
 pub struct PointerUse {
     /// The code that is read through a register, or measured.
     pub read: Vec<Range<Address>>,
+    /// The addresses that are stored, or passed to a function.
+    pub handed_on: Vec<Address>,
+    /// The addresses that are compared with something that is no known address.
+    pub compared: Vec<Address>,
+    /// It asks where the function around a program counter starts.
+    pub finds_starts: bool,
 }
 
 pub fn find(survey: &Survey, region: RegionId) -> PointerUse {
@@ -44,70 +68,100 @@ fn keep(held: &mut Held, registers: u16) {
     (0..16).filter(|number| registers >> number & 1 == 0).for_each(|number| held[number] = None);
 }
 
-impl Tracer<'_, '_> {
+fn merge(one: &Held, other: &Held) -> Held {
+    std::array::from_fn(|n| {
+        one[n].or(other[n]).map(|value| Value { certain: value.certain && one[n] == other[n], ..value })
+    })
+}
+
+impl<'t> Tracer<'t, '_> {
     /// With `arguments`, the region is a callee, and only what it is given is followed.
     fn trace(&mut self, region: RegionId, arguments: Option<Held>) {
         let own = self.survey.regions.range(region);
         let mut held = arguments.unwrap_or_default();
-        // What forward jumps bring along. Code that none leads to is taken for the body of a loop.
+        // What forward jumps bring along.
         let mut ahead: BTreeMap<u64, Held> = BTreeMap::new();
         let mut runs_on = true;
         for instruction in instructions(self.survey, region) {
             while let Some(brought) =
                 ahead.first_entry().filter(|entry| *entry.key() <= instruction.ip()).map(|entry| entry.remove())
             {
-                held = std::array::from_fn(|number| brought[number].or(held[number].filter(|_| runs_on)));
+                held = if runs_on { merge(&brought, &held) } else { brought };
                 runs_on = true;
             }
+            if !runs_on {
+                // Code that no forward jump leads to may be the body of a loop that was entered at its end.
+                held = merge(&held, &Held::default());
+            }
             let (flow, target) = (flow(&instruction), instruction.near_branch_target());
+            let leaves = !(u64::from(own.start)..own.end.into()).contains(&target);
+            let calls =
+                matches!(flow, Flow::Call | Flow::IndirectCall | Flow::IndirectJump) || flow == Flow::Jump && leaves;
+            let callee = calls.then(|| self.callee(&instruction));
+            self.found.finds_starts |= callee.is_some_and(|(_, name)| START_FINDERS.contains(&name));
+            runs_on = !matches!(flow, Flow::Jump | Flow::IndirectJump | Flow::Return);
+            let jumps_ahead = matches!(flow, Flow::Jump | Flow::Branch) && !leaves && target > instruction.ip();
+            if jumps_ahead {
+                ahead.entry(target).and_modify(|brought| *brought = merge(brought, &held)).or_insert(held);
+            }
             let constant = arguments.is_none().then(|| self.constant(&instruction, &own)).flatten();
             if held.iter().all(Option::is_none) && constant.is_none() {
-                runs_on = !matches!(flow, Flow::Jump | Flow::IndirectJump | Flow::Return);
                 continue;
             }
-            let result = self.evaluate(&instruction, &held, constant);
-            let leaves = !(u64::from(own.start)..own.end.into()).contains(&target);
-            if arguments.is_none() && (flow == Flow::Call || flow == Flow::Jump && leaves) {
-                self.pass(target as Address, held);
+            let result = self.evaluate(&instruction, &held, constant.map(|address| Value { address, certain: true }));
+            if let Some((callee, name)) = callee.filter(|_| arguments.is_none()) {
+                self.pass(callee, name, held);
             }
-            runs_on = !matches!(flow, Flow::Jump | Flow::IndirectJump | Flow::Return);
             let written = match flow {
-                Flow::Call | Flow::IndirectCall => CALLER_SAVED,
-                Flow::Jump | Flow::Branch if !leaves && target > instruction.ip() => {
-                    let brought = ahead.entry(target).or_default();
-                    *brought = std::array::from_fn(|number| brought[number].or(held[number]));
-                    0
+                Flow::Call if self.survey.never_returns(target as Address) => {
+                    runs_on = false;
+                    u16::MAX
                 }
+                Flow::Call | Flow::IndirectCall => CALLER_SAVED,
+                Flow::Jump if jumps_ahead => 0,
                 Flow::Next | Flow::Branch => self.effects.of(&instruction).written,
                 _ => u16::MAX,
             };
             keep(&mut held, !written);
-            if let Some((register, address)) = operand_register(&instruction, 0).zip(result) {
-                held[register.index()] = Some(address);
+            if let Some((register, value)) = operand_register(&instruction, 0).zip(result) {
+                held[register.index()] = Some(value);
             }
+        }
+    }
+
+    /// The region and the name of what a call or a jump leads to, as far as they are known.
+    fn callee(&self, transfer: &Instruction) -> (Option<RegionId>, &'t [u8]) {
+        let (survey, target) = (self.survey, transfer.near_branch_target() as Address);
+        match Operand::of(transfer, 0) {
+            Some(Operand::Slot(slot)) => (None, survey.slot_name(slot)),
+            Some(_) => (None, &[]),
+            None => (survey.regions.starting_at(target), survey.callee_name(target)),
         }
     }
 
     /// The code address that an instruction itself supplies.
     fn constant(&self, instruction: &Instruction, own: &Range<Address>) -> Option<Address> {
-        let elf = &self.survey.elf;
-        if instruction.mnemonic() == Mnemonic::Lea && instruction.is_ip_rel_memory_operand() {
-            return to_address(instruction.ip_rel_memory_address())
-                .filter(|&address| self.survey.regions.is_code(address));
+        let (survey, regions) = (self.survey, &self.survey.regions);
+        if instruction.is_ip_rel_memory_operand() {
+            let place = to_address(instruction.ip_rel_memory_address())?;
+            let address = match instruction.code() {
+                Code::Lea_r64_m | Code::Lea_r32_m => place,
+                Code::Mov_r64_rm64 | Code::Cmp_r64_rm64 | Code::Cmp_rm64_r64 if survey.elf.is_got(place) => {
+                    survey.pointer_at(place)?
+                }
+                _ => return None,
+            };
+            return (regions.is_code(address) || survey.elf.is_end_of_text(address)).then_some(address);
         }
-        let number = wide_immediate(instruction).and_then(to_address).filter(|_| !elf.position_independent)?;
-        let ends_function = || {
-            self.survey
-                .regions
-                .at(number.wrapping_sub(1))
-                .is_some_and(|region| self.survey.regions.range(region).end == number)
-        };
-        (own.contains(&number) || self.survey.regions.starting_at(number).is_some() || ends_function())
-            .then_some(number)
+        let number = wide_immediate(instruction).and_then(to_address).filter(|_| !survey.elf.position_independent)?;
+        let ends_function =
+            || regions.at(number.wrapping_sub(1)).is_some_and(|region| regions.range(region).end == number);
+        let is_address = own.contains(&number) || regions.starting_at(number).is_some() || ends_function();
+        (is_address || survey.elf.is_end_of_text(number)).then_some(number)
     }
 
     /// Notes what an instruction does with addresses, and returns the one that it produces.
-    fn evaluate(&mut self, instruction: &Instruction, held: &Held, constant: Option<Address>) -> Option<Address> {
+    fn evaluate(&mut self, instruction: &Instruction, held: &Held, constant: Option<Value>) -> Option<Value> {
         let value = |register: Option<Register>| held[register?.index()];
         let operand = |number| value(operand_register(instruction, number));
         let index = value(Register::of(instruction.memory_index())).filter(|_| instruction.memory_index_scale() == 1);
@@ -115,45 +169,57 @@ impl Tracer<'_, '_> {
         // A call through a pointer to a member function has a path that reads a word at the pointer less one.
         let is_virtual_call = instruction.memory_displacement64() as i64 == -1 && instruction.memory_size().size() == 8;
         if instruction.mnemonic() != Mnemonic::Lea && !is_virtual_call && has_memory_operand(instruction) {
-            self.found.read.extend(pointer.map(|address| address..address + 1));
+            self.found.read.extend(pointer.map(|pointer| pointer.address..pointer.address + 1));
         }
         match instruction.mnemonic() {
-            Mnemonic::Mov => return constant.or(operand(1)),
-            Mnemonic::Lea if constant.is_some() => return constant,
-            Mnemonic::Lea => pointer,
+            Mnemonic::Mov | Mnemonic::Movq | Mnemonic::Vmovq if operand_register(instruction, 0).is_none() => {
+                self.found.handed_on.extend(constant.or(operand(1)).map(|value| value.address));
+                None
+            }
+            Mnemonic::Mov => constant.or(operand(1)),
+            Mnemonic::Lea => constant.or(pointer),
             Mnemonic::Add | Mnemonic::Inc => operand(0).or(operand(1)).or(constant),
             Mnemonic::Sub | Mnemonic::Cmp => {
-                let (first, second) = (operand(0), operand(1).or(constant));
                 let subtracts = instruction.mnemonic() == Mnemonic::Sub;
-                // Two functions' addresses are also compared after a conditional move chose one.
-                let ends = first
-                    .zip(second)
-                    .filter(|&(a, b)| subtracts || self.survey.regions.starting_at(a.max(b)).is_none());
-                self.found.read.extend(ends.map(|(a, b)| a.min(b)..a.max(b)));
+                match (operand(0), operand(1).or(constant)) {
+                    (Some(first), Some(second)) => {
+                        let (low, high) = (first.address.min(second.address), first.address.max(second.address));
+                        // Two functions' addresses are also compared after a conditional move chose one.
+                        if subtracts || self.survey.regions.starting_at(high).is_none() {
+                            self.found
+                                .read
+                                .push(low..if first.certain || second.certain { high } else { high.min(low + 1) });
+                        }
+                    }
+                    (Some(one), None) | (None, Some(one)) if !subtracts => self.found.compared.push(one.address),
+                    _ => {}
+                }
                 None
             }
             _ => None,
         }
     }
 
-    /// Code addresses are passed to `callee`.
-    fn pass(&mut self, callee: Address, mut held: Held) {
+    /// Code addresses may be passed to a function.
+    fn pass(&mut self, callee: Option<RegionId>, name: &[u8], mut held: Held) {
         keep(&mut held, ARGUMENTS);
-        let (survey, passed) = (self.survey, held.into_iter().flatten());
-        let Some((lowest, highest)) = passed.clone().min().zip(passed.clone().max()) else { return };
-        let known = self.found.read.len();
-        if let Some(helper) =
-            survey.regions.starting_at(callee).filter(|&helper| survey.regions.range(helper).len() <= HELPER_BYTES)
-        {
+        if held.iter().all(Option::is_none) || RANGE_TAKERS.contains(&name) {
+            return;
+        }
+        let (survey, known) = (self.survey, self.found.read.len());
+        if let Some(helper) = callee.filter(|&helper| survey.regions.range(helper).len() <= HELPER_BYTES) {
             self.trace(helper, Some(held));
         }
-        let reads_bytes = matches!(
-            survey.import_name(callee),
-            b"memcpy" | b"memmove" | b"memcmp" | b"bcmp" | b"__memcpy_chk" | b"write" | b"fwrite" | b"crc32"
-        );
-        let ends_at_label = survey.regions.starting_at(highest).is_none() && lowest < highest;
-        if reads_bytes || ends_at_label || self.found.read.len() > known {
-            self.found.read.push(lowest..highest.max(lowest + 1));
+        let passed = held.into_iter().flatten();
+        self.found.handed_on.extend(passed.clone().map(|value| value.address));
+        let is_read = READERS.contains(&name) || self.found.read.len() > known;
+        let certain = passed.clone().filter(|value| value.certain).map(|value| value.address);
+        if let Some((lowest, highest)) = certain.clone().min().zip(certain.max()) {
+            let ends_at_label = survey.regions.starting_at(highest).is_none();
+            self.found.read.extend((is_read || ends_at_label).then_some(lowest..highest));
         }
+        self.found
+            .read
+            .extend(passed.filter(|_| READERS.contains(&name)).map(|value| value.address..value.address + 1));
     }
 }

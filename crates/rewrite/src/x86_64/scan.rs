@@ -3,6 +3,7 @@
 use super::flags::{STATUS_FLAGS, flags_killed, needs_flags};
 use super::{Flow, Operand, decoder, flow, has_memory_operand, is_padding, is_trap, wide_immediate};
 use crate::Address;
+use crate::elf::relocations::DynamicRelocations;
 use crate::elf::{Elf, to_address};
 use crate::survey::regions::{RegionId, Regions};
 use crate::survey::{Facts, Mention, Reference, within};
@@ -26,13 +27,14 @@ pub struct Scan {
 struct Scanner<'s, 'a> {
     elf: &'s Elf<'a>,
     regions: &'s Regions,
+    relocations: &'s DynamicRelocations,
     called: Vec<AtomicBool>,
     returns_flags: Vec<AtomicBool>,
 }
 
-pub fn scan(elf: &Elf, regions: &Regions) -> Scan {
+pub fn scan(elf: &Elf, regions: &Regions, relocations: &DynamicRelocations) -> Scan {
     let flags = || regions.iter().map(|_| AtomicBool::new(false)).collect();
-    let scanner = Scanner { elf, regions, called: flags(), returns_flags: flags() };
+    let scanner = Scanner { elf, regions, relocations, called: flags(), returns_flags: flags() };
     let known = (0..).zip(regions.iter()).map(|(id, region)| (Some(id), region.range.clone()));
     let stretches: Vec<_> = known.chain(regions.gaps().into_iter().map(|gap| (None, gap))).collect();
     let pieces: Vec<Scan> = (stretches.par_chunks(REGIONS_PER_TASK))
@@ -140,6 +142,9 @@ impl Scanner<'_, '_> {
             Some(to) if self.elf.code.contains(&to) && self.regions.is_code(to) => {
                 out.references.push(Reference { to, from, kind, field: field() })
             }
+            Some(to) if kind != Mention::Access && self.elf.is_end_of_text(to) => {
+                out.references.push(Reference { to, from, kind, field: None })
+            }
             Some(to) if self.elf.is_constant(to) => out.data_starts.push(to),
             _ => {}
         };
@@ -149,6 +154,12 @@ impl Scanner<'_, '_> {
             match is_lea {
                 true => note(displacement, Mention::Taken, &|| None),
                 false => note(displacement, Mention::Access, &|| None),
+            }
+            // Position-independent code takes the address of an exported symbol from the global offset table.
+            let slot =
+                Some(displacement as Address).filter(|&slot| self.elf.is_got(slot) && flow(instruction) == Flow::Next);
+            if let Some(address) = slot.and_then(|slot| self.relocations.value_at(self.elf, slot)) {
+                note(address.into(), Mention::Taken, &|| None);
             }
         } else if !self.elf.position_independent && displacement != 0 && has_memory_operand(instruction) {
             note(

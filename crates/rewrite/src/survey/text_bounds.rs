@@ -1,0 +1,45 @@
+//! Finds programs that take a program counter for their own only if it lies below `etext`.
+//!
+//! New code lies above all that the input has, so no function of such a program can be copied.
+
+use super::regions::RegionId;
+use super::{Mention, Survey};
+use crate::error::{Error, Result};
+use crate::x86_64::inspect;
+use crate::x86_64::pointer_use::PointerUse;
+
+const STACK_WALKERS: [&str; 6] =
+    ["backtrace", "_Unwind_Backtrace", "unw_backtrace", "unw_step", "_ULx86_64_step", "_Ux86_64_step"];
+
+pub fn check(survey: &Survey, uses: &[(RegionId, PointerUse)]) -> Result<()> {
+    let elf = &survey.elf;
+    let has_end = |addresses: &[u32]| addresses.iter().any(|&address| elf.is_end_of_text(address));
+    // With `edata` or `end` beside it, `etext` is the lower bound of the data.
+    let bounds_data = |region: RegionId| {
+        let ends: Vec<_> = elf
+            .loads
+            .last()
+            .iter()
+            .flat_map(|data| [data.addresses.start + data.bytes.len() as u32, data.addresses.end])
+            .collect();
+        inspect::mentions(survey, region).addresses.iter().any(|address| ends.contains(address))
+    };
+    let is_compared = uses.iter().any(|(region, used)| has_end(&used.compared) && !bounds_data(*region));
+    let is_kept = uses.iter().any(|(region, used)| has_end(&used.handed_on) && !bounds_data(*region))
+        || survey
+            .references_into(elf.code.end..u32::MAX)
+            .iter()
+            .any(|reference| reference.kind == Mention::Pointer && !elf.is_got(reference.from));
+    let walks_stack = || elf.imports_any(&STACK_WALKERS);
+    let sees_counters = || {
+        let reads_context = |(region, facts): (RegionId, &super::Facts)| {
+            facts.reads_return_address
+                || facts.may_read_signal_context && inspect::reads_interrupted_address(survey, region)
+        };
+        elf.is_static() || walks_stack() || (0..).zip(&survey.facts).any(reads_context)
+    };
+    if is_compared && sees_counters() || is_kept && walks_stack() {
+        return Err(Error::Refused("it tests whether addresses lie below `etext`, and new code would not"));
+    }
+    Ok(())
+}

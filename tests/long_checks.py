@@ -23,32 +23,12 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-HOTCOLD = os.environ.get("HOTCOLD", str(ROOT / "target/release/hotcold"))
-STRESS = ["--all-functions", "--split-strategy", "all"]
+from commands import HOTCOLD, ROOT, STRESS, Failed, run
+from generator.trial import try_seeds
+
 LIBRARIES = Path("/usr/lib/x86_64-linux-gnu")
 POSTGRES = "/usr/lib/postgresql/15/bin"
 REFUSAL = re.compile(r": (cannot be rewritten safely: .*|past a limit: .*)$")
-
-
-class Failed(Exception):
-    pass
-
-
-def run(command: list[str | Path], cwd: Path | None = None, seconds: float | None = None) -> str:
-    done = subprocess.run(
-        command,
-        check=False,
-        cwd=cwd,
-        timeout=seconds,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
-    if done.returncode:
-        raise Failed(f"exit {done.returncode} from {command[0]}: {(done.stderr or done.stdout).strip()[-600:]}")
-    return done.stdout
 
 
 def is_x86_64_elf(path: Path) -> bool:
@@ -125,6 +105,10 @@ def csmith(scratch: Path, sample: bool) -> str:
             compared += sum(pool.map(lambda seed: csmith_program(scratch, seed), seeds))
             tried = seeds.stop
     return f"{compared} programs agree; {tried - compared} more did not end by themselves"
+
+
+def generated(scratch: Path, sample: bool) -> str:
+    return try_seeds(scratch, range(60 if sample else 5000))
 
 
 def compare_modes(scratch: Path, targets: list[Path], script: str, digest: Callable[[str], str] = str) -> str:
@@ -255,7 +239,7 @@ def itself(scratch: Path, sample: bool) -> str:
     return compare_modes(scratch, [copy], script, lambda text: re.sub(r"hotcold: \w+ing.*\n", "", text))
 
 
-def generated(functions: int, steps: int) -> str:
+def large_program(functions: int, steps: int) -> str:
     """Assembly for a program whose functions each have two blocks a step."""
     lines = [".text", ".globl main", "main: .cfi_startproc", "xor %eax, %eax"]
     lines += [f"call f{n}" for n in range(functions)] + ["and $63, %eax", "or $64, %eax", "ret", ".cfi_endproc"]
@@ -272,7 +256,7 @@ def scale(scratch: Path, sample: bool) -> str:
     lines = []
     sizes = [(1, 5_000), (1, 50_000)] + ([(13_000, 2)] if sample else [(132_000, 2), (1_320_000, 2)])
     for functions, steps in sizes:
-        (scratch / "main.s").write_text(generated(functions, steps))
+        (scratch / "main.s").write_text(large_program(functions, steps))
         run(["gcc", "main.s", "-o", "original"], scratch)
         costs = []
         for step in [["instrument"], ["rewrite"], ["rewrite", *STRESS]]:
@@ -286,7 +270,7 @@ def scale(scratch: Path, sample: bool) -> str:
 
 
 def main() -> int:
-    everything = [system_files, csmith, python, postgres, node, openssl, libc, rustc, itself, scale]
+    everything = [system_files, csmith, generated, python, postgres, node, openssl, libc, rustc, itself, scale]
     checks = {check.__name__: check for check in everything}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--sample", action="store_true")

@@ -229,8 +229,9 @@ class Program:
         self.add_leaves()
         self.add(leaf, self.conventions[1:])
         self.add(self.random.choice([general, guarded]), self.conventions)
+        kinds = [general, general, interpreter, interpreter, interpreter, None]
         for _ in range(2):
-            kind = self.random.choice([general, interpreter, interpreter, interpreter, catches_jump, None])
+            kind = self.random.choice(kinds + [catches_jump] * self.toolchain.has_builtin_setjmp)
             if kind is None:
                 self.add_tail_caller()
             else:

@@ -19,6 +19,7 @@ RETPOLINE = {GCC: "-mindirect-branch=thunk", CLANG: "-mretpoline"}
 KCFI = "-fsanitize=kcfi"
 BLOCK_SECTIONS = "-fbasic-block-sections=all"
 NO_COLD_PARTS = "-fno-reorder-blocks-and-partition"
+CF_PROTECTION = "-fcf-protection=full"
 BIND_NOW = "-Wl,-z,now"
 
 
@@ -45,6 +46,11 @@ class Toolchain:
         if self.compiler == CLANG:
             return BLOCK_SECTIONS not in self.flags
         return any(flag in self.flags for flag in ("-O0", "-O1", NO_COLD_PARTS))
+
+    @property
+    def has_builtin_setjmp(self) -> bool:
+        """Without optimization, Clang saves the shadow stack's pointer through a register that it has overwritten."""
+        return not (self.compiler == CLANG and "-O0" in self.flags and CF_PROTECTION in self.flags)
 
     @property
     def calls_keep_registers(self) -> bool:
@@ -94,8 +100,8 @@ def choose_toolchain(random: Random) -> Toolchain:
     perhaps(0.2, "-fstack-clash-protection")
     perhaps(0.2, "-fno-plt")
     perhaps(0.6, BIND_NOW)
-    perhaps(0.25, "-fcf-protection=full")
-    if "-fcf-protection=full" not in flags and "-mcmodel=large" not in flags:
+    perhaps(0.25, CF_PROTECTION)
+    if CF_PROTECTION not in flags and "-mcmodel=large" not in flags:
         perhaps(0.08, RETPOLINE[compiler])
     if linker in ("bfd", "lld") and form in ("pie", "shared", "static-pie"):
         perhaps(0.4, "-Wl,-z,pack-relative-relocs")
@@ -106,7 +112,8 @@ def choose_toolchain(random: Random) -> Toolchain:
     if compiler == CLANG:
         perhaps(0.15, BLOCK_SECTIONS)
         perhaps(0.12, KCFI)
-        if not is_cpp and not form.startswith("static") and random.random() < 0.25:
+        # gold misplaces the mark by which compiler-rt's start files register .eh_frame.
+        if not is_cpp and linker != "gold" and not form.startswith("static") and random.random() < 0.25:
             flags += ["--rtlib=compiler-rt", "--unwindlib=libgcc"]
     else:
         perhaps(0.15, "-fnon-call-exceptions")

@@ -2,6 +2,7 @@
 // build: gcc -O2 -o prog $SRC $LDFLAGS
 // train: ./prog 1
 // run: ./prog 3
+// copied: add main
 #include <stdio.h>
 #include <stdlib.h>
 

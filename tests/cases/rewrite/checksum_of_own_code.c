@@ -1,5 +1,9 @@
 // why: a program reads the bytes of its functions, by a pair of labels and through a pointer, and copies one elsewhere
 // build: gcc -O2 -o prog $SRC $LDFLAGS
+// copied: checksum main
+// skipped: guarded: read as data
+// skipped: template: read as data
+// skipped: inspected: read as data
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>

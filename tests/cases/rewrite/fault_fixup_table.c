@@ -2,6 +2,8 @@
 // build: gcc -O2 -o prog $SRC $LDFLAGS
 // train: ./prog 1
 // run: ./prog 3
+// copied: main
+// skipped: peek: table lists
 #define _GNU_SOURCE
 #include <signal.h>
 #include <stdio.h>

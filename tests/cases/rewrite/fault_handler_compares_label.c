@@ -2,6 +2,8 @@
 // build: gcc -O2 -fno-pie -no-pie -o prog $SRC $LDFLAGS
 // train: ./prog 1
 // run: ./prog 3
+// copied: main
+// skipped: peek: signal handler
 #define _GNU_SOURCE
 #include <signal.h>
 #include <stdio.h>

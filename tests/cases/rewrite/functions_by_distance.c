@@ -1,5 +1,7 @@
 // why: a table gives functions by their distance from another, which the assembler folds without a relocation
 // build: gcc -O2 -o prog $SRC $LDFLAGS
+// copied: first second main
+// skipped: third: read as data
 #include <stdio.h>
 #include <string.h>
 

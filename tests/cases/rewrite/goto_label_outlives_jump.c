@@ -2,6 +2,7 @@
 // build: gcc -O2 -fno-pie -no-pie -o prog $SRC $LDFLAGS
 // train: ./prog 0101
 // run: ./prog 01210
+// copied: interpret same main
 #include <stdio.h>
 
 __attribute__((noipa)) static unsigned same(void *a, void *b) { return a == b; }

@@ -1,5 +1,6 @@
 // why: under preserve_none even r11 carries an argument, which a handler hands on without mentioning them
 // build: clang-22 -O2 -fPIE -pie -o prog $SRC $LDFLAGS
+// copied: step finish main
 #include <stdio.h>
 
 #define PARAMETERS const char *pc, long a, long b, long c, long d, long e, long f, long g, long h, long i, long j

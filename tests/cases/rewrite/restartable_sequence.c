@@ -1,6 +1,8 @@
 // why: the kernel aborts a critical section only while the program counter lies within its registered range
 // build: gcc -O2 -fno-pie -no-pie -o prog $SRC $LDFLAGS
 // run: GLIBC_TUNABLES=glibc.pthread.rseq=0 ./prog
+// copied: main
+// skipped: aborted: restartable sequence
 #define _GNU_SOURCE
 #include <linux/rseq.h>
 #include <signal.h>

@@ -1,5 +1,6 @@
 // why: assembly routines take and return a condition in the flags, across calls and returns
 // build: gcc -O2 -o prog $SRC $LDFLAGS
+// copied: classify is_round choose main
 #include <stdio.h>
 
 unsigned classify(unsigned x);

@@ -1,5 +1,8 @@
 // why: a callee measures how far into its caller it was called, and another takes an argument from behind the call
 // build: gcc -O2 -o prog $SRC $LDFLAGS
+// copied: main
+// skipped: caller: return address
+// skipped: with_inline_argument: return address
 #include <stdio.h>
 
 unsigned with_inline_argument(void);

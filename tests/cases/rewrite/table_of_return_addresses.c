@@ -1,5 +1,7 @@
 // why: a runtime walks frame pointers and looks each return address up in a table of plain numbers
 // build: gcc -O2 -fno-omit-frame-pointer -fno-pie -no-pie -o prog $SRC $LDFLAGS
+// copied: look_up main
+// skipped: managed: address
 #include <stdio.h>
 
 extern const struct { void *address; long slots; } frames[2];

@@ -4,7 +4,6 @@ mod bad_input;
 mod bolt;
 mod branch_records;
 mod cargo;
-mod cases;
 mod checker;
 mod comparing;
 mod debugging;

@@ -50,12 +50,20 @@ impl Scratch {
         std::fs::write(self.path(name), contents).unwrap();
     }
 
+    /// A function that fails the checker is left alone and hotcold succeeds, so every line is watched for that.
+    #[track_caller]
     pub fn run(&self, line: &str) -> Output {
         let mut command = Command::new("timeout");
         command.args(["120", "bash", "-c", line]).current_dir(self.folder.path()).stdin(Stdio::null());
         // The flags that built the tests are not for the packages that they build.
         command.env_remove("RUSTFLAGS").env_remove("CARGO_ENCODED_RUSTFLAGS");
-        command.envs(self.environment.iter().cloned()).output().unwrap()
+        let output = command.envs(self.environment.iter().cloned()).output().unwrap();
+        if output.status.success() {
+            for said in [text(&output.stderr), text(&output.stdout)] {
+                assert!(!said.contains("failed its check"), "`{line}` succeeded, but said: {said}");
+            }
+        }
+        output
     }
 
     #[track_caller]

@@ -138,7 +138,7 @@ impl<'a> FrameSection<'a> {
         if description.is_signal_trampoline() {
             return Err("it is a signal frame");
         }
-        let convert = |pointer: gimli::Pointer| {
+        let convert = |pointer: gimli::Pointer| -> std::result::Result<_, &str> {
             let address = to_address(pointer.pointer()).ok_or("it points outside the file")?;
             Ok(Pointer { address, indirect: matches!(pointer, gimli::Pointer::Indirect(_)) })
         };

@@ -18,14 +18,14 @@ type Failure = &'static str;
 const UNUSUAL: Failure = "it has an unusual rule";
 
 /// How to find the canonical frame address: the stack pointer before the call.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cfa {
     Offset { register: u8, offset: i32 },
     Expression(u16),
 }
 
 /// How to find the value that a register has in the caller.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Rule {
     /// As after a call: the return address is on the stack, and other registers are unchanged.
     Initial,
@@ -41,7 +41,7 @@ pub enum Rule {
 
 pub type Rules = [Rule; COLUMNS];
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Row {
     pub cfa: Cfa,
     /// An index into [`Rows::rules`].

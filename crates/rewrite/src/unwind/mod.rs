@@ -1,6 +1,8 @@
 //! What an unwinder knows about each instruction: where the caller's frame is (`.eh_frame`), and
 //! where an exception lands (the language-specific data area, LSDA).
 
+#[cfg(test)]
+mod cfi_round_trip;
 pub mod encode;
 pub mod frames;
 pub mod lsda;

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from random import Random
 
-from .statements import KINDS, Function, Scope, arithmetic, call, throw, virtual_call
+from .interpreter import interpreter
+from .statements import KINDS, Function, Scope, arithmetic, call, catch, cleanup, virtual_call
 from .toolchain import CLANG, Toolchain
 
 # Every function that hotcold is expected to copy has this in its symbol.
@@ -81,52 +82,13 @@ def catches_jump(scope: Scope) -> str:
     return f"{start} if (__builtin_setjmp(buffer)) return kept + 1; x = kept; {scope.block(1)} {jump}"
 
 
-def interpreter(scope: Scope) -> str:
-    """Computed gotos. The index or the label is read again in few places, so that it looks dead from the others."""
-    random, count = scope.random, scope.random.randint(3, 5)
-    places = random.sample(["handler", "catch", "cold", "callee", "result"], random.choice([1, 1, 1, 2]))
-    kept = random.choice(["op", "op", "op", "(u)(label == &&op1)"])
-
-    def read_in(place: str) -> str:
-        return kept if place in places else "x"
-
-    labels = [f"&&op{n}" for n in range(count + 1)]
-    if random.random() < 0.4 and scope.toolchain.can_subtract_labels:
-        table = f"static const int table[] = {{{', '.join(f'(int)((char *){to} - (char *)&&op0)' for to in labels)}}};"
-        dispatch = "goto *(label = (char *)&&op0 + table[op = *pc++]);"
-    else:
-        table = f"static const void *const table[] = {{{', '.join(labels)}}};"
-        dispatch = "goto *(label = table[op = *pc++]);"
-    # Opcode 0 ends the run. The last is an error, which training never meets.
-    trained = [random.randint(1, 2) for _ in range(5)]
-    untrained = [count, *(random.randrange(1, count) for _ in range(4))]
-    rows = ", ".join(f"{{{', '.join(map(str, row))}, 0}}" for row in (trained, untrained))
-    catches = scope.toolchain.is_cpp and ("catch" in places or random.random() < 0.2)
-    inner = replace(scope, may_throw=scope.may_throw or catches, depth=2)
-    after = random.choice([dispatch, dispatch, "return x;"])
-    lines = [dispatch]
-    for n in range(1, count):
-        steps = [f"x += {read_in('handler')};", inner.call(inner.callee(), read_in("callee")), throw(inner)]
-        lines.append(f"op{n}: {{ {random.choice([*steps, steps[1]])} x = x * {2 * n + 3} + {n}; }} {after}")
-    if inner.may_throw and random.random() < 0.6:
-        lines.append(f"op{count}: reject({read_in('cold')});")
-    else:
-        lines.append(f"op{count}: return complain({read_in('cold')}) + 1;")
-    lines.append(f"op0: return x + {read_in('result')};")
-    if catches:
-        lines = ["try {", *lines, f"}} {scope.handlers(read_in('catch'))}"]
-    code = f"static const unsigned char code[2][6] = {{{rows}}};"
-    start = "const unsigned char *pc = code[untrained] + x % 6; const void *label; u op;"
-    return "\n  ".join([table, code, start, *lines])
-
-
 class Program:
     def __init__(self, random: Random, toolchain: Toolchain) -> None:
         self.random, self.toolchain = random, toolchain
         # A program that has few kinds of statement has enough of each for them to meet.
-        self.kinds = [arithmetic, call, *random.sample(KINDS, 4)]
+        self.kinds = [arithmetic, call, random.choice([catch, cleanup]), *random.sample(KINDS, 4)]
         others = list(ARITIES)[1:] if toolchain.compiler == CLANG else ["MS_ABI", "NO_CALLER_SAVED"]
-        favoured = ["PRESERVE_NONE"] * 3 if toolchain.compiler == CLANG else []
+        favoured = ["PRESERVE_NONE"] * 4 if toolchain.compiler == CLANG else []
         self.conventions = ["PLAIN", "PLAIN", random.choice(others + favoured)]
         self.functions: list[Function] = []
         self.exported: list[str] = []
@@ -149,7 +111,7 @@ class Program:
         convention = self.random.choice(conventions)
         most = ARITIES[convention]
         arity = self.random.choice([1, self.random.randint(1, most), most - 1, most])
-        throws = convention in ORDINARY and self.random.random() < 0.6
+        throws = convention in ORDINARY and self.random.random() < 0.75
         function = Function(f"{MARK}{len(self.functions)}", convention, arity, throws)
         if needs_scratch_registers(function) and not self.keeps_registers(through_plt=False):
             return replace(function, convention="PLAIN", arity=1)
@@ -175,16 +137,17 @@ class Program:
         else:
             self.define(function, f"{kind(self.scope(function))}\n  return x;")
 
-    def add_tail_caller(self) -> None:
-        """Hands its arguments on without touching them."""
-        callees = [one for one in self.functions + self.library if one.convention in ORDINARY]
-        # With twelve arguments, no register is left for the target.
-        callee = self.random.choice([one for one in callees[1:] if one.arity < 12])
+    def add_forwarder(self) -> None:
+        """Hands its arguments on without touching them, so that nothing in it shows their registers to be live."""
+        callees = [one for one in self.functions + self.library if one.result != "void"]
+        (callee,) = self.random.choices(callees, [one.arity for one in callees])
         function = replace(callee, name=f"{MARK}{len(self.functions)}")
         scope = self.scope(function)
-        arguments = ", ".join(["x", *function.parameters[1:]])
         start = self.random.choice(["", arithmetic(scope), f"if ({scope.condition()}) return x;"])
-        self.define(function, f"{start} MUSTTAIL return {scope.target(callee)}({arguments});")
+        made = f"{scope.target(callee)}({', '.join(['x', *function.parameters[1:]])})"
+        # With twelve arguments, no register is left for the target of a jump.
+        is_jump = callee.convention in ORDINARY and callee.arity < 12 and self.random.random() < 0.5
+        self.define(function, f"{start} MUSTTAIL return {made};" if is_jump else f"{start} return {made} + 1;")
 
     def add_leaves(self) -> None:
         """Two functions for tables of pointers. Their alignment leaves room for a tag."""
@@ -203,7 +166,9 @@ class Program:
             steps.append(f"WHOLE static u {MARK}step{len(steps)}(u i) {{ u x = i; {scope.call(function)} return x; }}")
         self.lines += steps
         if self.toolchain.is_cpp:
-            attempt = "try { sum += steps[n](i * 37); } catch (const Error &e) { sum += e.value; } catch (u v) { sum ^= v; }"
+            attempt = (
+                "try { sum += steps[n](i * 37); } catch (const Error &e) { sum += e.value; } catch (u v) { sum ^= v; }"
+            )
         else:
             attempt = "sum += catch_error(steps[n], i * 37);"
         by_name = [] if self.toolchain.is_static else self.exported
@@ -226,15 +191,13 @@ class Program:
             self.lines += [ERRORS, SHAPES * (virtual_call in self.kinds), 'extern "C" {']
         error = self.scope(LIBRARY[0]).throw("value")
         self.lines.append(f"WHOLE __attribute__((cold, noreturn)) static void reject(u value) {{ {error} }}")
+        self.lines.append("WHOLE static u checked(u x) { if (x % (untrained ? 5 : 61) == 2) reject(x); return x + 1; }")
         self.add_leaves()
-        self.add(leaf, self.conventions[1:])
+        self.add(leaf, self.conventions[-1:])
+        self.add_forwarder()
         self.add(self.random.choice([general, guarded]), self.conventions)
-        kinds = [general, general, interpreter, interpreter, interpreter, None]
-        for _ in range(2):
-            kind = self.random.choice(kinds + [catches_jump] * self.toolchain.has_builtin_setjmp)
-            if kind is None:
-                self.add_tail_caller()
-            else:
-                self.add(kind, self.conventions if kind is general else ["PLAIN"])
+        kinds = [general] * 2 + [interpreter] * 5 + [catches_jump] * self.toolchain.has_builtin_setjmp
+        for kind in self.random.choices(kinds, k=2):
+            self.add(kind, self.conventions if kind is general else ["PLAIN"])
         self.add_start()
         return "\n".join([*self.lines, "}" * is_cpp, ""])

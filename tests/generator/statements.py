@@ -26,6 +26,11 @@ class Function:
         return "void" if self.convention == "NO_CALLER_SAVED" else "u"
 
     @property
+    def interest(self) -> int:
+        """How much more often than a plain function it is chosen as a callee."""
+        return 1 + 2 * self.throws + 4 * (self.convention != "PLAIN")
+
+    @property
     def parameters(self) -> list[str]:
         return [f"a{n}" for n in range(self.arity)]
 
@@ -73,7 +78,7 @@ class Scope:
 
     def callee(self) -> Function:
         allowed = [callee for callee in self.callees if self.may_throw or not callee.throws]
-        return self.random.choices(allowed, [4 if callee.throws else 1 for callee in allowed])[0]
+        return self.random.choices(allowed, [callee.interest for callee in allowed])[0]
 
     def throw(self, value: str) -> str:
         if not self.toolchain.is_cpp:
@@ -144,7 +149,8 @@ def catch(scope: Scope) -> str:
 
 
 def cleanup(scope: Scope) -> str:
-    return f"{{ u held __attribute__((cleanup(release))) = {scope.value()}; {call(scope)} {scope.block(1)} }}"
+    risk = "x = checked(x);" if scope.may_throw else call(scope)
+    return f"{{ u held __attribute__((cleanup(release))) = {scope.value()}; {risk} {scope.block(1)} }}"
 
 
 def vector_register(scope: Scope) -> str:

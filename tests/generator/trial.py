@@ -18,14 +18,20 @@ from .toolchain import build_support, choose_toolchain
 
 TRAINING, OTHER_INPUT = "0", "1"
 SECONDS = 60
-# What GCC and Clang add to the symbol of code that belongs to a function but is not its entry.
-PART = re.compile(r"\.(cold|eh|__part)|^__cfi_")
+# More programs than this share that fail without hotcold mean that the generator is at fault.
+MOST_BAD_ORIGINALS = 0.03
+# What the compilers and mold add to the symbol of code that belongs to a function but is not its entry.
+PART = re.compile(r"\.(cold|eh|__part)|^__cfi_|\$")
 
 
 class Fault(Exception):
     def __init__(self, kind: str, detail: str) -> None:
         super().__init__(f"{kind}: {detail}")
-        self.kind = kind
+        self.kind, self.detail = kind, detail
+
+
+class BadOriginal(Fault):
+    """The compilers and linkers have faults too. Such a program is no oracle."""
 
 
 class Trial:
@@ -45,15 +51,15 @@ class Trial:
     def invocation(self, file: str, argument: str) -> list[str]:
         return [str(self.support / "host")] * (self.toolchain.form == "shared") + [f"./{file}", argument]
 
-    def build(self) -> dict[int, str]:
-        """Returns the generated functions by their addresses, which stripping does not change."""
+    def build(self) -> dict[str, int]:
+        """Returns the addresses of the generated functions, which stripping does not change."""
         source = "main.cpp" if self.toolchain.is_cpp else "main.c"
         (self.folder / source).write_text(Program(self.random, self.toolchain).write())
         self.must("the compiler", self.toolchain.command(source, "original", self.support))
         symbols = re.findall(rf"^(\w+) [tTW] (\S*{MARK}\S*)$", self.must("nm", ["nm", "original"]).stdout, re.MULTILINE)
         if self.toolchain.is_stripped:
             self.must("strip", ["strip", "original"])
-        return {int(address, 16): name for address, name in symbols if not PART.search(name)}
+        return {name: int(address, 16) for address, name in symbols if not PART.search(name)}
 
     def compare(self, file: str, argument: str, expected: str) -> None:
         command = self.invocation(file, argument)
@@ -72,25 +78,33 @@ class Trial:
         """A retpoline's thunk overwrites its return address, which is all that shows of such a call."""
         return self.toolchain.has_retpolines and "return address" in reason
 
-    def require_copies(self, functions: dict[int, str], rewrite: subprocess.CompletedProcess[str]) -> None:
+    def require_copies(self, functions: dict[str, int], rewrite: subprocess.CompletedProcess[str]) -> None:
         listed = re.findall(r"^function .* at (0x\w+), entered", rewrite.stderr, re.MULTILINE)
         copied = {int(address, 16) for address in listed}
-        reasons = {skipped["function"]: skipped["reason"] for skipped in json.loads(rewrite.stdout)["skipped"]}
-        for address, name in functions.items():
-            reason = reasons.get(name) or reasons.get(hex(address)) or "no reason is given"
+        # A summary calls a function by any of its symbols, or by its address.
+        addresses = functions | {hex(address): address for address in functions.values()}
+        skipped = json.loads(rewrite.stdout)["skipped"]
+        reasons = {addresses.get(entry["function"]): entry["reason"] for entry in skipped}
+        for address, name in {address: name for name, address in functions.items()}.items():
+            reason = reasons.get(address, "no reason is given")
             if address not in copied and not self.may_stay(reason):
                 raise Fault(f"not copied, as {re.sub('0x[0-9a-f]+', 'X', reason)}", f"{name} at {address:#x}")
             self.counts["functions copied" if address in copied else "left alone for their retpolines"] += 1
 
     def run(self) -> None:
-        functions = self.build()
-        trained, other = (
-            self.must("the original", self.invocation("original", argument)).stdout
-            for argument in (TRAINING, OTHER_INPUT)
-        )
+        try:
+            functions = self.build()
+            trained, other = (
+                self.must("the original", self.invocation("original", argument)).stdout
+                for argument in (TRAINING, OTHER_INPUT)
+            )
+        except Fault as fault:
+            raise BadOriginal(fault.kind, fault.detail) from None
 
         def transform(step: str, output: str, *options: str) -> subprocess.CompletedProcess[str]:
-            return self.must(step, [HOTCOLD, step, "original", "--profile", "profile", "-o", output, "--json", *options])
+            return self.must(
+                step, [HOTCOLD, step, "original", "--profile", "profile", "-o", output, "--json", *options]
+            )
 
         transform("instrument", "instrumented")
         self.compare("instrumented", TRAINING, trained)
@@ -98,7 +112,7 @@ class Trial:
         calls = json.loads(transform("rewrite", "optimized", "--split-strategy", strategy).stdout)["calls"]
         self.counts.update(f"programs with {lever} calls" for lever in ("inlined", "promoted") if calls[lever])
         self.compare("optimized", OTHER_INPUT, other)
-        listing = ["--print-split", *(f"--print-only={address:#x}" for address in functions)]
+        listing = ["--print-split", *(f"--print-only={address:#x}" for address in functions.values())]
         stress = transform("rewrite", "stressed", *STRESS, *listing)
         self.compare("stressed", OTHER_INPUT, other)
         # This comes last, or the profile would know the other input.
@@ -125,12 +139,29 @@ def try_seeds(folder: Path, seeds: range, keep: bool = False) -> str:
                 shutil.rmtree(trial.folder)
         return trial.counts
 
+    results: dict[int, Fault | collections.Counter[str]] = {}
+    bad: dict[int, Fault] = {}
+    batch = seeds
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        results = dict(zip(seeds, pool.map(try_seed, seeds)))
+        # Later seeds take the places of bad originals.
+        while batch and len(bad) <= MOST_BAD_ORIGINALS * len(seeds):
+            for seed, result in zip(batch, pool.map(try_seed, batch)):
+                if isinstance(result, BadOriginal):
+                    bad[seed] = result
+                else:
+                    results[seed] = result
+            batch = range(batch.stop, batch.stop + len(seeds) - len(results))
+    if batch:
+        raise Failed(describe(bad, "fail without hotcold"))
     if faults := {seed: result for seed, result in results.items() if isinstance(result, Fault)}:
-        kinds = collections.Counter(fault.kind for fault in faults.values())
-        lines = [f"{len(faults)} of {len(seeds)} programs; `python3 -m generator --help` in tests/ shows how to see one"]
-        lines += [f"  {count}: {kind}" for kind, count in kinds.most_common()]
-        raise Failed("\n".join(lines + [f"  seed {seed}: {fault}" for seed, fault in faults.items()]))
+        raise Failed(describe(faults, f"of {len(results)} programs show a fault"))
     counts = sum((result for result in results.values() if not isinstance(result, Fault)), collections.Counter[str]())
-    return "; ".join([f"{len(seeds)} programs agree", *(f"{count} {what}" for what, count in sorted(counts.items()))])
+    counts["more that fail without hotcold"] = len(bad)
+    return "; ".join([f"{len(results)} programs agree", *(f"{n} {what}" for what, n in sorted(counts.items()))])
+
+
+def describe(faults: dict[int, Fault], what: str) -> str:
+    kinds = collections.Counter(fault.kind for fault in faults.values())
+    lines = [f"{len(faults)} {what}; in tests/, `python3 -m generator FOLDER SEED` keeps one"]
+    lines += [f"  {count}: {kind}" for kind, count in kinds.most_common()]
+    return "\n".join(lines + [f"  seed {seed}: {fault}" for seed, fault in faults.items()])

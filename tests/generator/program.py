@@ -160,7 +160,7 @@ class Program:
 
     def add_start(self) -> None:
         """Prints a checksum for each function, so that a wrong one shows where to look."""
-        steps = []
+        steps: list[str] = []
         for function in self.functions[2:]:
             scope = replace(self.scope(function), values=["i"])
             steps.append(f"WHOLE static u {MARK}step{len(steps)}(u i) {{ u x = i; {scope.call(function)} return x; }}")

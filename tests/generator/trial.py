@@ -75,8 +75,8 @@ class Trial:
             raise Fault(f"{file} prints something else", ", ".join(wrong))
 
     def may_stay(self, reason: str) -> bool:
-        """A retpoline's thunk overwrites its return address, which is all that shows of such a call."""
-        return self.toolchain.has_retpolines and "return address" in reason
+        """A retpoline's thunk overwrites its return address, which is all that shows of such a call or computed goto."""
+        return self.toolchain.has_retpolines and ("return address" in reason or "used as a value" in reason)
 
     def require_copies(self, functions: dict[str, int], rewrite: subprocess.CompletedProcess[str]) -> None:
         listed = re.findall(r"^function .* at (0x\w+), entered", rewrite.stderr, re.MULTILINE)

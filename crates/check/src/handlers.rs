@@ -63,7 +63,8 @@ pub fn read(file: &File, lsda: u64, code: Range<u64>, personality: Pointer) -> O
     let pad_base = if base_encoding == OMIT { code.start } else { stream.encoded(base_encoding)? };
     // With basic-block sections, the length of one part's call sites takes in the tables of later parts.
     let is_next_table = |at: u64| {
-        let mut header = Stream { file, at: at.next_multiple_of(4) };
+        let padding = file.bytes_at(at).iter().take(3).take_while(|&&byte| byte == 0).count();
+        let mut header = Stream { file, at: at + padding as u64 };
         base_encoding != OMIT
             && header.take(Reader::read_u8) == Some(base_encoding)
             && header.encoded(base_encoding) == Some(pad_base)

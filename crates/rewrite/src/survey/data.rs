@@ -10,7 +10,7 @@ use object::elf;
 use rustc_hash::FxHashSet;
 
 /// Sections that pair places in the code with something else: patch sites, fault fix-ups, stack maps.
-const TABLES: [&str; 12] = [
+const TABLES: [&str; 11] = [
     "ex_table",
     "extable",
     "fixup",
@@ -22,7 +22,6 @@ const TABLES: [&str; 12] = [
     "llvm_stackmaps",
     "llvm_faultmaps",
     "altinstr",
-    "kcfi_traps",
 ];
 
 fn is_table(section: &Section) -> bool {
@@ -37,6 +36,8 @@ fn holds_data(section: &Section) -> bool {
         && section.is_loaded()
         && !section.is_code()
         && !unwinding
+        // Only a kernel looks its KCFI traps up.
+        && section.name != b".kcfi_traps"
 }
 
 /// A section that the program named, and so may walk by its bounds.

@@ -60,7 +60,10 @@ impl Regions {
         let mut found: Vec<(u8, Region)> = Vec::new();
         let region = |range, frame, symbol| Region { range, frame, symbol, overlapped: false };
         found.extend(frames.described.iter().map(|(range, offset)| (0, region(range.clone(), Some(*offset), None))));
-        for (index, symbol, start) in name_table(elf).defined().filter(|(_, symbol, _)| is_function(symbol)) {
+        // Under KCFI, the hash of a function's type lies before it, as a function of its own.
+        let names = name_table(elf);
+        let is_code = |symbol: &Symbol| is_function(symbol) && !names.name_starts_with(symbol, b"__cfi_");
+        for (index, symbol, start) in names.defined().filter(|(_, symbol, _)| is_code(symbol)) {
             let end = start.saturating_add(symbol.st_size.get(LE).try_into().unwrap_or(Address::MAX));
             found.push((1 + u8::from(symbol.st_info.st_bind() == STB_LOCAL), region(start..end, None, Some(index))));
         }

@@ -95,11 +95,13 @@ impl<'a> Cursor<'a> {
 
     /// Whether a header with this base for landing pads follows, perhaps after padding.
     fn is_at_header(&self, elf: &Elf, pad_base: Address) -> bool {
-        let base = Cursor::at(elf, self.address().next_multiple_of(4)).and_then(|mut next| {
+        let base_at = |address| {
+            let mut next = Cursor::at(elf, address)?;
             let encoding = next.encoding()?;
-            next.pointer(encoding, elf)
-        });
-        base.is_some_and(|base| base.address == pad_base)
+            next.pointer(encoding, elf).map(|base| base.address)
+        };
+        let padding = self.rest.iter().take(3).take_while(|&&byte| byte == 0).count();
+        base_at(self.address() + padding as u64) == Some(pad_base)
     }
 
     fn pointer(&mut self, encoding: DwEhPe, elf: &Elf) -> Option<Pointer> {

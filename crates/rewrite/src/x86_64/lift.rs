@@ -1,24 +1,23 @@
 //! Turns a function's bytes into blocks, or finds why it must stay as it is.
 
 use super::dispatch::{self, Jumps, Labels, Matcher, Resolution};
+use super::labels::{doubt_about_unmentioned, explain_labels, mark_mentions};
 use super::listing::Listing;
 use super::liveness::{Analysis, Liveness};
 use super::values::{Effect, Effects};
-use super::{Condition, Flow, Operand, forward, inspect, is_trap};
+use super::{Condition, Flow, Operand, forward};
 use crate::Address;
 use crate::error::SkipReason;
 use crate::function::{
     Block, Change, Destination, Dispatch, Exit, Forward, Function, Indirect, Role, Table, TableForm,
 };
 use crate::survey::regions::RegionId;
-use crate::survey::{Facts, Mention, Survey, is_text_or_mask, personality};
+use crate::survey::{Facts, Survey, personality};
 use crate::unwind::Unwind;
-use iced_x86::{Code, Instruction, OpKind};
+use iced_x86::{Code, Instruction};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 
-/// A number in other code seldom equals an address in a function of so few instructions.
-const SMALL_FUNCTION: usize = 128;
 /// How often jumps are resolved anew because some had to be given up. Then all are.
 const RESOLUTION_ROUNDS: usize = 4;
 
@@ -79,68 +78,7 @@ fn lift_regions<'a>(survey: &Survey<'a>, id: RegionId, regions: &[RegionId]) -> 
     });
     let function =
         Function { needs_one_exception_table, ..build(id, listing, &jumps, &tables, &live, unwind, &forwards) };
-    known_by_offset(survey, &function).map_or(Ok(function), |at| Err(SkipReason::KnownByOffset(at)))
-}
-
-/// Marks the lines that other code and data mention. Returns the labels, and those of them that
-/// are certainly not mere numbers.
-fn mark_mentions(survey: &Survey, listing: &mut Listing) -> Result<(Labels, Vec<usize>), SkipReason> {
-    let mut labels = Labels { lines: Vec::new(), taken: false };
-    let mut certain = Vec::new();
-    let entry = listing.lines[listing.entry].address;
-    for part in listing.parts.clone() {
-        for reference in survey.references_into(part).iter().filter(|reference| reference.to != entry) {
-            let own = listing.contains(reference.from);
-            match (reference.kind, listing.line_at(reference.to)) {
-                (Mention::Jump | Mention::ConditionalJump, _) if own => {}
-                (Mention::Jump | Mention::ConditionalJump | Mention::Call | Mention::Export, _) => {
-                    listing.mark_entrance(listing.require(reference.to)?)
-                }
-                (Mention::Taken, Some(line)) if !own => listing.mark_entrance(line),
-                (Mention::Taken | Mention::Immediate, Some(line)) if own && saves_context(listing, reference.from) => {
-                    listing.mark_entrance(line)
-                }
-                (Mention::Taken | Mention::Pointer, None) => return Err(SkipReason::LabelIsValue(reference.to)),
-                (kind, Some(line)) => {
-                    listing.lines[line].targeted = true;
-                    let taken = own && matches!(kind, Mention::Taken | Mention::Immediate);
-                    labels.taken |= taken;
-                    let is_unlikely_by_chance = kind == Mention::Immediate
-                        && listing.lines.len() <= SMALL_FUNCTION
-                        && !is_text_or_mask(reference.to);
-                    certain.extend((taken || is_unlikely_by_chance || kind == Mention::Pointer).then_some(line));
-                    labels.lines.extend((taken || matches!(kind, Mention::Pointer | Mention::Number)).then_some(line));
-                }
-                (_, None) => {}
-            }
-        }
-    }
-    labels.lines.dedup();
-    Ok((labels, certain))
-}
-
-/// Whether the stack pointer is stored close to the instruction at `at`, as `__builtin_setjmp` stores
-/// it beside the label at which `__builtin_longjmp` resumes.
-fn saves_context(listing: &Listing, at: Address) -> bool {
-    const NEARBY: usize = 12;
-    let Some(line) = listing.line_at(at) else { return false };
-    listing.instructions.iter().take(line + NEARBY).skip(line.saturating_sub(NEARBY)).any(|instruction| {
-        instruction.code() == Code::Mov_rm64_r64
-            && instruction.op0_kind() == OpKind::Memory
-            && instruction.op1_register() == iced_x86::Register::RSP
-    })
-}
-
-/// The first instruction that no block holds, in a function that nothing mentions. A run time then
-/// finds both by their offsets, and may look return addresses up in the same way.
-fn known_by_offset(survey: &Survey, function: &Function) -> Option<Address> {
-    let entry = function.address();
-    if survey.facts[function.id as usize].called || !survey.references_into(entry..entry + 1).is_empty() {
-        return None;
-    }
-    let is_left_out = |at: &Address| function.block_containing(*at).is_none();
-    let is_work = |instruction: &Instruction| !is_trap(instruction) && instruction.code() != Code::Endbr64;
-    inspect::instructions(survey, function.id).filter(is_work).map(|instruction| instruction.ip32()).find(is_left_out)
+    doubt_about_unmentioned(survey, &function).map_or(Ok(function), Err)
 }
 
 /// Resolves the jumps whose tables can be copied without a change that the program could see.
@@ -229,22 +167,6 @@ fn describe_dispatches(listing: &mut Listing, effects: &[Effect], jumps: &Jumps,
         }
     }
     tables
-}
-
-/// A label that no jump of the function can use is there to be compared with.
-fn explain_labels(listing: &Listing, jumps: &Jumps, certain: &[usize]) -> Result<(), SkipReason> {
-    if certain.is_empty() || jumps.unresolved().next().is_some() {
-        return Ok(());
-    }
-    let mut explained = vec![false; listing.lines.len()];
-    for table in &jumps.tables {
-        let anchor = if let TableForm::Distances { anchor } = table.form { listing.line_at(anchor) } else { None };
-        table.lines.iter().copied().chain(anchor).for_each(|line| explained[line] = true);
-    }
-    certain
-        .iter()
-        .find(|&&line| !explained[line])
-        .map_or(Ok(()), |&line| Err(SkipReason::LabelIsValue(listing.lines[line].address)))
 }
 
 fn describe_indirect(listing: &mut Listing, jumps: &Jumps, live: &Liveness) {

@@ -170,9 +170,8 @@ impl Listing {
     /// `r10` and `r11`. The gold linker may have replaced the comparison that otherwise gives this away.
     fn ends_in_split_stack_call(&self) -> bool {
         let [.., first, second, call] = &self.instructions[..] else { return false };
-        let registers = [first, second].map(|it| (it.mnemonic(), it.op0_register().full_register()));
-        call.mnemonic() == Mnemonic::Call
-            && [Register::R10, Register::R11].iter().all(|&wanted| registers.contains(&(Mnemonic::Mov, wanted)))
+        let registers = [first, second].map(|instruction| instruction.op0_register().full_register());
+        call.mnemonic() == Mnemonic::Call && registers.contains(&Register::R10) && registers.contains(&Register::R11)
     }
 
     fn add_probe(&mut self, at: Address) -> Result<(), SkipReason> {

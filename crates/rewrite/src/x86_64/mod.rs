@@ -7,6 +7,7 @@ mod flags;
 pub mod foresee;
 mod forward;
 pub mod inspect;
+mod labels;
 pub mod lift;
 mod listing;
 mod liveness;

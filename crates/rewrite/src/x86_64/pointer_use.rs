@@ -64,6 +64,15 @@ fn operand_register(instruction: &Instruction, number: u32) -> Option<Register> 
     (instruction.op_kind(number) == OpKind::Register).then(|| Register::of(instruction.op_register(number))).flatten()
 }
 
+/// The registers that an `add` or a `lea` may add up.
+fn sum_operands(instruction: &Instruction) -> u16 {
+    let parts = match instruction.mnemonic() {
+        Mnemonic::Lea => [instruction.memory_base(), instruction.memory_index()],
+        _ => [instruction.op0_register(), instruction.op1_register()],
+    };
+    parts.into_iter().filter_map(Register::of).fold(0, |all, register| all | register.bit())
+}
+
 fn keep(held: &mut Held, registers: u16) {
     (0..16).filter(|number| registers >> number & 1 == 0).for_each(|number| held[number] = None);
 }
@@ -81,7 +90,7 @@ impl<'t> Tracer<'t, '_> {
         let mut held = arguments.unwrap_or_default();
         // What forward jumps bring along.
         let mut ahead: BTreeMap<u64, Held> = BTreeMap::new();
-        let mut runs_on = true;
+        let (mut runs_on, mut far) = (true, 0);
         for instruction in instructions(self.survey, region) {
             while let Some(brought) =
                 ahead.first_entry().filter(|entry| *entry.key() <= instruction.ip()).map(|entry| entry.remove())
@@ -104,6 +113,12 @@ impl<'t> Tracer<'t, '_> {
             if jumps_ahead {
                 ahead.entry(target).and_modify(|brought| *brought = merge(brought, &held)).or_insert(held);
             }
+            // Large-model code adds such a number to a code address to reach its data.
+            let is_far = instruction.code() == Code::Mov_r64_imm64;
+            let adds_far = matches!(instruction.mnemonic(), Mnemonic::Add | Mnemonic::Lea)
+                && far & sum_operands(&instruction) != 0;
+            far = operand_register(&instruction, 0)
+                .map_or(far, |to| if is_far { far | to.bit() } else { far & !to.bit() });
             let constant = arguments.is_none().then(|| self.constant(&instruction, &own)).flatten();
             if held.iter().all(Option::is_none) && constant.is_none() {
                 continue;
@@ -123,7 +138,7 @@ impl<'t> Tracer<'t, '_> {
                 _ => u16::MAX,
             };
             keep(&mut held, !written);
-            if let Some((register, value)) = operand_register(&instruction, 0).zip(result) {
+            if let Some((register, value)) = operand_register(&instruction, 0).zip(result.filter(|_| !adds_far)) {
                 held[register.index()] = Some(value);
             }
         }

@@ -181,7 +181,7 @@ impl Tuning {
                 stay: with(Lever::Stay),
             },
             print: self.print_split.then_some(self.print_only),
-            heat: false,
+            samples: Vec::new(),
         }
     }
 }

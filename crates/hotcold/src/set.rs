@@ -12,7 +12,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-const LIST: &str = "hotcold.json";
+pub const LIST: &str = "hotcold.json";
 const VERSION: u64 = 1;
 
 #[derive(Clone)]

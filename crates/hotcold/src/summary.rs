@@ -1,5 +1,6 @@
 //! The summary at the end of a run, as text or JSON.
 
+use hotcold_report::coverage;
 use hotcold_rewrite::{Summary, demangle};
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
@@ -21,18 +22,14 @@ pub fn quoted(path: &Path) -> String {
     if plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
-fn share(part: u128, whole: u128) -> f64 {
-    part as f64 / whole.max(1) as f64
-}
-
 pub fn json(summary: &Summary, output: &Path) -> Value {
     let skipped = summary.skipped.iter().map(|skipped| {
-        let executed_share = share(skipped.executed_instructions, summary.executed_instructions);
+        let executed_share = summary.share_of(skipped);
         json!({ "function": skipped.function, "reason": skipped.reason.to_string(), "executed_share": executed_share })
     });
     let calls = summary.calls;
     let count = |count: u128| u64::try_from(count).unwrap_or(u64::MAX);
-    let object = json!({
+    let mut object = json!({
         "output": output.to_string_lossy(),
         "functions_found": summary.functions_found,
         "functions_profiled": summary.functions_profiled,
@@ -42,7 +39,6 @@ pub fn json(summary: &Summary, output: &Path) -> Value {
         "cold_bytes": summary.cold_bytes,
         "code_bytes": summary.code_bytes,
         "code_bytes_rewritten": summary.code_bytes_rewritten,
-        "executed_share": summary.executed_share(),
         "calls": {
             "total": count(calls.total),
             "inlined": count(calls.inlined),
@@ -52,7 +48,19 @@ pub fn json(summary: &Summary, output: &Path) -> Value {
         },
         "skipped": skipped.collect::<Vec<_>>(),
     });
+    coverage::add_keys(summary, &mut object);
     crate::stale::json(object, summary.matched)
+}
+
+/// The lines that lead a summary. Among several files, each names its `file`.
+pub fn warning_lines(summary: &Summary, file: Option<&Path>) -> String {
+    let about = file.map(|file| format!("{}: ", quoted(file))).unwrap_or_default();
+    coverage::warnings(summary).iter().map(|warning| format!("Warning: {about}{warning}\n")).collect()
+}
+
+/// The line that says what the share of the work leaves out, if anything.
+pub fn caveat_line(summary: &Summary, indent: usize) -> String {
+    coverage::caveat(summary).map(|caveat| format!("{:indent$}{caveat}\n", "")).unwrap_or_default()
 }
 
 fn skipped_lines(summary: &Summary) -> String {
@@ -70,21 +78,24 @@ fn skipped_lines(summary: &Summary) -> String {
 pub fn instrumented(summary: &Summary, file: &Path, output: &Path, profile: &Path) -> String {
     let (file, output, profile) = (quoted(file), quoted(output), quoted(profile));
     format!(
-        "Instrumented {} of {} functions.\n{}Wrote {output}, which counts in {profile}. Run it on typical work, and then:\n  hotcold rewrite {file} --profile {profile} -o OUT\n",
+        "{}Instrumented {} of {} functions.\n{}{}Wrote {output}, which counts in {profile}. Run it on typical work, and then:\n  hotcold rewrite {file} --profile {profile} -o OUT\n",
+        warning_lines(summary, None),
         summary.functions_rewritten,
         summary.functions_found,
+        caveat_line(summary, 0),
         skipped_lines(summary)
     )
 }
 
 pub fn rewritten(summary: &Summary, file: &Path, output: &Path) -> String {
-    let executed = match summary.functions_profiled {
-        0 => String::new(),
-        _ => format!("They hold {:.1}% of the executed instructions.\n", 100.0 * summary.executed_share()),
+    let executed = match summary.functions_profiled > 0 || summary.coverage.samples.is_some() {
+        true => format!("They hold {}.\n{}", coverage::held(summary, ""), caveat_line(summary, 0)),
+        false => String::new(),
     };
     let (file, output) = (quoted(file), quoted(output));
     format!(
-        "{}Rewrote {} of {} functions into {} fragments: {} hot, {} cold.\n{executed}{}Wrote {output}. Use it in place of {file}. To measure the gain:\n  hotcold compare {file} {output} -- COMMAND\n",
+        "{}{}Rewrote {} of {} functions into {} fragments: {} hot, {} cold.\n{executed}{}Wrote {output}. Measure the gain before you use it in place of {file}:\n  hotcold compare {file} {output} -- COMMAND\n",
+        warning_lines(summary, None),
         crate::stale::line(summary.matched),
         summary.functions_rewritten,
         summary.functions_found,

@@ -1,5 +1,6 @@
 //! What a rewrite changed, as short text, JSON and one HTML page. All three show the same figures.
 
+pub mod coverage;
 mod figures;
 mod json;
 mod map;
@@ -7,9 +8,12 @@ mod names;
 mod page;
 mod text;
 
+pub use page::html;
+
 use figures::Figure;
-use hotcold_rewrite::Summary;
 use hotcold_rewrite::heat::{FunctionHeat, Heat};
+use hotcold_rewrite::{Address, Skipped, Summary};
+use rustc_hash::FxHashSet;
 use std::cmp::Reverse;
 
 pub struct Report<'a> {
@@ -21,21 +25,38 @@ pub struct Report<'a> {
     figures: Vec<Figure>,
     /// Those that ran or were copied, the hottest first.
     functions: Vec<&'a FunctionHeat>,
+    /// Those that are neither rewritten nor skipped, by address.
+    never_ran: Vec<&'a FunctionHeat>,
 }
 
 impl<'a> Report<'a> {
-    pub fn new(file: &'a str, summary: &'a Summary, heat: &'a Heat, inferred: bool) -> Self {
-        let mut functions: Vec<_> = heat
-            .functions
-            .iter()
-            .filter(|function| function.instructions > 0 || !function.fragments.is_empty())
-            .collect();
+    pub fn new(file: &'a str, heat: &'a Heat, inferred: bool) -> Self {
+        let summary = &heat.summary;
+        let (mut functions, mut never_ran): (Vec<_>, Vec<_>) =
+            heat.functions.iter().partition(|function| function.instructions > 0 || !function.fragments.is_empty());
         functions.sort_by_key(|function| (Reverse(function.instructions), function.address));
-        Self { file, summary, heat, inferred, figures: figures::compare(heat), functions }
+        let skipped: FxHashSet<Address> = summary.skipped.iter().map(|skipped| skipped.address).collect();
+        never_ran.retain(|function| !skipped.contains(&function.address));
+        Self { file, summary, heat, inferred, figures: figures::compare(heat), functions, never_ran }
+    }
+
+    fn function_at(&self, entry: Address) -> Option<&'a FunctionHeat> {
+        let functions = &self.heat.functions;
+        functions.binary_search_by_key(&entry, |function| function.address).ok().map(|index| &functions[index])
     }
 
     fn share(&self, instructions: u128) -> f64 {
         instructions as f64 / self.summary.executed_instructions.max(1) as f64
+    }
+
+    /// Whether nothing tells if a skipped function ran.
+    fn is_unknown(&self, skipped: &Skipped) -> bool {
+        !skipped.counted && skipped.executed_instructions == 0 && self.summary.coverage.samples.is_none()
+    }
+
+    /// Samples and another build's counts miss code that does run.
+    fn idle_label(&self) -> &'static str {
+        if self.inferred { "not seen to run" } else { "never ran" }
     }
 
     /// What a reader must know about the marks, and about what the figures leave out.
@@ -46,11 +67,9 @@ impl<'a> Report<'a> {
             }
             false => "~ is an estimate: the training's counts, carried over to the new code.".to_owned(),
         }];
-        let uncounted = self.summary.skipped.iter().filter(|skipped| !skipped.counted);
-        let share = self.share(uncounted.map(|skipped| skipped.executed_instructions).sum());
-        if share > 0.0 {
-            let share = text::percent(share, true);
-            notes.push(format!("The figures leave out functions that could not be counted: {share} of execution."));
+        notes.extend(coverage::caveat(self.summary));
+        if coverage::blind_spots(&self.summary.coverage).is_some() {
+            notes.push("The figures before and after leave out the code that could not be counted.".into());
         }
         notes
     }

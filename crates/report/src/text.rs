@@ -1,15 +1,15 @@
 //! The report on one screen.
 
-use crate::Report;
 use crate::json::count;
 use crate::names::shortened;
+use crate::{Report, coverage};
 use hotcold_rewrite::demangle;
 use indicatif::HumanCount;
 
 const LONGEST_NAME: usize = 100;
 
 /// Never rounds a counted part up to the whole, or down to nothing.
-pub fn percent(share: f64, estimated: bool) -> String {
+fn percent(share: f64, estimated: bool) -> String {
     match 100.0 * share {
         percent if estimated => format!("~{percent:.2}%"),
         0.0 => "0%".into(),
@@ -33,8 +33,13 @@ impl Report<'_> {
     /// Lists at most `top` functions of each kind. Names may hold any character, so the lines are kept apart.
     pub fn lines(&self, top: usize) -> Vec<String> {
         let (summary, inferred) = (self.summary, self.inferred);
-        let mut lines =
-            vec![self.headline(), String::new(), format!("{:40}{:>18}{:>18}{:>9}", "", "before", "after", "change")];
+        let mut lines: Vec<_> =
+            coverage::warnings(summary).iter().map(|warning| format!("Warning: {warning}")).collect();
+        lines.extend([
+            self.headline(),
+            String::new(),
+            format!("{:40}{:>18}{:>18}{:>9}", "", "before", "after", "change"),
+        ]);
         lines.extend(self.figures.iter().map(|figure| {
             let change = match figure.before {
                 0 => String::new(),
@@ -63,11 +68,19 @@ impl Report<'_> {
             format!("{:>9}  skipped", "executed")
         });
         lines.extend(summary.skipped.iter().take(top).map(|skipped| {
-            let share = share(skipped.executed_instructions, inferred || !skipped.counted);
+            let share = match self.is_unknown(skipped) {
+                true => "unknown".into(),
+                false => percent(summary.share_of(skipped), inferred || !skipped.counted),
+            };
             format!("{share:>9}  {}: {}", short_name(&skipped.function), skipped.reason)
         }));
         lines.extend(rest(summary.skipped.len()));
         lines.push(String::new());
+        lines.push(format!(
+            "The other functions, {} in all: {}.",
+            HumanCount(self.never_ran.len() as u64),
+            self.idle_label()
+        ));
         lines.extend(self.notes());
         lines
     }
@@ -76,11 +89,11 @@ impl Report<'_> {
         let summary = self.summary;
         let guessed = summary.skipped.iter().any(|skipped| !skipped.counted && skipped.executed_instructions > 0);
         format!(
-            "{}: {} of {} functions are rewritten. They hold {} of the executed instructions.",
+            "{}: {} of {} functions are rewritten. They hold {}.",
             self.file,
             HumanCount(summary.functions_rewritten as u64),
             HumanCount(summary.functions_found as u64),
-            percent(summary.executed_share(), self.inferred || guessed)
+            coverage::held(summary, if self.inferred || guessed { "~" } else { "" })
         )
     }
 }

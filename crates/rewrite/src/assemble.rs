@@ -118,11 +118,6 @@ impl Plan {
         self.places[piece as usize]
     }
 
-    /// The target and the size of each jump after a piece, and whether it is conditional.
-    pub fn jumps_after(&self, piece: PieceId) -> impl Iterator<Item = (Target, u32, bool)> {
-        self.jumps[piece as usize].iter().flatten().map(|jump| (jump.to, jump.size(), jump.condition.is_some()))
-    }
-
     /// With its jumps.
     pub fn size_of(&self, body: &Body, piece: PieceId) -> u32 {
         body.piece(piece).bytes.len() as u32

@@ -54,6 +54,10 @@ pub enum SkipReason {
     Unwind(&'static str),
     #[error("a copy would be no faster")]
     NoGain,
+    #[error("it ran, but the training did not count it")]
+    NotCounted,
+    #[error("the output has no copy of it, as happens with other options or another profile")]
+    NotInOutput,
     #[error("left out by an option")]
     Excluded,
 }

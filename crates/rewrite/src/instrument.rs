@@ -79,6 +79,8 @@ fn instrument_with(
     let (path, names) = (profile_path(&profile), carries.then(|| crate::fdata::directory(&survey)));
     functions[0] = runtime::assemble(&profile, &path, names.as_deref(), survey.elf.code.end, init.unwrap_or(0));
     summary.add_copies(&survey, &functions[1..]);
+    let uncounted = summary.skipped.iter().filter_map(|skipped| survey.function_at(skipped.address)).collect();
+    summary.coverage = crate::optimize::coverage::without_counters(&survey, uncounted);
     let counting = Counting {
         bytes: (profile.file_bytes - profile.words_offset) as Address + PAGE_BYTES as Address,
         hooks_init: init.is_some(),

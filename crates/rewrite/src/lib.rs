@@ -28,9 +28,11 @@ mod x86_64;
 pub use error::{Error, SkipReason};
 pub use instrument::{Instrumented, instrument, instrument_carrying};
 pub use link::{Companion, DebugInfo, DebugOptions, Image};
-pub use optimize::{Levers, Optimized, Options, SplitOptions, SplitStrategy, heat, infer_counts, optimize};
+pub use optimize::{
+    Levers, Optimized, Options, SplitOptions, SplitStrategy, blind_spots, heat, infer_counts, optimize,
+};
 pub use select::{Selection, demangle};
-pub use summary::{Calls, Skipped, Summary};
+pub use summary::{Calls, Coverage, Samples, Skipped, Summary};
 pub use x86_64::foresee::{Foresight, Registers};
 
 /// An address as the file's headers give it, before the loader adds a base.

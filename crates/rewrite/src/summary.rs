@@ -24,6 +24,39 @@ pub struct Summary {
     /// Where the profile was carried over from another build.
     pub matched: Option<crate::stale::Matched>,
     pub skipped: Vec<Skipped>,
+    pub coverage: Coverage,
+}
+
+/// The code of which counts say nothing, and what samples say.
+#[derive(Clone, Copy, Default)]
+pub struct Coverage {
+    /// All code but padding, the PLT and the compiler's start files.
+    pub all_bytes: u64,
+    /// Neither a symbol nor an FDE covers them.
+    pub unknown_bytes: u64,
+    /// From counted code.
+    pub calls_into_unknown: u128,
+    /// Functions that are known to have had no counters.
+    pub uncounted_functions: usize,
+    pub uncounted_bytes: u64,
+    pub samples: Option<Samples>,
+    /// BOLT wrote the input.
+    pub is_bolted: bool,
+}
+
+/// Those that fell into the file.
+#[derive(Clone, Copy, Default)]
+pub struct Samples {
+    pub all: u64,
+    pub in_copies: u64,
+    pub in_unknown: u64,
+}
+
+impl Coverage {
+    /// The share of the code's bytes in which nothing was counted.
+    pub fn blind_share(&self) -> f64 {
+        (self.unknown_bytes + self.uncounted_bytes) as f64 / self.all_bytes.max(1) as f64
+    }
 }
 
 /// What became of the calls in the profile, by how often they ran.
@@ -54,6 +87,8 @@ pub struct Skipped {
     /// Counted, or for a function that could not be counted, its calls times its length.
     pub executed_instructions: u128,
     pub counted: bool,
+    /// Its part of [`Coverage::samples`].
+    pub samples: u64,
 }
 
 /// What is known of how much a skipped function ran.
@@ -63,12 +98,20 @@ pub(crate) enum Cost {
 }
 
 impl Summary {
-    /// The share of the executed instructions that lies in copied functions.
+    /// The share of the file's work that lies in copied functions: by samples, or else by counted instructions.
     pub fn executed_share(&self) -> f64 {
-        if self.executed_instructions == 0 {
-            0.0
-        } else {
-            self.executed_in_copies as f64 / self.executed_instructions as f64
+        self.share(self.coverage.samples.map_or(0, |samples| samples.in_copies), self.executed_in_copies)
+    }
+
+    /// The same for a function that was left alone.
+    pub fn share_of(&self, skipped: &Skipped) -> f64 {
+        self.share(skipped.samples, skipped.executed_instructions)
+    }
+
+    fn share(&self, samples: u64, instructions: u128) -> f64 {
+        match self.coverage.samples {
+            Some(Samples { all, .. }) => samples as f64 / all as f64,
+            None => instructions as f64 / self.executed_instructions.max(1) as f64,
         }
     }
 
@@ -79,7 +122,14 @@ impl Summary {
         };
         self.executed_instructions += executed_instructions;
         let address = survey.regions.range(id).start;
-        self.skipped.push(Skipped { function: name_of(survey, id), address, reason, executed_instructions, counted });
+        self.skipped.push(Skipped {
+            function: name_of(survey, id),
+            address,
+            reason,
+            executed_instructions,
+            counted,
+            samples: 0,
+        });
     }
 
     pub(crate) fn add_copies(&mut self, survey: &Survey, functions: &[Assembled]) {

@@ -1,33 +1,39 @@
-//! `hotcold report`. The rewrite is cheap and always gives the same bytes, so it is done again to learn the facts.
+//! `hotcold report`. An output's origins say what was done, and a rewrite in memory says why the rest was not.
 
 use crate::cli::{Narrowing, Tuning};
 use crate::files::{self, Input, Pending, named};
+use crate::progress::during;
+use crate::set::Set;
 use crate::stale::Origin;
 use crate::steps::{self, print};
 use crate::summary::{one_line, quoted};
 use anyhow::{Context, Result, ensure};
 use hotcold_report::Report;
-use hotcold_rewrite::Options;
+use hotcold_rewrite::heat::{self, Heat};
+use hotcold_rewrite::{DebugOptions, Options};
 use object::read::elf::ElfFile64;
-use object::{LittleEndian, Object, ObjectSection, SectionKind};
+use object::{LittleEndian, Object, ObjectSection, ObjectSegment, SectionKind};
+use serde_json::Value;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 const EXAMPLES: &str = "Examples:
   hotcold report ./server server.fast --html report.html
+  hotcold report fast --html report.html
   hotcold report ./server --profile server.profile --without inline";
 
 /// Show where a program's code runs before and after rewriting, and what was skipped
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
-    /// The original executable or library
+    /// The original executable or library, or a folder that `hotcold optimize -o DIR -- COMMAND` made
+    #[arg(value_name = "FILE|DIR")]
     file: PathBuf,
-    /// What hotcold made of it, with the same options [default: what `rewrite` would make]
+    /// What hotcold made of it [default: what `rewrite` would make]
     #[arg(value_name = "OUT")]
     output: Option<PathBuf>,
     /// A profile of FILE [default: OUT.profile]
-    #[arg(long, value_name = "P", required_unless_present = "output")]
+    #[arg(long, value_name = "P")]
     profile: Option<PathBuf>,
     #[command(flatten)]
     origin: Origin,
@@ -43,47 +49,109 @@ pub struct Arguments {
     tuning: Tuning,
 }
 
+/// The files of one report.
+struct Subject {
+    original: PathBuf,
+    output: Option<PathBuf>,
+    profile: PathBuf,
+}
+
+struct Measured {
+    name: String,
+    heat: Heat,
+    is_inferred: bool,
+    listing: String,
+}
+
 pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     let Arguments { file, output, profile, origin, html, top, narrowing, tuning } = arguments;
-    let beside_output = || output.as_ref().map(|output| output.with_added_extension("profile"));
-    let path = profile.or_else(beside_output).context("no profile is given")?;
-    let inputs: Vec<_> = [file.as_path(), &path].into_iter().chain(output.as_deref()).chain(origin.path()).collect();
+    let is_set = file.is_dir();
+    ensure!(
+        !is_set || output.is_none() && profile.is_none(),
+        "{}: a set has its own outputs and profiles",
+        named(&file)
+    );
+    let set = is_set.then(|| Set::open(&file)).transpose()?;
+    let subjects: Vec<Subject> = match &set {
+        Some(set) => set
+            .usable()
+            .into_iter()
+            .map(|(original, output)| Subject::new(original, Some(output), None))
+            .collect::<Result<_>>()?,
+        None => vec![Subject::new(file.clone(), output, profile)?],
+    };
+    ensure!(!subjects.is_empty(), "{}: none of its files can be used any more; optimize again", named(&file));
+    let list = file.join(crate::set::LIST);
+    let inputs: Vec<&Path> =
+        subjects.iter().flat_map(Subject::paths).chain(origin.path()).chain(is_set.then_some(&*list)).collect();
     let page = html.as_deref().map(|page| files::destination(page, &inputs)).transpose()?;
-    let (input, written) = (Input::open(&file)?, output.as_deref().map(Input::open).transpose()?);
-    let (profile, matched) = origin.load(&path, &input)?;
-    let debug = hotcold_rewrite::DebugOptions { keep_old: true, ..Default::default() };
-    let options = Options { heat: true, debug, ..tuning.options_for(narrowing.selection()) };
-    let optimized = steps::optimize(&input, None, Some((&path, &profile)), &options)?;
-    if let Some(written) = written {
-        ensure!(
-            code(&written.bytes) == code(&optimized.image),
-            "{}: this hotcold makes other code of {} with {}; give the profile and the options that it was made with",
-            named(&written.path),
-            named(&file),
-            named(&path)
-        );
-    }
 
-    let (name, heat) = (named(&file), optimized.heat.context("the rewrite gave no heat")?);
-    let report = Report::new(&name, &optimized.summary, &heat, profile.is_sampled() || matched.is_some());
+    // Debug information changes no address, and takes long to extend.
+    let debug = DebugOptions { keep_old: true, ..Default::default() };
+    let options = Options { debug, ..tuning.options_for(narrowing.selection()) };
+    let measured: Vec<Measured> =
+        subjects.iter().map(|subject| subject.measure(&origin, &options)).collect::<Result<_>>()?;
+    let reports: Vec<Report> =
+        measured.iter().map(|file| Report::new(&file.name, &file.heat, file.is_inferred)).collect();
     if let Some(page) = page {
-        Pending::write(&page, 0o666, |file| file.write_all(report.html().as_bytes()))?.finish()?;
+        Pending::write(&page, 0o666, |file| file.write_all(hotcold_report::html(&reports).as_bytes()))?.finish()?;
     }
+    let listing: String = measured.iter().map(|file| file.listing.as_str()).collect();
     if json {
-        std::io::stderr().write_all(optimized.listing.as_bytes()).context("standard error")?;
-        return print(&format!("{}\n", report.json()));
+        std::io::stderr().write_all(listing.as_bytes()).context("standard error")?;
+        let all = || Value::from_iter([("files", Value::from_iter(reports.iter().map(Report::json)))]);
+        return print(&format!("{}\n", if is_set { all() } else { reports[0].json() }));
     }
-    let lines: String = report.lines(top).iter().map(|line| one_line(line) + "\n").collect();
+    let text = |report: &Report| report.lines(top).iter().map(|line| one_line(line) + "\n").collect::<String>();
     let next = match html {
         Some(page) => format!("Wrote {}. Open it in a browser.", quoted(&page)),
         None => "--html PAGE writes heat maps and all functions.".into(),
     };
-    print(&format!("{}{lines}{next}\n", optimized.listing))
+    print(&format!("{listing}{}{next}\n", reports.iter().map(text).collect::<Vec<_>>().join("\n")))
 }
 
-/// The addresses and bytes of a file's code, which `strip` leaves as they are.
-fn code(file: &[u8]) -> Option<Vec<(u64, &[u8])>> {
-    let file = ElfFile64::<LittleEndian>::parse(file).ok()?;
-    let sections = file.sections().filter(|section| section.kind() == SectionKind::Text);
-    sections.map(|section| Some((section.address(), section.data().ok()?))).collect()
+impl Subject {
+    fn new(original: PathBuf, output: Option<PathBuf>, profile: Option<PathBuf>) -> Result<Self> {
+        let profile = profile.or_else(|| Some(output.as_ref()?.with_added_extension("profile")));
+        let profile =
+            profile.with_context(|| format!("{}: name its output after it, or give --profile", named(&original)))?;
+        Ok(Self { original, output, profile })
+    }
+
+    fn paths(&self) -> impl Iterator<Item = &Path> {
+        [&*self.original, &self.profile].into_iter().chain(self.output.as_deref())
+    }
+
+    fn measure(&self, origin: &Origin, options: &Options) -> Result<Measured> {
+        let (input, written) = (Input::open(&self.original)?, self.output.as_deref().map(Input::open).transpose()?);
+        let (profile, matched) = origin.load(&self.profile, &input)?;
+        let repeated = steps::optimize(&input, None, Some((&self.profile, &profile)), options)?;
+        let (name, described) = (named(&self.original), named(self.output.as_ref().unwrap_or(&self.original)));
+        let mut image = written.as_ref().map_or(&repeated.image[..], |written| &written.bytes);
+        let mut origins = heat::origins_of(image).with_context(|| described.clone())?;
+        // Some tools strip the origins away. The same code has the same origins.
+        if origins.is_none() && holds_code_of(image, &repeated.image) == Some(true) {
+            (image, origins) = (&repeated.image, heat::origins_of(&repeated.image)?);
+        }
+        let origins = origins.with_context(|| {
+            format!("{described}: it is no optimized file, or has lost its section .hotcold.origins; then give the profile and the options that it was made with")
+        })?;
+        ensure!(origins.input == profile.input, "{described}: it was made from another file than {name}");
+        let heat =
+            during("measuring", || heat::measure(&input.bytes, &profile, (image, &origins), &repeated.summary.skipped));
+        let mut heat = heat.context(described)?;
+        heat.summary.matched = matched;
+        Ok(Measured { name, heat, is_inferred: profile.is_sampled() || matched.is_some(), listing: repeated.listing })
+    }
+}
+
+/// Whether a file loads the same code as another, whatever its sections are.
+fn holds_code_of(file: &[u8], other: &[u8]) -> Option<bool> {
+    let [file, other] = [file, other].map(|bytes| ElfFile64::<LittleEndian>::parse(bytes).ok());
+    let (file, other) = file.zip(other)?;
+    let mut code = other.sections().filter(|section| section.kind() == SectionKind::Text);
+    Some(code.all(|section| {
+        let loaded = file.segments().find_map(|segment| segment.data_range(section.address(), section.size()).ok()?);
+        loaded == section.data().ok()
+    }))
 }

@@ -4,6 +4,7 @@ use crate::set::Member;
 use crate::steps::print;
 use crate::summary::{self, one_line, quoted};
 use anyhow::{Context, Result};
+use hotcold_report::coverage::{self, percent};
 use hotcold_rewrite::Summary;
 use serde_json::json;
 use std::io::Write;
@@ -54,24 +55,43 @@ impl Outcome {
         json!({
             "output": folder.to_string_lossy(),
             "shares_of": if self.is_sampled { "samples" } else { "branches" },
+            "rewritten_share": self.rewritten_share(),
+            "warnings": Vec::from_iter(self.warning()),
             "files": files.collect::<Vec<_>>(),
             "left_alone": left.collect::<Vec<_>>(),
         })
     }
 
+    /// The most that the rewritten functions can hold of the command's time.
+    fn rewritten_share(&self) -> Option<f64> {
+        // Counts miss some code, so a file with too few samples gets the benefit of the doubt.
+        let within = |summary: &Summary| summary.coverage.samples.map_or(1.0, |_| summary.executed_share());
+        self.is_sampled.then(|| self.done.iter().map(|done| done.share * within(&done.summary)).sum())
+    }
+
+    fn warning(&self) -> Option<String> {
+        let share = percent(self.rewritten_share().filter(|&share| share < coverage::LITTLE)?);
+        Some(format!("the rewritten functions hold at most {share} of the command's time, so expect little gain."))
+    }
+
     fn text(&self, folder: &Path) -> String {
-        let measure = if self.is_sampled { "time" } else { "counted branches, as the samples were few" };
-        let mut text = format!("Optimized, by share of the {measure}:\n");
-        for (member, Done { share, summary, .. }) in self.members.iter().zip(&self.done) {
-            let (rewritten, found) = (summary.functions_rewritten, summary.functions_found);
+        let measure = if self.is_sampled { "time in user code" } else { "counted branches, as the samples were few" };
+        let files = || self.members.iter().map(|member| &member.original).zip(&self.done);
+        let mut text = self.warning().map(|warning| format!("Warning: {warning}\n")).unwrap_or_default();
+        text.extend(files().map(|(file, done)| summary::warning_lines(&done.summary, Some(file))));
+        text += &format!("Optimized, by share of the {measure}:\n");
+        for (file, Done { share, summary, .. }) in files() {
+            let (rewritten, found, held) =
+                (summary.functions_rewritten, summary.functions_found, coverage::held(summary, ""));
             text +=
-                &format!("{:7.1}%  {}: {rewritten} of {found} functions\n", 100.0 * share, quoted(&member.original));
+                &format!("{:>8}  {}: {rewritten} of {found} functions, with {held}\n", percent(*share), quoted(file));
+            text += &summary::caveat_line(summary, 10);
         }
         if !self.left.is_empty() {
             text += "Left alone:\n";
         }
         for Left { path, share, reason } in &self.left {
-            let share = if self.is_sampled { format!("{:.1}%", 100.0 * share) } else { String::new() };
+            let share = if self.is_sampled { percent(*share) } else { String::new() };
             text += &format!("{share:>8}  {}: {}\n", quoted(path), one_line(reason));
         }
         let folder = quoted(folder);

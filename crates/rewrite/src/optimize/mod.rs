@@ -4,6 +4,7 @@ mod addresses;
 mod branches;
 mod calls;
 pub(crate) mod counts;
+pub(crate) mod coverage;
 mod draft;
 pub mod heat;
 mod inline;
@@ -15,6 +16,7 @@ mod split;
 mod stay;
 
 pub use counts::infer_counts;
+pub use coverage::blind_spots;
 pub use options::{Levers, Options, SplitOptions, SplitStrategy};
 
 use crate::Address;
@@ -45,8 +47,6 @@ pub struct Optimized {
     pub summary: Summary,
     /// What [`Options::print`] asked for.
     pub listing: String,
-    /// What [`Options::heat`] asked for.
-    pub heat: Option<heat::Heat>,
     pub debug: link::DebugInfo,
 }
 
@@ -100,7 +100,6 @@ struct Copy {
     inlined: Vec<(Address, u64)>,
     bouncing_in_part: u128,
     listing: String,
-    draft: Option<Box<Draft>>,
 }
 
 /// The profile decides what goes where; whatever it holds, the output does what the input does.
@@ -111,7 +110,7 @@ pub fn optimize(input: &[u8], profile: Option<&Profile>, options: &Options) -> R
         return Err(Error::ForeignProfile);
     }
     let resolved = profile.map(|profile| counts::resolve(&survey, profile));
-    let profile = resolved.as_deref();
+    let (given, profile) = (profile, resolved.as_deref());
     let mut summary = Summary::default();
     let mut functions = lift_chosen(&survey, profile, options, &mut summary)?;
     let printed = options.print.as_ref().map(|names| select::find(&survey, names)).transpose()?;
@@ -149,14 +148,16 @@ pub fn optimize(input: &[u8], profile: Option<&Profile>, options: &Options) -> R
     let order = placement::order(&survey, &copies.iter().map(|copy| &copy.usage).collect::<Vec<_>>());
     let placed: Vec<_> = order.into_iter().map(|index| std::mem::take(&mut copies[index].assembled)).collect();
     summary.add_copies(&survey, &placed);
+    if let Some((profile, counted)) = given.zip(profile) {
+        let lifted: Vec<&Hot> = functions.iter().chain(&staying).collect();
+        let copied: Vec<RegionId> = functions.iter().map(|hot| hot.function.id).collect();
+        let evidence = coverage::Evidence { profile, counted, samples: &options.samples, lifted: &lifted };
+        coverage::assess(&survey, evidence, &copied, &mut summary);
+    }
     let Addresses { moved, redirected, .. } = addresses;
     let program = Program { functions: placed, counting: None, input: Some(fingerprint), moved, redirected, branches };
     let (image, debug) = link::link(&survey, &program, &options.debug)?;
-    let drafts = copies.into_iter().filter_map(|copy| Some(*copy.draft?));
-    let measure =
-        || heat::measure((&survey, profile, &summary), &functions, drafts.collect(), &inlined, (&program, &image));
-    let heat = options.heat.then(measure).transpose()?;
-    Ok(Optimized { image, summary, listing, heat, debug })
+    Ok(Optimized { image, summary, listing, debug })
 }
 
 /// For each callee, how many of its calls were inlined.
@@ -193,7 +194,6 @@ impl Copy {
             inlined: draft.inlined.clone(),
             bouncing_in_part: draft.bouncing_in_part,
             listing: if wanted { print::listing(survey, hot, fragments, &plan.sizes) } else { String::new() },
-            draft: context.options.heat.then(|| Box::new(draft)),
         }
     }
 }

@@ -11,8 +11,8 @@ pub struct Options {
     pub levers: Levers,
     /// List the blocks of these functions, or of all if there are no names.
     pub print: Option<Vec<String>>,
-    /// Work out where execution lies, before and after.
-    pub heat: bool,
+    /// Samples of the input from another run. They change only what the summary says is covered.
+    pub samples: Vec<hotcold_profile::Sample>,
     pub debug: crate::link::DebugOptions,
 }
 

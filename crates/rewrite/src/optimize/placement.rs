@@ -14,7 +14,7 @@ const LEAST_ALIGNMENT: u32 = 2;
 /// What compilers give functions, and so the most that a program can count on by accident.
 const USUAL_ALIGNMENT: u32 = 16;
 /// A function with no block that ran more often is start-up code.
-const START_UP_RUNS: u64 = 2;
+pub const START_UP_RUNS: u64 = 2;
 /// In the order of functions, a call weighs as much as so many executed bytes.
 const BYTES_PER_CALL: u64 = 256;
 

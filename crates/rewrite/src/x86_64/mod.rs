@@ -13,6 +13,7 @@ pub mod pointer_use;
 pub mod runtime;
 pub mod scan;
 pub mod signature;
+pub mod steps;
 pub mod tally;
 mod values;
 

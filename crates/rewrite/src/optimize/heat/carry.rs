@@ -1,64 +1,214 @@
-//! Carries counts over to a copy. A piece that was inlined or repeated elsewhere keeps its old count
-//! while the code is laid out, but will run less often by what its other copies take.
+//! Carries a profile's counts over to a copy, of which only the bytes and their origins are known.
+//!
+//! A copied instruction runs as often as its original, and several copies of one share its count.
+//! What the rewrite added or replaced runs as often as control flows into it, and each branch
+//! divides that flow as the profile says.
 
-use crate::body::{Piece, PieceId};
-use crate::optimize::{Draft, Hot};
-use rustc_hash::FxHashMap;
+use super::copies::{Copy, Line};
+use super::inlining::Inlining;
+use super::{Functions, Hot};
+use crate::Address;
+use crate::function::{BlockId, Exit, Role};
+use crate::origins::Kind;
+use crate::survey::within;
+use crate::x86_64::Condition;
+use crate::x86_64::steps::Action;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-/// Multiplies a count by a fraction.
-fn scaled(count: u64, part: u64, whole: u64) -> u64 {
-    (u128::from(count) * u128::from(part.min(whole))).div_ceil(whole.max(1).into()) as u64
+/// Each pass carries the flow over one more jump backwards between two copied instructions.
+const PASSES: usize = 6;
+
+/// The copies of one old instruction within one inlined call, or outside of all.
+#[derive(Default)]
+struct Anchor {
+    total: f64,
+    copies: u32,
+    inflow: f64,
 }
 
-fn scale(piece: &mut Piece, part: u64, whole: u64) {
-    piece.count = scaled(piece.count, part, whole);
-    piece.end.edges_mut().for_each(|edge| edge.count = scaled(edge.count, part, whole));
+/// What is known of one line before the flow is followed.
+#[derive(Clone, Default)]
+struct Node {
+    anchor: Option<usize>,
+    /// From calls, tables and exceptions.
+    arrivals: f64,
+    /// The line that it jumps to, if that is in this copy.
+    target: Option<usize>,
+    /// The shares of its runs that jump, and that go on to the next line.
+    jumping: f64,
+    falling: f64,
 }
 
-/// For a function that is left where it is, though `inlined` of its calls were inlined.
-pub(super) fn subtract_inlined(Hot { function, counts, inlinable }: &mut Hot, inlined: u64) {
-    let entries = counts.entries(function);
-    for &id in inlinable.iter().flat_map(|part| &part.blocks) {
-        for count in counts.edges[id as usize].iter_mut().chain([&mut counts.blocks[id as usize]]) {
-            *count = scaled(*count, entries.saturating_sub(inlined), entries);
+/// For each line, how often it runs and how often it jumps.
+pub fn counts<'a>(functions: &Functions<'_, 'a>, inlining: &Inlining, copy: &Copy<'_, 'a>) -> Vec<[u64; 2]> {
+    let carrier = Carrier { functions, inlining, copy };
+    let (nodes, mut anchors) = carrier.network();
+    let (mut jumped_into, mut inflows) = (vec![0.0; nodes.len()], vec![0.0; nodes.len()]);
+    let mut counts = vec![0.0; nodes.len()];
+    for _ in 0..PASSES {
+        let mut falling = 0.0;
+        for (index, node) in nodes.iter().enumerate() {
+            let inflow: f64 = f64::max(node.arrivals + falling + jumped_into[index], 0.0);
+            let count = node.anchor.map_or(inflow, |anchor| {
+                let anchor = &mut anchors[anchor];
+                anchor.inflow += inflow - std::mem::replace(&mut inflows[index], inflow);
+                let has_flow = anchor.inflow >= 0.5;
+                anchor.total * if has_flow { (inflow / anchor.inflow).min(1.0) } else { 1.0 / f64::from(anchor.copies) }
+            });
+            if let Some(target) = node.target {
+                jumped_into[target] += (count - counts[index]) * node.jumping;
+            }
+            (counts[index], falling) = (count, count * node.falling);
         }
     }
+    let rounded = |(count, node): (f64, &Node)| [count, count * node.jumping].map(|count| count.round() as u64);
+    counts.into_iter().zip(&nodes).map(rounded).collect()
 }
 
-pub fn outflow(piece: &Piece) -> u64 {
-    piece.end.edges().map(|edge| edge.count).sum()
+struct Carrier<'c, 'a> {
+    functions: &'c Functions<'c, 'a>,
+    inlining: &'c Inlining,
+    copy: &'c Copy<'c, 'a>,
 }
 
-impl Draft {
-    /// `inlined` is how many of the function's calls were inlined.
-    pub fn carry_counts(&mut self, hot: &Hot, inlined: u64) {
-        // Repeated tails come after all the pieces that were written, and share their originals' states.
-        let written = self.body.sequence.iter().max().map_or(0, |last| last + 1);
-        let pieces = &mut self.body.pieces;
-        let originals: FxHashMap<u32, PieceId> =
-            self.body.sequence.iter().map(|&id| (pieces[id as usize].states.start, id)).collect();
+impl Carrier<'_, '_> {
+    fn network(&self) -> (Vec<Node>, Vec<Anchor>) {
+        let lines = &self.copy.lines;
+        let (mut nodes, mut anchors) = (vec![Node::default(); lines.len()], Vec::<Anchor>::new());
+        let mut numbers = FxHashMap::default();
+        for (index, (line, node)) in lines.iter().zip(&mut nodes).enumerate() {
+            (node.jumping, node.falling) = match line.step.action {
+                Action::Plain(_) => (0.0, 1.0),
+                Action::Call(_) => (0.0, if self.never_returns(line) { 0.0 } else { 1.0 }),
+                Action::Jump(_) => (1.0, 0.0),
+                Action::Branch(condition, _) => {
+                    let taken = self.share_taken(index, condition);
+                    (taken, 1.0 - taken)
+                }
+                Action::Leave => (0.0, 0.0),
+            };
+            if let Action::Jump(to) | Action::Branch(_, to) = line.step.action {
+                node.target = self.copy.line_at(to);
+            }
+            node.anchor = self.own_count(line).map(|total| {
+                let number = *numbers.entry((line.origin.old, line.origin.inlined_at)).or_insert_with(|| {
+                    anchors.push(Anchor { total, ..Anchor::default() });
+                    anchors.len() - 1
+                });
+                anchors[number].copies += 1;
+                number
+            });
+        }
+        self.add_arrivals(&mut nodes);
+        (nodes, anchors)
+    }
 
-        let entries = hot.counts.entries(&hot.function);
-        let mut pending: Vec<PieceId> = hot.inlinable.iter().flat_map(|part| part.blocks.iter().copied()).collect();
-        let mut seen = vec![false; pieces.len()];
-        while let Some(id) = pending.pop().filter(|_| inlined > 0) {
-            if !std::mem::replace(&mut seen[id as usize], true) {
-                let piece = &mut pieces[id as usize];
-                scale(piece, entries.saturating_sub(inlined), entries);
-                // Its tail calls past the PLT are pieces of their own, and were inlined with it.
-                let added = hot.function.block_ids().end..written;
-                pending.extend(piece.end.edges().filter_map(|edge| edge.piece()).filter(|next| added.contains(next)));
+    fn block_of(&self, line: &Line) -> Option<(&Hot<'_>, BlockId)> {
+        let hot = match line.origin.inlined_at {
+            Some(_) => self.functions.at(line.origin.old)?,
+            None => self.copy.hot,
+        };
+        Some((hot, hot.function.block_containing(line.origin.old)?))
+    }
+
+    /// How often all copies of a line run together, where the profile says so.
+    fn own_count(&self, line: &Line) -> Option<f64> {
+        let ((hot, id), old) = (self.block_of(line).filter(|_| line.origin.kind == Kind::Copied)?, line.origin.old);
+        let block = hot.function.block(id);
+        // A guard takes some of the runs away from an indirect call, or from all of a table's jump.
+        let dispatch = || {
+            hot.function.sites_in(block.body.start..old + 1).iter().any(|site| matches!(site.role, Role::Dispatch(_)))
+        };
+        if !line.starts_run && old != block.body.start || self.copy.is_guarded(old) || dispatch() {
+            return None;
+        }
+        let share = match line.origin.inlined_at {
+            Some(site) => self.inlining.share_at(site, hot),
+            None => self.inlining.share_left(hot, id),
+        };
+        Some(if block.stops && old >= block.body.end { 0.0 } else { hot.counts.blocks[id as usize] as f64 * share })
+    }
+
+    fn never_returns(&self, call: &Line) -> bool {
+        self.block_of(call).is_some_and(|(hot, id)| {
+            let block = hot.function.block(id);
+            let later = || hot.function.sites_in(call.origin.old + 1..block.body.end).iter();
+            block.stops && later().all(|site| matches!(site.role, Role::Plain))
+        })
+    }
+
+    fn share_taken(&self, index: usize, condition: Option<Condition>) -> f64 {
+        let Some((hot, id)) = self.block_of(&self.copy.lines[index]) else { return 0.0 };
+        // A condition, and how often it holds. The copy may test its inverse.
+        let (tested, holds) = match (self.copy.guard(index), hot.function.block(id).exit) {
+            (Some(_), _) if self.is_dispatch(index) => match self.guarded_case(index) {
+                Some(case) => {
+                    (Some(Condition::EQUAL), ratio(hot.counts.arrivals[case as usize], hot.counts.blocks[id as usize]))
+                }
+                // An index is taken to lie within its table.
+                None => (Some(Condition::NOT_BELOW), 0.0),
+            },
+            (Some(held), _) => (Some(Condition::EQUAL), self.share_of_target(index, &held)),
+            (None, exit) => {
+                let [next, taken] = hot.counts.edges[id as usize];
+                let tested = if let Exit::Branch { condition, .. } = exit { Some(condition) } else { None };
+                (tested, ratio(taken, next + taken))
+            }
+        };
+        if condition == tested { holds } else { 1.0 - holds }
+    }
+
+    fn is_dispatch(&self, index: usize) -> bool {
+        let old = self.copy.lines[index].origin.old;
+        self.copy.hot.function.sites_in(old..old + 1).iter().any(|site| matches!(site.role, Role::Dispatch(_)))
+    }
+
+    /// If the line at `index` tests a table's index for the usual one, the block to which that leads.
+    fn guarded_case(&self, index: usize) -> Option<BlockId> {
+        let (Hot { function, counts, .. }, line) = (self.copy.hot, &self.copy.lines[index]);
+        let Action::Branch(Some(condition), _) = line.step.action else { return None };
+        if condition.test() != Condition::EQUAL.test() || !self.is_dispatch(index) {
+            return None;
+        }
+        let Exit::Table(table) = function.block(function.block_containing(line.origin.old)?).exit else { return None };
+        function.tables[table as usize].blocks.iter().copied().max_by_key(|&case| counts.arrivals[case as usize])
+    }
+
+    /// How often an indirect call has the target with which the guard at `index` compares it.
+    /// The commoner targets were tested before. A slot of the PLT always holds the file's own function.
+    fn share_of_target(&self, index: usize, held: &[Address]) -> f64 {
+        let site = self.copy.lines[index].origin.old;
+        let share_at = |at: Address| {
+            let targets = within(&self.functions.profile.indirect, at..at + 1, |call| call.from);
+            let hits = targets.iter().find(|call| held.contains(&call.to))?.count;
+            let commoner: u64 = targets.iter().map(|call| call.count).filter(|&count| count > hits).sum();
+            let hot = self.functions.at(at)?;
+            Some(ratio(hits, hot.counts.blocks[hot.function.block_containing(at)? as usize].saturating_sub(commoner)))
+        };
+        [site].into_iter().chain(self.inlining.indirect_jumps_at(site)).find_map(share_at).unwrap_or(1.0)
+    }
+
+    /// Calls, tables and exceptions reach the line that begins a block, and never a repeat of it.
+    fn add_arrivals(&self, nodes: &mut [Node]) {
+        let (hot, lines) = (self.copy.hot, &self.copy.lines);
+        let function = &hot.function;
+        let guarded_cases: FxHashSet<BlockId> = (0..lines.len()).filter_map(|index| self.guarded_case(index)).collect();
+        let mut beginnings = FxHashMap::from_iter([(function.entry, (false, 0))]);
+        for (index, line) in lines.iter().enumerate().filter(|(_, line)| line.origin.kind != Kind::Added) {
+            if let Some(id) = function.block_starting_at(line.origin.inlined_at.unwrap_or(line.origin.old)) {
+                let is_fallen_into = index > 0 && nodes[index - 1].falling > 0.0;
+                let known = beginnings.entry(id).or_insert((is_fallen_into, index));
+                if nodes[index].anchor.is_some() && line.origin.inlined_at.is_none() {
+                    *known = (is_fallen_into, index).min(*known);
+                }
             }
         }
-
-        for &[before, repeat] in self.fragments[0].pieces.array_windows().filter(|pair| pair[1] >= written) {
-            let original = originals[&pieces[repeat as usize].states.start] as usize;
-            let (taken_over, whole) = (outflow(&pieces[before as usize]), pieces[original].count);
-            // The repeat's edges still have the counts of all the original's runs.
-            let repeat = &mut pieces[repeat as usize];
-            scale(repeat, taken_over, outflow(repeat));
-            repeat.count = taken_over;
-            scale(&mut pieces[original], whole.saturating_sub(taken_over), whole);
+        for (id, (_, index)) in beginnings.into_iter().filter(|(id, _)| !guarded_cases.contains(id)) {
+            nodes[index].arrivals += self.inlining.arrivals(hot, id) as f64;
         }
     }
+}
+
+pub fn ratio(part: u64, whole: u64) -> f64 {
+    (part as f64 / whole.max(1) as f64).min(1.0)
 }

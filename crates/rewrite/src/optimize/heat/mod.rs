@@ -1,60 +1,64 @@
-//! Where the profile's work is done in the input, and where the same work is done in the output.
+//! Where a profile's work is done in the input, and where the same work is done in an output.
+//!
+//! The output is read as it is, with its origins, so the options that made it need not be known.
 
 mod carry;
+mod copies;
+mod inlining;
+mod recorder;
 
 pub use crate::x86_64::tally::Tally;
+pub use recorder::{Execution, Stretch};
 
-use super::counts::Counts;
+use super::counts::{self, Counts};
 use super::inline::Inlinable;
-use super::{Draft, Hot, add, direct_calls};
+use super::{Hot, add, coverage, direct_calls};
 use crate::Address;
-use crate::chunk::{Area, Place, Target};
 use crate::elf::Elf;
-use crate::error::{Result, SkipReason};
-use crate::function::Exit;
-use crate::link::{Layout, Program};
+use crate::error::{Error, Result, SkipReason};
+use crate::origins::{self, Origins};
 use crate::select::name_of;
-use crate::summary::{Skipped, Summary};
-use crate::survey::{Mention, Survey};
+use crate::summary::{Cost, Skipped, Summary};
+use crate::survey::Survey;
+use crate::survey::regions::RegionId;
 use crate::x86_64::lift::lift;
-use crate::x86_64::tally::straight_length;
+use copies::{Copy, Output};
 use hotcold_profile::Profile;
+use inlining::Inlining;
+use rayon::prelude::*;
+use recorder::Recorder;
 use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-/// Functions that could not be lifted have no counts, and are in none of this.
+const UNFIT: Error = Error::Damaged("its origins do not fit its code");
+
 pub struct Heat {
+    /// Of the output as it is. Its sizes and calls are not filled in.
+    pub summary: Summary,
     pub old_code: Range<Address>,
     pub new_code: Range<Address>,
+    /// The code that has no known function, by address.
+    pub unknown_code: Vec<Range<Address>>,
+    /// Code that could not be counted is in neither of these.
     pub before: Execution,
     /// The counts are carried over, which is a guess where one block has several copies.
     pub after: Execution,
+    /// All of the input's, by address.
     pub functions: Vec<FunctionHeat>,
-}
-
-#[derive(Default)]
-pub struct Execution {
-    /// In no order, and they may overlap.
-    pub stretches: Vec<Stretch>,
-    pub tally: Tally,
-}
-
-/// Instructions that each ran `count` times.
-pub struct Stretch {
-    pub range: Range<Address>,
-    pub count: u64,
-    /// An index of [`Heat::functions`]; none in the procedure linkage table.
-    pub function: Option<u32>,
 }
 
 pub struct FunctionHeat {
     pub symbol: String,
     pub address: Address,
-    pub bytes: u32,
+    /// Its own code, and the parts that the compiler split off it.
+    pub parts: Vec<Range<Address>>,
     pub entries: u64,
     pub instructions: u128,
     /// None if the function was left alone.
     pub fragments: Vec<FragmentHeat>,
+    /// The callers that hold a part of it, each with the calls that this saves.
+    pub inlined_into: BTreeMap<Address, u64>,
 }
 
 pub struct FragmentHeat {
@@ -63,156 +67,160 @@ pub struct FragmentHeat {
     pub instructions: u128,
 }
 
-/// Follows execution through the bytes of one file.
-struct Recorder<'r, 'a> {
-    survey: &'r Survey<'a>,
-    elf: &'r Elf<'r>,
-    execution: Execution,
-    /// How often direct calls and jumps in old code, and in new code, go to each old address.
-    from_old: FxHashMap<Address, u64>,
-    from_new: FxHashMap<Address, u64>,
+/// The functions that ran or have a copy, with their counts.
+struct Functions<'f, 'a> {
+    survey: &'f Survey<'a>,
+    profile: &'f Profile,
+    /// By id.
+    lifted: Vec<Hot<'a>>,
 }
 
-impl<'r, 'a> Recorder<'r, 'a> {
-    fn new(survey: &'r Survey<'a>, elf: &'r Elf) -> Self {
-        let none = FxHashMap::default;
-        Self { survey, elf, execution: Execution::default(), from_old: none(), from_new: none() }
+impl<'a> Functions<'_, 'a> {
+    fn by_id(&self, id: RegionId) -> Option<&Hot<'a>> {
+        super::index_of(&self.lifted, id).map(|index| &self.lifted[index])
     }
 
-    fn run(&mut self, range: Range<Address>, count: u64, function: Option<u32>) {
-        if count > 0 && !range.is_empty() {
-            self.execution.tally.add(self.elf.bytes(range.clone()), count);
-            self.execution.stretches.push(Stretch { range, count, function });
-        }
-    }
-
-    /// Runs a stub, or an old entrance, as far as its jump.
-    fn pass_through(&mut self, at: Address, count: u64, function: Option<u32>) {
-        self.run(at..at + straight_length(self.elf.bytes_at(at)), count, function);
-    }
-
-    /// `redirected` tells that its calls lead straight to the copies.
-    fn original(&mut self, index: u32, hot: &Hot, redirected: bool) {
-        for (id, block) in hot.function.blocks.iter().enumerate() {
-            let end = if block.stops { block.body.end } else { block.last.end };
-            self.run(block.body.start..end, hot.counts.blocks[id], Some(index));
-            if matches!(block.exit, Exit::Branch { .. } | Exit::ShortBranch { .. }) {
-                self.execution.tally.branches_taken += u128::from(hot.counts.edges[id][1]);
-            }
-        }
-        direct_calls(hot).for_each(|call| add(if redirected { &mut self.from_new } else { &mut self.from_old }, call));
-    }
-
-    fn copy(&mut self, index: u32, draft: &Draft, address: impl Fn(Place) -> Address) -> Vec<FragmentHeat> {
-        let mut fragments = Vec::with_capacity(draft.fragments.len());
-        for ((chunk, fragment), size) in (0..).zip(&draft.fragments).zip(&draft.plan.sizes) {
-            let (start, earlier) = (address(Place { chunk, offset: 0 }), self.execution.tally.instructions);
-            let (mut at, mut going_on) = (start, 0);
-            for &id in &fragment.pieces {
-                let (piece, first) = (draft.body.piece(id), address(draft.plan.place_of(id)));
-                self.run(at..first, going_on, Some(index));
-                at = first + piece.bytes.len() as u32;
-                self.run(first..at, piece.count, Some(index));
-                going_on = carry::outflow(piece);
-                for (to, bytes, is_branch) in draft.plan.jumps_after(id) {
-                    self.run(at..at + bytes, going_on, Some(index));
-                    let edge = piece.end.edges().find(|edge| is_branch && edge.to == to);
-                    self.execution.tally.branches_taken += edge.map_or(0, |edge| edge.count.into());
-                    (at, going_on) = (at + bytes, edge.map_or(0, |edge| going_on - edge.count));
-                }
-                let calls = draft.body.fixups_of(piece).iter().map(|fixup| (fixup.target, piece.count));
-                for (to, count) in calls.chain(piece.end.edges().map(|edge| (edge.to, edge.count))) {
-                    if let (Target::Code(callee), 1..) = (to, count) {
-                        add(&mut self.from_new, (callee, count));
-                    }
-                }
-            }
-            let area = match fragment.area {
-                Area::Hot => "hot",
-                Area::Warm => "start-up",
-                _ => "cold",
-            };
-            let instructions = self.execution.tally.instructions - earlier;
-            fragments.push(FragmentHeat { area, range: start..start + size, instructions });
-        }
-        fragments
-    }
-
-    /// What does not come straight from new code passes an old entrance, unless its pointer was redirected.
-    fn bounces(&mut self, index: u32, hot: &Hot, draft: &Draft, inlined: u64) {
-        let function = &hot.function;
-        for id in function.block_ids().filter(|&id| function.block(id).is_entrance) {
-            let (at, is_entry) = (function.block(id).body.start, id == function.entry);
-            let count = |counts: &FxHashMap<Address, u64>| counts.get(&at).copied().unwrap_or(0);
-            let (from_old, from_new) = (count(&self.from_old), count(&self.from_new));
-            let is_value = (self.survey.references_into(at..at + 1).iter())
-                .any(|reference| !matches!(reference.kind, Mention::Jump | Mention::ConditionalJump | Mention::Call));
-            let in_table = || function.tables.iter().any(|table| table.blocks.contains(&id));
-            let arrivals = hot.counts.arrivals[id as usize].saturating_sub(if is_entry { inlined } else { 0 });
-            let pointers_bounce = arrivals > 0 && is_value && if is_entry { draft.bounces } else { !in_table() };
-            let by_pointer = if pointers_bounce { arrivals.saturating_sub(from_new) } else { 0 };
-            if by_pointer.max(from_old) > 0 {
-                self.pass_through(at, by_pointer.max(from_old), Some(index));
-            }
-        }
-    }
-
-    fn finish(mut self) -> Execution {
-        let calls = std::mem::take(&mut self.from_old).into_iter().chain(std::mem::take(&mut self.from_new));
-        for (stub, count) in calls.filter(|call| self.survey.plt_slot(call.0).is_some()) {
-            self.pass_through(stub, count, None);
-        }
-        self.execution
+    fn at(&self, address: Address) -> Option<&Hot<'a>> {
+        self.by_id(self.survey.function_at(address)?)
     }
 }
 
-/// `drafts` are those of `copied`, and `image` is the linked `program`.
-pub(super) fn measure(
-    (survey, profile, summary): (&Survey, Option<&Profile>, &Summary),
-    copied: &[Hot],
-    mut drafts: Vec<Draft>,
-    inlined: &FxHashMap<Address, u64>,
-    (program, image): (&Program, &[u8]),
-) -> Result<Heat> {
-    let counted = summary.skipped.iter().filter(|skipped| skipped.counted);
-    let lifted = |skipped: &Skipped| {
-        let function = lift(survey, survey.function_at(skipped.address)?).ok()?;
-        let counts = Counts::new(&function, profile);
-        let inlinable = Inlinable::find(&function, &counts);
-        Some((Hot { function, counts, inlinable }, skipped.reason))
+/// An output's origins; `None` if it has none, as after some tools have stripped it.
+pub fn origins_of(output: &[u8]) -> Result<Option<Origins>> {
+    let elf = Elf::parse(output)?;
+    let parse = |bytes| Origins::parse(bytes).ok_or(Error::Damaged("its origins cannot be read"));
+    elf.section(origins::SECTION).map(|section| parse(section.bytes)).transpose()
+}
+
+/// `profile` and `origins` must be of `input`. `reasons` say why a rewrite left functions alone.
+pub fn measure(input: &[u8], profile: &Profile, output: (&[u8], &Origins), reasons: &[Skipped]) -> Result<Heat> {
+    let survey = &Survey::new(input)?;
+    let output = &Output::new(survey, Elf::parse(output.0)?, output.1).ok_or(UNFIT)?;
+    let counted = counts::resolve(survey, profile);
+    let (lifted, unliftable) = lift_all(survey, &counted, output);
+    let functions = &Functions { survey, profile: &counted, lifted };
+    // A copy of a function that this version would not copy has no counts, and is listed all the same.
+    let copies: Vec<Copy> =
+        output.fragments.par_iter().filter_map(|(&id, _)| Copy::read(functions, output, id)).collect();
+    let inlining =
+        &Inlining::new(copies.par_iter().flat_map_iter(|copy| inlining::sites_of(functions, copy)).collect());
+
+    let before = || {
+        let mut recorder = Recorder::new(survey, &survey.elf);
+        functions.lifted.iter().for_each(|hot| recorder.original(hot, |_| 1.0));
+        recorder.finish()
     };
-    let mut left: Vec<(Hot, SkipReason)> = counted.filter_map(lifted).collect();
-    let (mut before, mut functions) = (Recorder::new(survey, &survey.elf), Vec::new());
-    for (index, hot) in (0..).zip(copied.iter().chain(left.iter().map(|left| &left.0))) {
-        before.original(index, hot, false);
-        functions.push(describe(survey, hot));
-    }
+    let after = || {
+        let counts: Vec<_> = copies.par_iter().map(|copy| carry::counts(functions, inlining, copy)).collect();
+        let mut recorder = Recorder::new(survey, &output.elf);
+        let pairs = copies.iter().zip(&counts);
+        let fragments: FxHashMap<_, _> =
+            pairs.map(|(copy, counts)| (copy.hot.function.id, recorder.copy(copy, counts))).collect();
+        for hot in functions.lifted.iter().filter(|hot| !output.fragments.contains_key(&hot.function.id)) {
+            recorder.original(hot, |block| inlining.share_left(hot, block));
+        }
+        recorder.bounce(output, inlining, copies.iter().map(|copy| copy.hot));
+        (recorder.finish(), fragments)
+    };
+    let (before, (after, mut fragments)) = rayon::join(before, after);
 
-    let (layout, output) = (Layout::new(survey, program)?, Elf::parse(image)?);
-    let numbers: FxHashMap<Address, usize> = program.functions.iter().map(|copy| copy.address).zip(0..).collect();
-    let inlined = |hot: &Hot| inlined.get(&hot.function.address()).copied().unwrap_or(0);
-    let mut after = Recorder::new(survey, &output);
-    for ((index, hot), draft) in (0..).zip(copied).zip(&mut drafts) {
-        draft.carry_counts(hot, inlined(hot));
-        let number = numbers[&hot.function.address()];
-        functions[index as usize].fragments = after.copy(index, draft, |place| layout.address(number, place));
+    let mut described: Vec<FunctionHeat> =
+        survey.functions().map(|id| describe(functions, output, id, fragments.remove(&id))).collect();
+    for site in inlining.sites.values() {
+        for &(callee, count) in &site.callees {
+            if let Ok(index) = described.binary_search_by_key(&callee, |function| function.address) {
+                *described[index].inlined_into.entry(site.caller).or_default() += count;
+            }
+        }
     }
-    for (index, (hot, reason)) in (copied.len() as u32..).zip(&mut left) {
-        carry::subtract_inlined(hot, inlined(hot));
-        after.original(index, hot, *reason == SkipReason::NoGain);
-    }
-    (0..).zip(copied).zip(&drafts).for_each(|((index, hot), draft)| after.bounces(index, hot, draft, inlined(hot)));
-    let (old_code, new_code) = (survey.elf.code.clone(), layout.segments.code.clone());
-    Ok(Heat { old_code, new_code, before: before.finish(), after: after.finish(), functions })
+    let mut summary = account(functions, output, unliftable, reasons, profile.is_sampled());
+    let (copied, lifted): (Vec<RegionId>, Vec<&Hot>) =
+        (output.fragments.keys().copied().collect(), functions.lifted.iter().collect());
+    coverage::assess(
+        survey,
+        coverage::Evidence { profile, counted: &counted, samples: &[], lifted: &lifted },
+        &copied,
+        &mut summary,
+    );
+    let (old_code, new_code, unknown_code) = (survey.elf.code.clone(), output.code(), coverage::unknown_code(survey));
+    Ok(Heat { summary, old_code, new_code, unknown_code, before, after, functions: described })
 }
 
-fn describe(survey: &Survey, Hot { function, counts, .. }: &Hot) -> FunctionHeat {
+/// Only lifting a function tells whether it could have been counted.
+fn lift_all<'a>(
+    survey: &Survey<'a>,
+    profile: &Profile,
+    output: &Output,
+) -> (Vec<Hot<'a>>, Vec<(RegionId, SkipReason)>) {
+    let lift_one = |id: RegionId| match lift(survey, id) {
+        Ok(function) => {
+            let counts = Counts::new(&function, Some(profile));
+            (counts.ran() || output.fragments.contains_key(&id)).then(|| {
+                rayon::iter::Either::Left(Hot { inlinable: Inlinable::find(&function, &counts), function, counts })
+            })
+        }
+        Err(reason) => Some(rayon::iter::Either::Right((id, reason))),
+    };
+    survey.functions().collect::<Vec<_>>().into_par_iter().filter_map(lift_one).partition_map(|either| either)
+}
+
+/// Every function that has no copy either is skipped, with a reason, or is known not to have run.
+fn account(
+    functions: &Functions,
+    output: &Output,
+    unliftable: Vec<(RegionId, SkipReason)>,
+    reasons: &[Skipped],
+    is_sampled: bool,
+) -> Summary {
+    let survey = functions.survey;
+    let given: FxHashMap<Address, SkipReason> =
+        reasons.iter().map(|skipped| (skipped.address, skipped.reason)).collect();
+    let reason = |id: RegionId| given.get(&survey.regions.range(id).start).copied().unwrap_or(SkipReason::NotInOutput);
+    let mut summary = Summary {
+        functions_found: survey.functions().count(),
+        functions_profiled: functions.lifted.iter().filter(|hot| hot.counts.ran()).count(),
+        functions_rewritten: output.fragments.len(),
+        ..Summary::default()
+    };
+    for Hot { function, counts, .. } in &functions.lifted {
+        let instructions = counts.instructions(function);
+        if output.fragments.contains_key(&function.id) {
+            summary.executed_in_copies += instructions;
+            summary.executed_instructions += instructions;
+        } else {
+            summary.skip(survey, function.id, reason(function.id), Cost::Counted(instructions));
+        }
+    }
+    let mut uncounted: BTreeMap<RegionId, (SkipReason, u128)> =
+        unliftable.into_iter().map(|(id, reason)| (id, (reason, 0))).collect();
+    // A function that counted code called and that has no counts was kept out of the training.
+    let indirect = functions.profile.indirect.iter().map(|call| (call.to, call.count));
+    for (callee, count) in functions.lifted.iter().flat_map(direct_calls).chain(indirect) {
+        if let Some(id) =
+            survey.callee(callee).map(|region| survey.owner(region)).filter(|&id| functions.by_id(id).is_none())
+        {
+            let named = given.get(&survey.regions.range(id).start).copied();
+            if !is_sampled || named.is_some() || uncounted.contains_key(&id) {
+                uncounted.entry(id).or_insert((named.unwrap_or(SkipReason::NotCounted), 0)).1 += u128::from(count);
+            }
+        }
+    }
+    for (id, (reason, calls)) in uncounted.into_iter().filter(|(id, _)| !output.fragments.contains_key(id)) {
+        summary.skip(survey, id, reason, Cost::Calls(calls));
+    }
+    summary
+}
+
+fn describe(functions: &Functions, output: &Output, id: RegionId, counted: Option<Vec<FragmentHeat>>) -> FunctionHeat {
+    let (survey, hot) = (functions.survey, functions.by_id(id));
+    let uncounted = |range: &Range<Address>| FragmentHeat { area: "cold", range: range.clone(), instructions: 0 };
     FunctionHeat {
-        symbol: name_of(survey, function.id),
-        address: function.address(),
-        bytes: function.parts.iter().map(|part| part.len() as u32).sum(),
-        entries: counts.entries(function),
-        instructions: counts.instructions(function),
-        fragments: Vec::new(),
+        symbol: name_of(survey, id),
+        address: survey.regions.range(id).start,
+        parts: [id].into_iter().chain(survey.cold_parts(id)).map(|part| survey.regions.range(part)).collect(),
+        entries: hot.map_or(0, |hot| hot.counts.entries(&hot.function)),
+        instructions: hot.map_or(0, |hot| hot.counts.instructions(&hot.function)),
+        fragments: counted.unwrap_or_else(|| output.fragments.get(&id).into_iter().flatten().map(uncounted).collect()),
+        inlined_into: BTreeMap::new(),
     }
 }

@@ -14,11 +14,13 @@ mod progress;
 mod replay;
 mod sampled;
 mod set;
+mod silence;
 mod stale;
 mod steps;
 mod summary;
 mod train;
 mod watch;
+mod witness;
 
 use clap::Parser;
 use std::io::Write;

@@ -76,9 +76,13 @@ pub fn optimize(
     ) {
         (Err(Error::ForeignProfile), Some((path, _))) => Err(crate::stale::foreign_profile(path, &input.path)),
         (Ok(_), Some((path, profile))) if profile.is_empty() && !options.all_functions => {
+            let blind = crate::silence::blind_spots(input, &options.selection);
             bail!(
-                "{}: the profile holds no counts; run the instrumented file first, as a user who may write to the profile",
-                named(path)
+                "{}: the profile holds no counts; run the instrumented file first, as a user who may write to the profile{}",
+                named(path),
+                blind
+                    .map(|spots| format!(". If it did run, it ran only code that is not counted: {spots}"))
+                    .unwrap_or_default()
             )
         }
         (result, _) => result.with_context(|| named(&input.path)),

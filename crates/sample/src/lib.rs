@@ -60,6 +60,13 @@ pub struct MappedFile {
     runs: FxHashMap<(u64, u64), u64>,
 }
 
+impl MappedFile {
+    /// Each offset in the file at which samples fell, with their number.
+    pub fn offsets(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.points.iter().map(|(&offset, &count)| (offset, count))
+    }
+}
+
 #[derive(Default)]
 pub struct Recording {
     /// Every file that was mapped as code, the most sampled first.

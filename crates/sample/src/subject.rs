@@ -62,7 +62,8 @@ impl<'f> Subject<'f> {
         mapped.points.keys().all(|&offset| self.address(offset).is_some())
     }
 
-    fn address(&self, offset: u64) -> Option<u32> {
+    /// The address of an offset in the file's code.
+    pub fn address(&self, offset: u64) -> Option<u32> {
         let (offsets, address) = self.code.iter().find(|segment| segment.0.contains(&offset))?;
         u32::try_from(address.checked_add(offset - offsets.start)?).ok()
     }

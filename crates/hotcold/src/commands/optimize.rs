@@ -4,9 +4,10 @@ use crate::cli::{Job, Narrowing, Tuning};
 use crate::files::{self, Input, named};
 use crate::found::Search;
 use crate::launch::Launch;
-use crate::steps;
 use crate::train::{self, Trainee};
 use crate::watch::Watch;
+use crate::witness::Witness;
+use crate::{silence, steps};
 use anyhow::{Result, anyhow, ensure};
 use hotcold_profile::Profile;
 use std::ffi::OsString;
@@ -66,13 +67,15 @@ fn train(job: &Job, input: &Input, output: &Path, path: &Path, command: &[OsStri
     let trainee = Trainee::new(input, output.parent().unwrap_or(output), &job.selection())?;
     watch.ensure_undisturbed()?;
     train::announce("training");
-    let ending = watch.wait(Launch::with_file(command, trainee.swap())?.keep_off_stdout(json).spawn()?);
+    let launch = Launch::with_file(command, trainee.swap())?.keep_off_stdout(json);
+    let witness = Witness::of([trainee.swap().stand_in]);
+    let ending = watch.wait(launch.spawn()?);
     trainee.keep_profile(&kept)?;
     let nothing_written = |cause: String| anyhow!("{cause}, so nothing was written; the profile is {}", named(path));
     if let Some(fault) = ending?.fault() {
         return Err(nothing_written(fault));
     }
     let profile = files::read_profile(&kept)?;
-    ensure!(!profile.is_empty(), nothing_written(format!("the command never ran {}", named(&job.file))));
+    ensure!(!profile.is_empty(), nothing_written(silence::cause(input, &job.selection(), witness.opened()[0])));
     Ok(profile)
 }

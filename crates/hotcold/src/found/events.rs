@@ -14,6 +14,7 @@ pub fn run(prepare: impl FnOnce() -> Result<Launch>, watch: &mut Watch) -> Optio
     let (ending, recording) = sample_children(SETTINGS, || watch.wait(prepare()?.spawn()?)).ok()?;
     let mut usage = Usage { samples: recording.samples, ..Usage::default() };
     for file in recording.files {
+        file.offsets().for_each(|(offset, count)| usage.add(&file.identity.path, offset, count));
         *usage.files.entry(file.identity.path).or_default() += file.samples;
     }
     Some(ending.map(|ending| (ending, usage)))

@@ -14,6 +14,7 @@ use crate::set::{Member, Set};
 use crate::steps;
 use crate::train::{self, Trainee};
 use crate::watch::{Ending, Watch};
+use crate::witness::Witness;
 use anyhow::{Context, Result, bail, ensure};
 use hotcold_profile::Profile;
 use hotcold_rewrite::{Options, Selection};
@@ -89,9 +90,9 @@ impl Search<'_> {
             }
         }
         work.ensure_any(&candidates, "")?;
-        let profiles = work.train(trainees)?;
-        let chosen = work.choose(candidates, profiles, &usage)?;
-        let (mut members, done): (Vec<Member>, Vec<Done>) = work.rewrite(chosen)?.into_iter().unzip();
+        let (profiles, opened) = work.train(trainees)?;
+        let chosen = work.choose(candidates, profiles, &opened, &usage)?;
+        let (mut members, done): (Vec<Member>, Vec<Done>) = work.rewrite(chosen, &usage)?.into_iter().unzip();
         work.watch.ensure_undisturbed()?;
         Set::replace(self.folder, staging.path(), &mut members)?;
         Ok(Outcome { members, done, left: work.left, is_sampled: usage.is_conclusive() })
@@ -148,12 +149,13 @@ impl Work<'_> {
         Ok(())
     }
 
-    /// Returns where each profile is.
-    fn train(&mut self, trainees: Vec<Trainee>) -> Result<Vec<PathBuf>> {
+    /// Returns where each profile is, and whether the command opened its file.
+    fn train(&mut self, trainees: Vec<Trainee>) -> Result<(Vec<PathBuf>, Vec<bool>)> {
         self.watch.ensure_undisturbed()?;
         train::announce("second run");
         let overlay = Overlay::new(trainees.iter().map(Trainee::swap))?;
         let launch = self.search.prepare(Launch::under(self.search.command, overlay), &self.stdin)?;
+        let witness = Witness::of(trainees.iter().map(|trainee| trainee.swap().stand_in));
         let ending = self.watch.wait(launch.spawn()?)?;
         if let Some(fault) = ending.fault() {
             let advice = if ending == Ending::Terminated { String::new() } else { format!("; {REPEAT}") };
@@ -164,18 +166,32 @@ impl Work<'_> {
             let path = self.staging.join(format!("{number}.profile"));
             trainee.keep_profile(&path).map(|()| path)
         };
-        trainees.into_iter().enumerate().map(keep).collect()
+        Ok((trainees.into_iter().enumerate().map(keep).collect::<Result<_>>()?, witness.opened()))
     }
 
     /// Where the samples were too few, the training's exact counts decide.
-    fn choose(&mut self, candidates: Vec<Candidate>, paths: Vec<PathBuf>, usage: &Usage) -> Result<Vec<Chosen>> {
+    fn choose(
+        &mut self,
+        candidates: Vec<Candidate>,
+        paths: Vec<PathBuf>,
+        opened: &[bool],
+        usage: &Usage,
+    ) -> Result<Vec<Chosen>> {
         let profiles: Vec<Profile> = paths.iter().map(|path| files::read_profile(path)).collect::<Result<_>>()?;
         let total: f64 = profiles.iter().map(branches).sum();
         let mut chosen = Vec::new();
-        for ((Candidate { input, share: sampled }, path), profile) in candidates.into_iter().zip(paths).zip(profiles) {
+        for (((Candidate { input, share: sampled }, path), profile), &was_opened) in
+            candidates.into_iter().zip(paths).zip(profiles).zip(opened)
+        {
             let share = if usage.is_conclusive() { sampled } else { branches(&profile) / total.max(1.0) };
             if !profile.is_empty() && share >= self.search.least_share {
                 chosen.push(Chosen { input, share, path, profile });
+            } else if profile.is_empty()
+                && was_opened
+                && (sampled > 0.0 || !usage.is_conclusive())
+                && let Some(reason) = crate::silence::in_blind_spots(&input, &Selection::default())
+            {
+                self.left.push(Left { path: input.path, share: sampled, reason });
             } else if profile.is_empty() && sampled >= self.search.least_share {
                 self.left.push(Left { path: input.path, share: sampled, reason: NOT_REPEATED.into() });
             }
@@ -191,17 +207,18 @@ impl Work<'_> {
         Ok(chosen)
     }
 
-    fn rewrite(&mut self, chosen: Vec<Chosen>) -> Result<Vec<(Member, Done)>> {
+    fn rewrite(&mut self, chosen: Vec<Chosen>, usage: &Usage) -> Result<Vec<(Member, Done)>> {
         let mut results = Vec::new();
         for Chosen { input, share, path, profile } in chosen {
             self.watch.ensure_undisturbed()?;
             let output = path.with_extension("");
-            let written =
-                steps::optimize(&input, None, Some((&path, &profile)), &self.search.options).and_then(|optimized| {
-                    steps::write_checked(&input, &output, &optimized.image, false)?.finish()?;
-                    steps::write_debug_files(&input, &optimized)?;
-                    Ok(Done { share, summary: optimized.summary, listing: optimized.listing })
-                });
+            let options =
+                Options { samples: usage.samples_in(&input.path, &input.bytes), ..self.search.options.clone() };
+            let written = steps::optimize(&input, None, Some((&path, &profile)), &options).and_then(|optimized| {
+                steps::write_checked(&input, &output, &optimized.image, false)?.finish()?;
+                steps::write_debug_files(&input, &optimized)?;
+                Ok(Done { share, summary: optimized.summary, listing: optimized.listing })
+            });
             let name = output.file_name().unwrap_or_default().display().to_string();
             results.extend(match written {
                 Ok(done) => Some((Member::new(&input, name), done)),

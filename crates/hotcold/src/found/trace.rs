@@ -137,9 +137,11 @@ impl Thread {
     }
 }
 
-/// A process's executable mappings when they were last read, each with its file.
+/// A process's executable mappings when they were last read, each with its file and its offset in that.
 #[derive(Default)]
-struct Code(Vec<(Range<u64>, Option<PathBuf>)>);
+struct Code(Vec<Mapping>);
+
+type Mapping = (Range<u64>, Option<(PathBuf, u64)>);
 
 #[derive(Default)]
 struct Tracer {
@@ -189,9 +191,9 @@ impl Code {
         if !self.0.iter().any(|(range, _)| range.contains(&address)) {
             self.read(id, usage);
         }
-        let file = self.0.iter().find(|(range, _)| range.contains(&address)).and_then(|(_, file)| file.as_ref());
-        if let Some(samples) = file.and_then(|file| usage.files.get_mut(file)) {
-            *samples += 1;
+        if let Some((range, Some((file, offset)))) = self.0.iter().find(|(range, _)| range.contains(&address)) {
+            *usage.files.entry(file.clone()).or_default() += 1;
+            usage.add(file, offset + (address - range.start), 1);
         }
         usage.samples += 1;
     }
@@ -199,18 +201,19 @@ impl Code {
     fn read(&mut self, id: pid_t, usage: &mut Usage) {
         let listing = std::fs::read(format!("/proc/{id}/maps")).unwrap_or_default();
         self.0 = listing.split(|&byte| byte == b'\n').filter_map(executable_mapping).collect();
-        for file in self.0.iter().filter_map(|(_, file)| file.clone()) {
+        for (file, _) in self.0.iter().filter_map(|(_, file)| file.clone()) {
             usage.files.entry(file).or_default();
         }
     }
 }
 
 /// A line is `START-END RIGHTS OFFSET DEVICE INODE NAME`.
-fn executable_mapping(line: &[u8]) -> Option<(Range<u64>, Option<PathBuf>)> {
+fn executable_mapping(line: &[u8]) -> Option<Mapping> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let (start, end) = str::from_utf8(fields.next()?).ok()?.split_once('-')?;
     fields.next().filter(|rights| rights.contains(&b'x'))?;
-    let name = fields.nth(3).map(<[u8]>::trim_ascii_start).filter(|name| name.starts_with(b"/"));
+    let offset = u64::from_str_radix(str::from_utf8(fields.next()?).ok()?, 16).ok()?;
+    let name = fields.nth(2).map(<[u8]>::trim_ascii_start).filter(|name| name.starts_with(b"/"));
     let range = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
-    Some((range, name.map(|name| OsString::from_vec(name.into()).into())))
+    Some((range, name.map(|name| (OsString::from_vec(name.into()).into(), offset))))
 }

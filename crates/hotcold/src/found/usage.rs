@@ -1,5 +1,7 @@
 //! The files in which a command spends its time.
 
+use hotcold_profile::Sample;
+use hotcold_sample::Subject;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -13,11 +15,23 @@ pub struct Usage {
     pub files: BTreeMap<PathBuf, u64>,
     /// With those in code that belongs to no file, as a JIT's does.
     pub samples: u64,
+    /// For each file, the samples at each of its offsets.
+    pub offsets: BTreeMap<PathBuf, BTreeMap<u64, u64>>,
 }
 
 impl Usage {
     pub fn is_conclusive(&self) -> bool {
         self.samples >= ENOUGH_SAMPLES
+    }
+
+    pub fn add(&mut self, file: &Path, offset: u64, count: u64) {
+        *self.offsets.entry(file.into()).or_default().entry(offset).or_default() += count;
+    }
+
+    /// Those that fell into the file at `path`, which holds `bytes`.
+    pub fn samples_in(&self, path: &Path, bytes: &[u8]) -> Vec<Sample> {
+        let Some((offsets, subject)) = self.offsets.get(path).zip(Subject::parse(bytes).ok()) else { return vec![] };
+        offsets.iter().filter_map(|(&offset, &count)| Some(Sample { at: subject.address(offset)?, count })).collect()
     }
 
     /// The files that take `least` of the time or more, with their shares, the largest first. Of a
@@ -50,7 +64,7 @@ mod tests {
     fn the_fewer_the_samples_the_more_files_are_candidates() {
         let candidates = |samples: [u64; 3]| {
             let files = ["idle", "minor", "major"].map(Into::into).into_iter().zip(samples).collect();
-            let found = Usage { files, samples: samples.iter().sum() }.candidates(0.02);
+            let found = Usage { files, samples: samples.iter().sum(), ..Usage::default() }.candidates(0.02);
             found.iter().map(|(path, _)| path.display().to_string()).collect::<Vec<_>>().join(" ")
         };
         assert_eq!(candidates([0, 0, 0]), "idle major minor");
@@ -62,7 +76,9 @@ mod tests {
     #[test]
     fn the_c_library_is_a_candidate_only_on_evidence() {
         let is_candidate = |own: u64, samples: u64| {
-            !Usage { files: [("/lib/libc.so.6".into(), own)].into(), samples }.candidates(0.02).is_empty()
+            !Usage { files: [("/lib/libc.so.6".into(), own)].into(), samples, ..Usage::default() }
+                .candidates(0.02)
+                .is_empty()
         };
         assert!(!is_candidate(0, 0) && !is_candidate(3, 5) && !is_candidate(10, 1000));
         assert!(is_candidate(15, 20) && is_candidate(20, 1000));

@@ -54,10 +54,10 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     let outcome = contest.run()?;
     let verdict = Verdict::new(&contest, &outcome);
     let next = match (&verdict.findings[..], &optimized[..]) {
-        ([finding], []) if finding.is_faster() => {
+        ([_], []) if verdict.recommends(0) => {
             format!("Use it with:\n  hotcold run {} -- COMMAND\n", quoted(&original))
         }
-        ([finding], [file]) if finding.is_faster() => {
+        ([_], [file]) if verdict.recommends(0) => {
             format!("Use {} in place of {}.\n", quoted(file), quoted(&original))
         }
         _ => String::new(),

@@ -1,19 +1,33 @@
 //! What a run did, and whether another did the same.
 
+use super::output_file::OutputFile;
 use crate::files::named;
-use anyhow::{Context, Result};
+use anyhow::Result;
 use memmap2::Mmap;
 use std::fs::File;
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitStatus;
 
+/// Standard output and standard error come before the files.
+pub const STREAMS: usize = 2;
+/// What a shell and the loader end with when they cannot start a program.
+const CANNOT_START: [i32; 2] = [126, 127];
+/// What glibc's loader and musl's say then.
+const LOADER_COMPLAINTS: [&str; 5] = [
+    ": error while loading shared libraries: ",
+    ": symbol lookup error: ",
+    "' not found (required by ",
+    "Error loading shared library ",
+    "Error relocating ",
+];
+/// A program that does not start prints little.
+const BYTES_SEARCHED: usize = 1 << 16;
 const EXCERPT_BYTES: usize = 60;
 
 pub struct Behaviour {
     pub status: ExitStatus,
-    /// In the order of `output_names`.
-    outputs: Vec<Mmap>,
+    /// In the order of `output_names`; `None` for a file that it did not write.
+    outputs: Vec<Option<Mmap>>,
 }
 
 pub fn output_names(files: &[PathBuf]) -> Vec<String> {
@@ -25,31 +39,64 @@ pub fn output_names(files: &[PathBuf]) -> Vec<String> {
 
 impl Behaviour {
     /// The `streams` have no names, and the run that wrote them has ended.
-    pub fn new(status: ExitStatus, streams: [File; 2], files: &[PathBuf]) -> Result<Self> {
-        let snapshot = |path: &Path| -> io::Result<File> {
-            let mut copy = tempfile::tempfile()?;
-            if !path.metadata()?.is_file() {
-                return Err(io::Error::other("not a regular file"));
-            }
-            io::copy(&mut File::open(path)?, &mut copy).map(|_| copy)
-        };
-        // A run that failed need not have written its files.
-        let files = files.iter().filter(|_| status.success()).map(|path| snapshot(path).with_context(|| named(path)));
-        let outputs = streams.into_iter().map(Ok).chain(files).map(|file| {
-            // SAFETY: only a process that the run left behind can reach the file, and it would append.
-            Ok(unsafe { Mmap::map(&file?)? })
-        });
+    pub fn new(status: ExitStatus, streams: [File; STREAMS], files: &[OutputFile]) -> Result<Self> {
+        let files = streams.into_iter().map(|stream| Ok(Some(stream))).chain(files.iter().map(OutputFile::snapshot));
+        // SAFETY: only a process that the run left behind can reach the file, and it would append.
+        let outputs = files.map(|file| Ok(file?.map(|file| unsafe { Mmap::map(&file) }).transpose()?));
         Ok(Self { status, outputs: outputs.collect::<Result<_>>()? })
     }
 
-    pub fn last_complaint(&self) -> String {
-        let line = self.outputs[1].trim_ascii_end().rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
-        String::from_utf8_lossy(&line[..line.len().min(4 * EXCERPT_BYTES)]).into_owned()
+    fn bytes(&self, output: usize) -> &[u8] {
+        self.outputs[output].as_deref().unwrap_or_default()
+    }
+
+    pub fn has_written(&self, output: usize) -> bool {
+        self.outputs[output].is_some()
+    }
+
+    pub fn is_empty(&self, output: usize) -> bool {
+        self.bytes(output).is_empty()
+    }
+
+    /// Whether it wrote anything but complaints.
+    pub fn has_results(&self) -> bool {
+        !self.is_empty(0) || (STREAMS..self.outputs.len()).any(|file| !self.is_empty(file))
+    }
+
+    /// Its status, with the last line of its standard error.
+    pub fn ending(&self) -> String {
+        match self.bytes(1).trim_ascii_end().rsplit(|&byte| byte == b'\n').next().unwrap_or_default() {
+            [] => format!("({})", self.status),
+            line => {
+                format!("({}): {}", self.status, String::from_utf8_lossy(&line[..line.len().min(4 * EXCERPT_BYTES)]))
+            }
+        }
+    }
+
+    /// Why a program did not start. A script may hide the status, so the loader's words count where they name one of `files`.
+    pub fn failure_to_start(&self, files: &[String]) -> Option<String> {
+        if self.status.code().is_some_and(|code| CANNOT_START.contains(&code)) {
+            return Some(format!("it fails {}", self.ending()));
+        }
+        let is_complaint = |line: &&str| {
+            LOADER_COMPLAINTS.iter().any(|words| line.contains(words)) && files.iter().any(|file| line.contains(file))
+        };
+        (0..STREAMS).map(|stream| self.bytes(stream)).find_map(|bytes| {
+            String::from_utf8_lossy(&bytes[..bytes.len().min(BYTES_SEARCHED)])
+                .lines()
+                .find(is_complaint)
+                .map(str::to_owned)
+        })
     }
 
     /// For each output, where it first departs from that of `expected`.
     pub fn differences<'a>(&'a self, expected: &'a Self) -> impl Iterator<Item = Option<String>> + 'a {
-        self.outputs.iter().zip(&expected.outputs).map(|(got, expected)| difference(got, expected))
+        self.outputs.iter().zip(&expected.outputs).map(|pair| match pair {
+            (Some(got), Some(expected)) => difference(got, expected),
+            (None, Some(_)) => Some("it writes nothing".into()),
+            (Some(_), None) => Some("it writes, and the original does not".into()),
+            (None, None) => None,
+        })
     }
 }
 

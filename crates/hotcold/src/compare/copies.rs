@@ -6,9 +6,6 @@
 use crate::files::{Input, Pending};
 use crate::train::{ensure_programs_run_in, passable_folder};
 use anyhow::Result;
-use rustix::fs::inotify;
-use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
@@ -36,38 +33,5 @@ impl Copy {
         copy.inherit(original, false)?;
         copy.finish()?;
         Ok(Self { path, _folder: folder })
-    }
-}
-
-/// Learns which of some copies a command opens. Where the kernel will not tell, it says all.
-pub struct Witness {
-    events: Option<OwnedFd>,
-    /// For each copy, the number under which it is watched.
-    watches: Vec<Option<i32>>,
-}
-
-impl Witness {
-    pub fn new() -> Self {
-        let events = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK).ok();
-        Self { events, watches: Vec::new() }
-    }
-
-    pub fn observe(&mut self, copies: &[Copy]) {
-        let watch = |copy: &Copy| inotify::add_watch(self.events.as_ref()?, &copy.path, inotify::WatchFlags::OPEN).ok();
-        self.watches = copies.iter().map(watch).collect();
-    }
-
-    /// For each copy, whether it was opened since the last call.
-    pub fn opened(&self) -> Vec<bool> {
-        let mut opened: Vec<bool> = self.watches.iter().map(Option::is_none).collect();
-        let Some(events) = &self.events else { return opened };
-        let mut buffer = [MaybeUninit::uninit(); 1024];
-        let mut reader = inotify::Reader::new(events, &mut buffer);
-        while let Ok(event) = reader.next() {
-            for (opened, &watch) in opened.iter_mut().zip(&self.watches) {
-                *opened |= watch == Some(event.wd()) || event.events().contains(inotify::ReadFlags::QUEUE_OVERFLOW);
-            }
-        }
-        opened
     }
 }

@@ -1,5 +1,6 @@
 //! Runs and times commands that start together.
 
+use super::strays::Strays;
 use crate::launch::Launch;
 use crate::watch::Watch;
 use anyhow::{Context, Result, ensure};
@@ -9,7 +10,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::ExitStatus;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Method {
@@ -19,8 +20,29 @@ pub enum Method {
     SideBySide,
 }
 
+/// How long a process that outlives the command gets to end, before it is taken for a daemon.
+const GRACE: Duration = Duration::from_secs(1);
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+
+/// In seconds.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Times {
+    pub elapsed: f64,
+    /// Of the command, and the processes that it waited for.
+    pub processor: f64,
+    /// The processor time of the others, and the part of that which the method's clock misses.
+    pub adopted: f64,
+    pub unwaited: f64,
+}
+
+impl Times {
+    pub fn by(self, method: Method) -> f64 {
+        if method == Method::InTurn { self.elapsed } else { self.processor }
+    }
+}
+
 pub struct Finished {
-    pub seconds: f64,
+    pub times: Times,
     pub status: ExitStatus,
     pub streams: [File; 2],
 }
@@ -29,27 +51,46 @@ struct Runner {
     process: Pid,
     started: Instant,
     streams: [File; 2],
-    result: Option<(f64, ExitStatus)>,
+    result: Option<(Times, ExitStatus)>,
 }
 
-pub fn run(launches: Vec<Launch>, method: Method, watch: &mut Watch) -> Result<Vec<Finished>> {
+/// What outlives the runs joins the survivors of `strays`.
+pub fn run(launches: Vec<Launch>, method: Method, watch: &mut Watch, strays: &mut Strays) -> Result<Vec<Finished>> {
     watch.ensure_undisturbed()?;
     let core = (method == Method::SideBySide).then(sched_getcpu);
     let mut runners = Vec::new();
+    strays.prepare();
     // Those that did start are waited for, whatever becomes of the others.
     let started = launches.into_iter().try_for_each(|launch| start(launch, core).map(|runner| runners.push(runner)));
-    let forced = watch.until_gone(None, || {
+    let (mut adopted, mut late, mut ended) = (0.0, 0.0, None);
+    let forced = watch.until_gone(Some(LOOK_EVERY), || {
         for runner in runners.iter_mut().filter(|runner| runner.result.is_none()) {
             runner.result = reap(runner.process).context("cannot wait for the command")?.map(|(processor, status)| {
-                (if method == Method::InTurn { runner.started.elapsed().as_secs_f64() } else { processor }, status)
+                (Times { elapsed: runner.started.elapsed().as_secs_f64(), processor, ..Times::default() }, status)
             });
         }
-        Ok(runners.iter().filter(|runner| runner.result.is_none()).map(|runner| runner.process).collect())
+        let running: Vec<Pid> =
+            runners.iter().filter(|runner| runner.result.is_none()).map(|runner| runner.process).collect();
+        let (seconds, living) = strays.collect(&running);
+        adopted += seconds;
+        late += if ended.is_some() { seconds } else { 0.0 };
+        if !running.is_empty() {
+            return Ok(running);
+        }
+        // A command that left a harmless process behind once will do so each time.
+        if ended.get_or_insert_with(Instant::now).elapsed() < GRACE && strays.survivors.is_empty() {
+            return Ok(living);
+        }
+        strays.survivors.extend(living);
+        Ok(Vec::new())
     })?;
     started?;
     ensure!(forced.is_none(), "stopped by a signal");
-    let finished =
-        |Runner { result, streams, .. }| result.map(|(seconds, status)| Finished { seconds, status, streams });
+    let each = |seconds: f64| seconds / runners.len() as f64;
+    let (adopted, unwaited) = (each(adopted), each(if method == Method::InTurn { late } else { adopted }));
+    let finished = |Runner { result, streams, .. }| {
+        result.map(|(times, status)| Finished { times: Times { adopted, unwaited, ..times }, status, streams })
+    };
     Ok(runners.into_iter().filter_map(finished).collect())
 }
 
@@ -68,7 +109,7 @@ fn start(mut launch: Launch, core: Option<usize>) -> Result<Runner> {
 }
 
 /// If the process has ended: the processor time of it and the children it waited for, and its status.
-fn reap(process: Pid) -> io::Result<Option<(f64, ExitStatus)>> {
+pub fn reap(process: Pid) -> io::Result<Option<(f64, ExitStatus)>> {
     // SAFETY: `rusage` holds only integers.
     let (mut status, mut usage) = (0, unsafe { std::mem::zeroed::<libc::rusage>() });
     // SAFETY: both pointers lead to values of the types that the call fills in.

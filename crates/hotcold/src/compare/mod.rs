@@ -2,9 +2,12 @@
 //! how long it takes.
 
 mod behaviour;
+mod clock;
 mod copies;
 mod heat;
 mod interval;
+mod output_file;
+mod strays;
 pub mod verdict;
 
 pub use heat::Method;
@@ -15,19 +18,25 @@ use crate::overlay::{Overlay, Swap};
 use crate::progress::{during, note};
 use crate::replay::Replay;
 use crate::watch::Watch;
+use crate::witness::Witness;
 use anyhow::{Result, bail, ensure};
-use behaviour::Behaviour;
-use copies::{Copy, Witness};
-use interval::median;
+use behaviour::{Behaviour, STREAMS};
+use clock::Blindness;
+use copies::Copy;
+use heat::Times;
+use interval::{Speedup, median};
+use output_file::OutputFile;
 use std::ffi::OsString;
 use std::io::IsTerminal;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
-use std::time::{Duration, Instant};
+use strays::Strays;
 use tempfile::TempDir;
 
 /// A short command is repeated within a round, so that one slow start does not count for much.
-const SHORTEST_ROUND: Duration = Duration::from_millis(200);
+const ROUND_SECONDS: f64 = 0.2;
+const MOST_REPEATS: usize = 50;
 
 pub struct Variant {
     pub name: String,
@@ -60,8 +69,13 @@ pub struct Record {
 }
 
 pub struct Outcome {
-    status: ExitStatus,
+    /// Of the first run, on the originals.
+    expected: Behaviour,
     records: Vec<Record>,
+    /// Why the times say nothing of the files, if so.
+    blindness: Option<Blindness>,
+    /// The names of the originals that the command does not use.
+    unused: String,
 }
 
 struct Referee<'a> {
@@ -71,6 +85,10 @@ struct Referee<'a> {
     /// For each original, whether the first run opened it.
     in_use: Vec<bool>,
     input: Replay,
+    output_files: Vec<OutputFile>,
+    strays: Strays,
+    /// Of each timed run on the originals.
+    original_times: Vec<Times>,
     /// It goes last, when the copies are gone.
     watch: Watch,
 }
@@ -84,25 +102,36 @@ impl Contest {
             witness: Witness::new(),
             in_use: Vec::new(),
             input: Replay::of_stdin()?,
+            output_files: self.output_files.iter().map(|path| OutputFile::new(path)).collect(),
+            strays: Strays::adopt()?,
+            original_times: Vec::new(),
         };
-        let expected = during("warming up", || referee.warm_up())?;
-        if !expected.status.success() {
-            note(&format!(
-                "the command fails on the original too ({}): {}",
-                expected.status,
-                expected.last_complaint()
-            ));
+        let (files, rounds) = (self.variants.len(), self.rounds);
+        // One run warms up, and one more may have to test the clock.
+        let runs = |repeats: usize| 1 + rounds * files * repeats;
+        note(&format!(
+            "the command will run {} or {} times, in {rounds} rounds; a very short one up to {} times",
+            runs(1),
+            runs(1) + 1,
+            runs(MOST_REPEATS) + 1
+        ));
+        let (first, expected) = during("warming up", || referee.warm_up())?;
+        let repeats = ((ROUND_SECONDS / (first.elapsed * files as f64)) as usize).clamp(1, MOST_REPEATS);
+        if repeats > 1 {
+            note(&format!("it is short, and so will run {} or {} times", runs(repeats), runs(repeats) + 1));
         }
-        let blank = Record { differences: vec![None; 2 + self.output_files.len()], ..Record::default() };
-        let mut records = vec![blank; self.variants.len()];
-        for round in 0..self.rounds {
+        let blank = Record { differences: vec![None; STREAMS + self.output_files.len()], ..Record::default() };
+        let mut records = vec![blank; files];
+        for round in 0..rounds {
             if records[1..].iter().any(|record| record.other_status.is_none()) {
-                let message = format!("round {} of {}", round + 1, self.rounds);
-                during(&message, || referee.round(round, &expected, &mut records))?;
+                let message = format!("round {} of {rounds}", round + 1);
+                during(&message, || referee.round(round, repeats, &expected, &mut records))?;
             }
         }
+        let blindness = during("testing the clock", || referee.test_clock(&expected, &records))?;
         referee.input.ensure_whole()?;
-        Ok(Outcome { status: expected.status, records })
+        let unused = referee.originals(referee.in_use.iter().map(|used| !used));
+        Ok(Outcome { expected, records, blindness, unused })
     }
 }
 
@@ -112,7 +141,7 @@ impl Referee<'_> {
         let copies: Vec<Copy> =
             pairs.map(|(file, original)| Copy::new(file, original, self.workplace.path())).collect::<Result<_>>()?;
         if variant == 0 {
-            self.witness.observe(&copies);
+            self.witness.observe(copies.iter().map(|copy| copy.path.as_path()));
         }
         Ok(copies)
     }
@@ -136,47 +165,99 @@ impl Referee<'_> {
     }
 
     /// Runs the command once on each of the `entrants`.
-    fn heat(&mut self, entrants: &[&[Copy]]) -> Result<Vec<(f64, Behaviour)>> {
-        let Contest { method, output_files, .. } = self.contest;
-        let mut results = Vec::new();
-        for together in entrants.chunks(if *method == Method::InTurn { 1 } else { entrants.len() }) {
+    fn heat(&mut self, entrants: &[&[Copy]]) -> Result<Vec<(Times, Behaviour)>> {
+        let (method, mut results) = (self.contest.method, Vec::new());
+        for together in entrants.chunks(if method == Method::InTurn { 1 } else { entrants.len() }) {
+            self.output_files.iter_mut().try_for_each(OutputFile::prepare)?;
             let launches = together.iter().map(|copies| self.launch(copies)).collect::<Result<_>>()?;
-            for run in heat::run(launches, *method, &mut self.watch)? {
-                results.push((run.seconds, Behaviour::new(run.status, run.streams, output_files)?));
+            let known = self.strays.survivors.len();
+            for run in heat::run(launches, method, &mut self.watch, &mut self.strays)? {
+                results.push((run.times, Behaviour::new(run.status, run.streams, &self.output_files)?));
             }
+            self.ensure_no_daemon(known, together)?;
         }
         Ok(results)
     }
 
+    /// Each further run would start another, or talk to this one. `known` survivors were looked at before.
+    fn ensure_no_daemon(&self, known: usize, entrants: &[&[Copy]]) -> Result<()> {
+        let copies = entrants.iter().flat_map(|copies| copies.iter());
+        let inodes: Vec<u64> = copies.filter_map(|copy| Some(copy.path.metadata().ok()?.ino())).collect();
+        match self.strays.survivors[known..].iter().find_map(|&process| strays::user_of(process, &inodes)) {
+            Some(daemon) => bail!(
+                "the command leaves its work to a daemon, so its clock shows nothing: {daemon} is still running. \
+                 Stop that, and give a command that starts the server, loads it, and waits for it to end"
+            ),
+            None => Ok(()),
+        }
+    }
+
     /// An untimed run on the originals fills the caches, and shows what to expect.
-    fn warm_up(&mut self) -> Result<Behaviour> {
+    fn warm_up(&mut self) -> Result<(Times, Behaviour)> {
         let copies = self.copy(0)?;
-        let (_, expected) = self.heat(&[&copies])?.remove(0);
-        let failure = match expected.status.success() {
-            true => String::new(),
-            false => format!("; it failed ({}): {}", expected.status, expected.last_complaint()),
-        };
+        let (times, expected) = self.heat(&[&copies])?.remove(0);
+        let (succeeded, ending) = (expected.status.success(), expected.ending());
         self.in_use = self.witness.opened();
         let unused = self.originals(self.in_use.iter().map(|used| !used));
-        ensure!(self.in_use.contains(&true), "the command never ran {unused}{failure}");
+        if !self.in_use.contains(&true) {
+            ensure!(succeeded, "the command fails before it runs {unused} {ending}");
+            bail!(crate::silence::never_ran(&unused));
+        }
+        let names: Vec<String> =
+            copies.iter().map(|copy| copy.path.file_name().unwrap_or_default().display().to_string()).collect();
+        if let Some(cause) = expected.failure_to_start(&names) {
+            bail!("the command does not start, even on the original: {cause}");
+        }
+        ensure!(
+            succeeded || expected.has_results(),
+            "the command fails on the original too, and gives no result to compare {ending}"
+        );
+        let unwritten = (STREAMS..).zip(&self.contest.output_files).find(|(output, _)| !expected.has_written(*output));
+        if let Some((_, file)) = unwritten.filter(|_| succeeded) {
+            let hint = if file.exists() { "; if it is skipped as up to date, remove it first" } else { "" };
+            bail!("{}: the command does not write it, even on the original{hint}", named(file));
+        }
+        if !succeeded {
+            note(&format!("the command fails on the original too {ending}"));
+        }
         if !unused.is_empty() {
             note(&format!("the command does not use {unused}"));
         }
-        Ok(expected)
+        Ok((times, expected))
     }
 
-    fn round(&mut self, number: usize, expected: &Behaviour, records: &mut [Record]) -> Result<()> {
+    fn test_clock(&mut self, expected: &Behaviour, records: &[Record]) -> Result<Option<Blindness>> {
+        let usual = |time: fn(&Times) -> f64| median(self.original_times.iter().map(time));
+        let usual = Times {
+            elapsed: usual(|times| times.elapsed),
+            processor: usual(|times| times.processor),
+            adopted: usual(|times| times.adopted),
+            unwaited: usual(|times| times.unwaited),
+        };
+        let timed = records[1..].iter().filter(|record| record.other_status.is_none());
+        let (method, speedups) = (self.contest.method, Vec::from_iter(timed.map(|record| Speedup::of(&record.ratios))));
+        let evident = clock::evident(usual, method, &speedups);
+        if evident.is_some() || !clock::is_suspect(usual, &speedups) {
+            return Ok(evident);
+        }
+        let copies = self.copy(0)?;
+        let (times, run) = clock::probe(usual, method, || self.heat(&[&copies]))?.remove(0);
+        Ok(clock::probed(usual, method, times).filter(|_| run.status == expected.status))
+    }
+
+    fn round(&mut self, number: usize, repeats: usize, expected: &Behaviour, records: &mut [Record]) -> Result<()> {
         // Each takes its turn at being copied first and at starting first.
         let mut order: Vec<usize> = (0..records.len()).filter(|&index| records[index].other_status.is_none()).collect();
         let first = number % order.len();
         order.rotate_left(first);
         let mut entrants: Vec<_> = order.iter().map(|&index| Ok((index, self.copy(index)?))).collect::<Result<_>>()?;
 
-        let (mut times, start) = (vec![Vec::new(); records.len()], Instant::now());
-        while times[0].is_empty() || start.elapsed() < SHORTEST_ROUND {
+        let mut times = vec![Vec::new(); records.len()];
+        for _ in 0..repeats {
             let results = self.heat(&entrants.iter().map(|(_, copies)| &copies[..]).collect::<Vec<_>>())?;
-            for (&(index, _), (seconds, behaviour)) in entrants.iter().zip(results) {
-                times[index].push(seconds);
+            for (&(index, _), (taken, behaviour)) in entrants.iter().zip(results) {
+                times[index].push(taken.by(self.contest.method));
+                self.original_times.extend((index == 0).then_some(taken));
                 records[index].add(&behaviour, expected);
             }
             self.ensure_repeatable(&records[0], expected)?;

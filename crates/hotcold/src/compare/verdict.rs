@@ -1,6 +1,6 @@
 //! What a comparison shows, as text or JSON.
 
-use super::behaviour::output_names;
+use super::behaviour::{STREAMS, output_names};
 use super::interval::{CONFIDENCE, Speedup, median};
 use super::{Contest, Method, Outcome, Record};
 use crate::summary::one_line;
@@ -12,6 +12,8 @@ pub enum Finding {
     Timed {
         speedup: Speedup,
         seconds: f64,
+        /// The clock shows the files' speed, and the interval leaves out 1.
+        is_certain: bool,
     },
 }
 
@@ -21,19 +23,21 @@ pub struct Verdict<'a> {
     /// The outputs that are the same in all of the original's runs, and the others.
     compared: Vec<String>,
     varying: Vec<String>,
+    /// Why even a faster file is not recommended.
+    doubts: Vec<String>,
     /// For each variant but the original.
     pub findings: Vec<Finding>,
 }
 
 impl Finding {
-    pub fn is_faster(&self) -> bool {
-        matches!(self, Self::Timed { speedup, .. } if speedup.low > 1.0)
+    fn is_faster(&self) -> bool {
+        matches!(self, Self::Timed { speedup, is_certain: true, .. } if speedup.low > 1.0)
     }
 
     fn word(&self) -> &'static str {
         match self {
             Self::Differs(_) => "differs",
-            Self::Timed { speedup, .. } if !speedup.is_certain() => "cannot tell",
+            Self::Timed { is_certain: false, .. } => "cannot tell",
             _ if self.is_faster() => "faster",
             _ => "slower",
         }
@@ -44,19 +48,37 @@ impl<'a> Verdict<'a> {
     pub fn new(contest: &'a Contest, outcome: &'a Outcome) -> Self {
         let names = output_names(&contest.output_files);
         let is_steady = |output: &usize| outcome.records[0].differences[*output].is_none();
-        let (compared, varying): (Vec<usize>, Vec<usize>) = (0..names.len()).partition(is_steady);
+        let (steady, varying): (Vec<usize>, Vec<usize>) = (0..names.len()).partition(is_steady);
         let finding = |record: &Record| {
-            let in_status = record.other_status.map(|status| format!("it ends with {status}, not {}", outcome.status));
+            let in_status =
+                record.other_status.map(|status| format!("it ends with {status}, not {}", outcome.expected.status));
             let in_output =
                 |&output: &usize| Some(format!("in {}, {}", names[output], record.differences[output].as_ref()?));
-            in_status.or_else(|| compared.iter().find_map(in_output)).map_or_else(
-                || Finding::Timed { speedup: Speedup::of(&record.ratios), seconds: median(record.seconds.clone()) },
+            in_status.or_else(|| steady.iter().find_map(in_output)).map_or_else(
+                || {
+                    let speedup = Speedup::of(&record.ratios);
+                    let is_certain = speedup.is_certain() && outcome.blindness.is_none();
+                    Finding::Timed { speedup, seconds: median(record.seconds.clone()), is_certain }
+                },
                 Finding::Differs,
             )
         };
         let findings = outcome.records[1..].iter().map(finding).collect();
+        let doubts = doubts(contest, outcome, &steady);
+        // A run that fails need not write its files.
+        let compared = steady.into_iter().filter(|&output| outcome.expected.has_written(output)).collect();
         let name = |outputs: Vec<usize>| outputs.into_iter().map(|output| names[output].clone()).collect();
-        Self { contest, outcome, compared: name(compared), varying: name(varying), findings }
+        Self { contest, outcome, compared: name(compared), varying: name(varying), doubts, findings }
+    }
+
+    /// Whether the evidence speaks for an optimized file, by its number among them.
+    pub fn recommends(&self, index: usize) -> bool {
+        self.findings[index].is_faster() && self.doubts.is_empty() && !self.is_twin(index)
+    }
+
+    fn is_twin(&self, index: usize) -> bool {
+        let variants = &self.contest.variants;
+        variants[index + 1].files.iter().zip(&variants[0].files).all(|(file, original)| *file.bytes == *original.bytes)
     }
 
     fn original_seconds(&self) -> f64 {
@@ -65,11 +87,14 @@ impl<'a> Verdict<'a> {
 
     pub fn json(&self) -> Value {
         let variants = self.contest.variants.iter().zip(&self.outcome.records).skip(1).zip(&self.findings);
-        let results = variants.map(|((variant, record), finding)| match finding {
-            Finding::Differs(how) => json!({ "optimized": variant.name, "verdict": finding.word(), "difference": how }),
-            Finding::Timed { speedup, seconds } => json!({
+        let results = variants.enumerate().map(|(index, ((variant, record), finding))| match finding {
+            Finding::Differs(how) => {
+                json!({ "optimized": variant.name, "verdict": finding.word(), "recommended": false, "difference": how })
+            }
+            Finding::Timed { speedup, seconds, .. } => json!({
                 "optimized": variant.name,
                 "verdict": finding.word(),
+                "recommended": self.recommends(index),
                 "speedup": speedup.estimate,
                 "interval": [speedup.low, speedup.high],
                 "speedups": record.ratios,
@@ -80,9 +105,10 @@ impl<'a> Verdict<'a> {
             "clock": if self.contest.method == Method::InTurn { "elapsed" } else { "processor" },
             "confidence": CONFIDENCE,
             "original_seconds": self.original_seconds(),
-            "exit_status": self.outcome.status.code(),
+            "exit_status": self.outcome.expected.status.code(),
             "compared": self.compared,
             "not_compared": self.varying,
+            "doubts": self.doubts,
             "results": results.collect::<Vec<_>>(),
         })
     }
@@ -90,12 +116,12 @@ impl<'a> Verdict<'a> {
     pub fn text(&self) -> String {
         let Contest { variants, method, rounds, .. } = self.contest;
         let mut lines = Vec::new();
-        for (variant, finding) in variants[1..].iter().zip(&self.findings) {
+        for (index, (variant, finding)) in variants[1..].iter().zip(&self.findings).enumerate() {
             let (name, original) = (&variant.name, &variants[0].name);
             match finding {
                 Finding::Differs(how) => lines.push(format!("{name} does not do the same as {original}: {how}.")),
-                Finding::Timed { speedup: speedup @ Speedup { estimate, low, high }, seconds } => {
-                    let claim = match (speedup.is_certain(), finding.word()) {
+                Finding::Timed { speedup: Speedup { estimate, low, high }, seconds, is_certain } => {
+                    let claim = match (is_certain, finding.word()) {
                         (true, word) => format!("{name} is {word} than {original}"),
                         (false, _) => format!("Cannot tell whether {name} is faster than {original}"),
                     };
@@ -104,6 +130,9 @@ impl<'a> Verdict<'a> {
                     let clock = if *method == Method::InTurn { "elapsed time" } else { "processor time, side by side" };
                     let (before, after) = (duration(self.original_seconds()), duration(*seconds));
                     lines.push(format!("  {before} before and {after} after: medians of {rounds} rounds of {clock}."));
+                    if self.is_twin(index) {
+                        lines.push("  They have the same bytes, so any difference is chance.".into());
+                    }
                 }
             }
         }
@@ -114,7 +143,10 @@ impl<'a> Verdict<'a> {
         if !self.varying.is_empty() {
             lines.push(format!("Not compared, as the original's runs differ there too: {}.", self.varying.join(", ")));
         }
-        if self.findings.iter().any(|finding| finding.word() == "cannot tell") {
+        if self.findings.iter().any(|finding| matches!(finding, Finding::Timed { .. })) {
+            lines.extend(self.doubts.iter().map(|doubt| format!("No recommendation: {doubt}.")));
+        }
+        if self.outcome.blindness.is_none() && self.findings.iter().any(|finding| finding.word() == "cannot tell") {
             lines.push(match method {
                 Method::InTurn => {
                     "To see finer, add --side-by-side if two runs at once are safe, or more --rounds.".into()
@@ -127,6 +159,30 @@ impl<'a> Verdict<'a> {
         }
         lines.iter().map(|line| one_line(line) + "\n").collect()
     }
+}
+
+/// `steady` are the outputs that are the same in all of the original's runs.
+fn doubts(contest: &Contest, outcome: &Outcome, steady: &[usize]) -> Vec<String> {
+    let (expected, mut doubts) = (&outcome.expected, Vec::new());
+    doubts.extend(outcome.blindness.map(|blindness| blindness.explanation().to_owned()));
+    if !expected.status.success() {
+        doubts.push(format!(
+            "the command fails on the original too ({}); if that is meant, end it with `|| true` in a shell",
+            expected.status
+        ));
+    }
+    // Standard error shows no work: a program that gives up at once prints the same there each time.
+    let files = STREAMS..STREAMS + contest.output_files.len();
+    let shows_work = |output: usize| steady.contains(&output) && !expected.is_empty(output);
+    if !files.clone().all(|file| steady.contains(&file)) {
+        doubts.push("an output file differs from run to run, so nothing shows that the same work was done".into());
+    } else if !shows_work(0) && !files.clone().any(shows_work) {
+        doubts.push("no result was compared, so nothing shows that the same work was done; have the command print one that is the same each time, or name one with --output-file".into());
+    }
+    if !outcome.unused.is_empty() {
+        doubts.push(format!("the command does not use {}, so a part of the set was not tried", outcome.unused));
+    }
+    doubts
 }
 
 fn duration(seconds: f64) -> String {

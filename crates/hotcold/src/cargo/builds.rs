@@ -21,6 +21,12 @@ pub struct Artifact {
     pub is_harness: bool,
 }
 
+pub struct Built {
+    pub artifacts: Vec<Artifact>,
+    /// Static libraries and Rust's own shared ones, which are never optimized.
+    pub other_libraries: Vec<PathBuf>,
+}
+
 pub struct Builds<'a> {
     options: &'a CargoOptions,
     /// Where the results go.
@@ -118,24 +124,36 @@ impl<'a> Builds<'a> {
         command
     }
 
-    pub fn build(&self, subcommand: &str, words: &[OsString]) -> Result<Vec<Artifact>> {
+    pub fn build(&self, subcommand: &str, words: &[OsString]) -> Result<Built> {
         let messages = messages(self.command(subcommand).arg("--message-format=json-render-diagnostics").args(words))?;
         let mut artifacts: Vec<Artifact> = messages.iter().filter_map(artifact).collect();
         artifacts.sort_by(|one, other| one.path.cmp(&other.path));
-        Ok(artifacts)
+        let others = |message| [library(message, "staticlib", "a"), library(message, "dylib", "so")];
+        Ok(Built {
+            artifacts,
+            other_libraries: messages.iter().flat_map(others).flatten().map(PathBuf::from).collect(),
+        })
+    }
+
+    /// Where a file that Cargo built goes among the results.
+    pub fn result_for(&self, built: &Path) -> Result<PathBuf> {
+        let result = self.results.join(built.strip_prefix(&self.folder).with_context(|| named(built))?);
+        fs::create_dir_all(result.parent().unwrap_or(&result)).with_context(|| named(&result))?;
+        Ok(result)
     }
 }
 
+fn library<'m>(message: &'m Value, kind: &str, extension: &str) -> Option<&'m Path> {
+    message["target"]["crate_types"].as_array().filter(|kinds| kinds.contains(&kind.into()))?;
+    let mut files = message["filenames"].as_array()?.iter().filter_map(Value::as_str).map(Path::new);
+    // Those of dependencies stay in `deps`.
+    files.find(|file| {
+        file.extension() == Some(extension.as_ref()) && file.parent().is_some_and(|folder| !folder.ends_with("deps"))
+    })
+}
+
 fn artifact(message: &Value) -> Option<Artifact> {
-    let library = || {
-        message["target"]["crate_types"].as_array().filter(|kinds| kinds.contains(&"cdylib".into()))?;
-        let mut files = message["filenames"].as_array()?.iter().filter_map(Value::as_str).map(Path::new);
-        // Those of dependencies stay in `deps`.
-        files.find(|file| {
-            file.extension() == Some("so".as_ref()) && file.parent().is_some_and(|folder| !folder.ends_with("deps"))
-        })
-    };
-    let path = message["executable"].as_str().map(Path::new).or_else(library)?;
+    let path = message["executable"].as_str().map(Path::new).or_else(|| library(message, "cdylib", "so"))?;
     Some(Artifact { path: path.into(), is_harness: message["profile"]["test"] == true })
 }
 

@@ -17,7 +17,7 @@ use crate::steps::print;
 use crate::train::{self, Trainee};
 use crate::watch::{Ending, Watch};
 use anyhow::{Result, bail, ensure};
-use builds::Builds;
+use builds::{Builds, Built};
 use harnesses::Harness;
 use hotcold_profile::{Fingerprint, Profile};
 use hotcold_rewrite::Selection;
@@ -82,14 +82,14 @@ impl Training {
 
 pub fn run(options: &CargoOptions, plugin: Option<&Path>, training: &Training, json: bool) -> Result<()> {
     let builds = Builds::open(options, plugin)?;
-    let built = builds.build("build", &options.programs())?;
+    let Built { artifacts: built, other_libraries } = builds.build("build", &options.programs())?;
     ensure!(!built.is_empty(), "the build made no binary and no cdylib; choose one with --package, --bin or --example");
     let programs: Vec<Program> =
         built.into_iter().map(|built| Program::new(&builds, built.path)).collect::<Result<_>>()?;
     let mut harnesses = Vec::new();
     if let Some((subcommand, chosen)) = training.harnesses() {
         let built = builds.build(subcommand, &[chosen.words(), vec!["--no-run".into()]].concat())?;
-        for harness in built.iter().filter(|artifact| artifact.is_harness) {
+        for harness in built.artifacts.iter().filter(|artifact| artifact.is_harness) {
             harnesses.push(Input::open(&harness.path)?);
         }
     }
@@ -97,7 +97,7 @@ pub fn run(options: &CargoOptions, plugin: Option<&Path>, training: &Training, j
     let launch = training.launch(&builds, options, &programs)?.keep_off_stdout(json);
     let files = programs.iter().map(|program| (&program.original, program.built.as_path()));
     let files: Vec<_> = files.chain(harnesses.iter().map(|harness| (harness, harness.path.as_path()))).collect();
-    let Trained { mut profiles, ending, was_rebuilt } = train(&builds, &files, launch)?;
+    let Trained { mut profiles, refused, ending, was_rebuilt } = train(&builds, &files, launch)?;
     let harnesses = harnesses.iter().zip(profiles.split_off(programs.len()));
     let harnesses: Vec<_> = harnesses.map(|(file, profile)| Harness::new(file, profile)).collect();
 
@@ -114,7 +114,9 @@ pub fn run(options: &CargoOptions, plugin: Option<&Path>, training: &Training, j
         bail!("{fault}, so nothing was optimized{}", kept.unwrap_or_default());
     }
     if trained.is_empty() {
-        let names: Vec<_> = untrained.iter().map(|program| program.name()).collect();
+        let counting = programs.iter().zip(refused).filter(|(_, is_refused)| !is_refused);
+        let names: Vec<_> = counting.map(|(program, _)| program.name()).collect();
+        ensure!(!names.is_empty(), "nothing was optimized, as all programs are refused");
         let advice = match training {
             Training::Build { .. } => "the command must call a program by its name alone",
             _ if was_rebuilt => REBUILT,
@@ -127,11 +129,38 @@ pub fn run(options: &CargoOptions, plugin: Option<&Path>, training: &Training, j
         note(&format!("a part of the training was not counted: {REBUILT}"));
     }
     let done = trained.iter().map(|(program, profile)| Ok((*program, program.optimize(profile)?)));
-    print(&program::outcome(&done.collect::<Result<Vec<_>>>()?, &untrained, json))
+    let done = done.collect::<Result<Vec<_>>>()?;
+    let others = complete_folder(&builds, options, &programs, other_libraries)?;
+    untrained.extend(&others);
+    untrained.iter().try_for_each(|program| program.pass_on_untrained())?;
+    print(&program::outcome(&done, &untrained, json))
+}
+
+/// `cargo run` wants one binary chosen, but what is shipped is all that `cargo build` makes. Copies the
+/// libraries that are never optimized, and returns the programs that are not among the `chosen`.
+fn complete_folder(
+    builds: &Builds,
+    options: &CargoOptions,
+    chosen: &[Program],
+    mut libraries: Vec<PathBuf>,
+) -> Result<Vec<Program>> {
+    let mut others = Vec::new();
+    match (!options.programs().is_empty()).then(|| builds.build("build", &[])) {
+        Some(Ok(all)) => (others, libraries) = (all.artifacts, all.other_libraries),
+        Some(Err(cause)) => note(&format!("the programs that were not chosen are missing or old: {cause:#}")),
+        None => {}
+    }
+    for library in libraries {
+        program::copy(&Input::open(&library)?, &builds.result_for(&library)?)?;
+    }
+    others.retain(|other| chosen.iter().all(|program| program.built != other.path));
+    others.into_iter().map(|other| Program::new(builds, other.path)).collect()
 }
 
 struct Trained {
     profiles: Vec<Profile>,
+    /// For each file, whether it was refused and so ran without counters.
+    refused: Vec<bool>,
     ending: Ending,
     /// Cargo replaced a stand-in.
     was_rebuilt: bool,
@@ -159,6 +188,7 @@ fn train(builds: &Builds, files: &[(&Input, &Path)], launch: Launch) -> Result<T
     train::announce("training");
     let ending = launch.spawn().and_then(|child| watch.wait(child));
     let was_rebuilt = stand_ins.remove()?;
+    let refused = trainees.iter().map(Option::is_none).collect();
     let (mut profiles, path) = (Vec::new(), staging.path().join("profile"));
     for (trainee, (input, _)) in trainees.into_iter().zip(files) {
         profiles.push(match trainee {
@@ -166,5 +196,5 @@ fn train(builds: &Builds, files: &[(&Input, &Path)], launch: Launch) -> Result<T
             None => Profile::new(Fingerprint::of(&input.bytes)),
         });
     }
-    Ok(Trained { profiles, ending: ending?, was_rebuilt })
+    Ok(Trained { profiles, refused, ending: ending?, was_rebuilt })
 }

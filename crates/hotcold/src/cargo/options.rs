@@ -16,7 +16,7 @@ pub struct CargoOptions {
     /// Leave a package of the workspace out
     #[arg(long, value_name = "SPEC", global = true)]
     exclude: Vec<String>,
-    /// Optimize only this binary
+    /// Train and optimize only this binary
     #[arg(long, value_name = "NAME", global = true)]
     bin: Vec<String>,
     /// Optimize only this example

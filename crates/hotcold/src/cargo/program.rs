@@ -8,7 +8,9 @@ use crate::steps;
 use crate::summary::{self, quoted};
 use anyhow::{Context, Result, ensure};
 use hotcold_profile::Profile;
+use hotcold_report::coverage;
 use hotcold_rewrite::{Options, Summary};
+use hotcold_sample::Subject;
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object};
 use serde_json::{Value, json};
@@ -32,19 +34,22 @@ fn remove(path: &Path) -> Result<()> {
     }
 }
 
+pub fn copy(input: &Input, path: &Path) -> Result<()> {
+    let copy = Pending::program(path, &input.bytes)?;
+    copy.inherit(input, false)?;
+    copy.finish()
+}
+
 impl Program {
     /// What was made of an earlier build goes, so that nobody ships it by mistake.
     pub fn new(builds: &Builds, built: PathBuf) -> Result<Self> {
         let input = Input::open(&built)?;
-        let output = builds.results.join(built.strip_prefix(&builds.folder).with_context(|| named(&built))?);
+        let output = builds.result_for(&built)?;
         let original = output.with_added_extension("original");
         if !holds(&original, &input.bytes) {
             remove(&output)?;
             remove(&output.with_added_extension("profile"))?;
-            fs::create_dir_all(output.parent().unwrap_or(&output)).with_context(|| named(&output))?;
-            let copy = Pending::program(&original, &input.bytes)?;
-            copy.inherit(&input, false)?;
-            copy.finish()?;
+            copy(&input, &original)?;
         }
         Ok(Self { built, original: Input::open(&original)?, output })
     }
@@ -71,16 +76,32 @@ impl Program {
             Some((&self.profile_path(), profile)),
             &Options::default(),
         )?;
+        self.deliver(|staged| {
+            steps::write_checked(&self.original, staged, &optimized.image, false)?.finish()?;
+            steps::write_debug_files(&self.original, &optimized)
+        })?;
+        Ok(optimized.summary)
+    }
+
+    /// Makes the folder whole. What an earlier training made of this very build stays.
+    pub fn pass_on_untrained(&self) -> Result<()> {
+        if self.is_optimized() { Ok(()) } else { self.deliver(|staged| copy(&self.original, staged)) }
+    }
+
+    fn is_optimized(&self) -> bool {
+        Input::open(&self.output).is_ok_and(|output| Subject::is_optimized(&output.bytes))
+    }
+
+    /// Gives the output its name when `write` has made it, and it is stripped as the user wanted.
+    fn deliver(&self, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
         let staging = crate::train::passable_folder(self.output.parent().unwrap_or(&self.output))?;
         let staged = staging.path().join(self.name());
-        steps::write_checked(&self.original, &staged, &optimized.image, false)?.finish()?;
+        write(&staged)?;
         if self.is_to_be_stripped() {
             let status = Command::new("strip").arg(&staged).status().context("cannot run strip")?;
             ensure!(status.success(), "{}: strip failed ({status})", named(&self.output));
         }
-        steps::write_debug_files(&self.original, &optimized)?;
-        fs::rename(staged, &self.output).with_context(|| named(&self.output))?;
-        Ok(optimized.summary)
+        fs::rename(staged, &self.output).with_context(|| named(&self.output))
     }
 
     /// A rewrite gives symbols even to a file that had none.
@@ -103,17 +124,21 @@ pub fn outcome(done: &[(&Program, Summary)], untrained: &[&Program], json: bool)
     }
     let here = std::env::current_dir().unwrap_or_default();
     let short = |path: &Path| quoted(path.strip_prefix(&here).unwrap_or(path));
-    let mut text = String::new();
+    let mut text: String =
+        done.iter().map(|(program, done)| summary::warning_lines(done, Some(program.name().as_ref()))).collect();
     for program in untrained {
-        text += &format!("Not trained: {}.\n", summary::one_line(&program.name()));
+        let state =
+            if program.is_optimized() { "stays as an earlier training left it" } else { "is as Cargo built it" };
+        text += &format!("Not trained: {} {state}.\n", short(&program.output));
     }
     for (program, summary) in done {
         text += &format!(
-            "Wrote {}: {} of {} functions are rewritten, and hold {:.1}% of the executed instructions.\n",
+            "Wrote {}: {} of {} functions are rewritten, and hold {}.\n{}",
             short(&program.output),
             summary.functions_rewritten,
             summary.functions_found,
-            100.0 * summary.executed_share()
+            coverage::held(summary, ""),
+            summary::caveat_line(summary, 2)
         );
     }
     let files =

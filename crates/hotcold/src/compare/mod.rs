@@ -116,7 +116,8 @@ impl Contest {
             runs(MOST_REPEATS) + 1
         ));
         let (first, expected) = during("warming up", || referee.warm_up())?;
-        let repeats = ((ROUND_SECONDS / (first.elapsed * files as f64)) as usize).clamp(1, MOST_REPEATS);
+        let repeats =
+            ((ROUND_SECONDS / ((first.elapsed + first.unwaited) * files as f64)) as usize).clamp(1, MOST_REPEATS);
         if repeats > 1 {
             note(&format!("it is short, and so will run {} or {} times", runs(repeats), runs(repeats) + 1));
         }

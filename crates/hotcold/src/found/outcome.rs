@@ -70,8 +70,15 @@ impl Outcome {
     }
 
     fn warning(&self) -> Option<String> {
-        let share = percent(self.rewritten_share().filter(|&share| share < coverage::LITTLE)?);
-        Some(format!("the rewritten functions hold at most {share} of the command's time, so expect little gain."))
+        let Some(share) = self.rewritten_share() else {
+            let left: f64 = self.left.iter().map(|left| left.share).sum();
+            let warning = "most of the few samples fell into files that were left alone, so expect little gain.";
+            return (left > 1.0 - coverage::LITTLE).then(|| warning.into());
+        };
+        let most = percent(share);
+        (share < coverage::LITTLE).then(|| {
+            format!("the rewritten functions hold at most {most} of the command's time, so expect little gain.")
+        })
     }
 
     fn text(&self, folder: &Path) -> String {

@@ -10,7 +10,7 @@ const FILES: [(&str, &str); 9] = [
     ),
     (
         "engine/Cargo.toml",
-        "[package]\nname = 'engine'\nedition = '2024'\n[lib]\ncrate-type = ['lib', 'cdylib']\ntest = false\ndoctest = false\nbench = false\n[features]\nmock = []\nextra = []\n",
+        "[package]\nname = 'engine'\nedition = '2024'\n[lib]\ncrate-type = ['lib', 'cdylib', 'staticlib']\ntest = false\ndoctest = false\nbench = false\n[features]\nmock = []\nextra = []\n",
     ),
     (
         "engine/src/lib.rs",
@@ -82,6 +82,8 @@ fn each_kind_of_training_optimizes_what_it_runs() {
     let expected = "59431 \n";
     assert_eq!(scratch.must("target/hotcold/release/count 1000"), expected);
     assert!(!scratch.path("target/release").exists());
+    assert_eq!(outcome["untrained"], Value::from(["greet", "libengine.so"]));
+    assert_eq!(scratch.must("cd target/hotcold/release && test -f libengine.a && ./greet"), "hello\n");
 
     let outcome = scratch.json("cargo hotcold test --json --test cli");
     assert_eq!((written(&outcome), calls(&scratch, "release/count")), (vec!["release/count"], 700));
@@ -99,9 +101,9 @@ fn each_kind_of_training_optimizes_what_it_runs() {
     assert_eq!(scratch.must("cd target/hotcold/release && ./greet && LD_LIBRARY_PATH=. ../../../user"), "hello\n");
 
     // An output stays while it is of today's source, and no longer.
-    scratch.must("cargo hotcold build -- count 1 && test -x target/hotcold/release/greet");
+    scratch.must("cargo hotcold build -- count 1 && hotcold report target/hotcold/release/greet{.original,}");
     scratch.must("sed -i s/hello/bye/ tools/src/bin/greet.rs && cargo hotcold build -- count 1");
-    assert!(!scratch.path("target/hotcold/release/greet").exists());
+    assert_eq!(scratch.must("cd target/hotcold/release && cmp greet greet.original && ./greet"), "bye\n");
 }
 
 #[test]

@@ -75,6 +75,84 @@ fn what_varies_by_itself_is_not_blamed_on_the_optimized_file() {
 }
 
 #[test]
+fn an_output_file_counts_only_if_the_run_itself_wrote_it() {
+    let scratch = scripts(&[("original", "echo c > made"), ("idle", "true"), ("touching", "touch made")]);
+    let found = differences(&scratch, "original original idle touching --output-file made -- ./original");
+    assert_eq!(
+        json!(found),
+        json!([null, "in made, it writes nothing", r#"in made, line 1 has "" in place of "c\n""#])
+    );
+    // A file that was there before is never removed.
+    scratch.write("made", "c\n");
+    assert_eq!(differences(&scratch, "original idle --output-file made -- ./original"), ["in made, it writes nothing"]);
+    let said = text(&scratch.run(&format!("{COMPARE} idle original --output-file made -- ./idle")).stderr);
+    assert!(said.contains("made: the command does not write it") && scratch.read("made") == b"c\n", "{said}");
+}
+
+#[test]
+fn a_faster_file_is_recommended_only_on_evidence() {
+    // Whether the gain is certain depends on the machine, but the doubts do not.
+    for (body, options, doubt) in [
+        ("echo 42", "", None),
+        ("echo $$; echo 42 > made", "--output-file made", None),
+        ("true", "", Some("no result was compared")),
+        ("echo $$; echo banner >&2", "", Some("no result was compared")),
+        ("echo 42; echo $$ > made", "--output-file made", Some("differs from run to run")),
+        ("echo usage; exit 2", "", Some("fails on the original too")),
+    ] {
+        let scratch = scripts(&[("original", &format!("sleep 0.06; {body}")), ("quick", body)]);
+        let summary = scratch.json(&format!("{COMPARE} original quick {options} -- ./original"));
+        let (result, doubts) = (&summary["results"][0], summary["doubts"].to_string());
+        assert!(doubt.map_or(doubts == "[]", |doubt| doubts.contains(doubt)), "{body}: {summary}");
+        assert_eq!(result["recommended"], doubt.is_none() && result["verdict"] == "faster", "{body}: {summary}");
+    }
+}
+
+#[test]
+fn a_program_that_does_not_start_is_refused_even_behind_a_script() {
+    let scratch = scripts(&[("failing", "echo no configuration >&2; exit 1")]);
+    scratch.write("main.c", "int main(void) { return 0; }");
+    scratch
+        .must("gcc -shared main.c -o libgone.so && gcc main.c -Wl,--no-as-needed -L. -lgone -o prog && rm libgone.so");
+    for (arguments, cause) in [
+        ("prog prog -- ./prog", "does not start"),
+        ("prog prog -- sh -c './prog 2>&1 | cat'", "does not start"),
+        ("failing failing -- ./failing", "no configuration"),
+    ] {
+        let output = scratch.run(&format!("{COMPARE} {arguments}"));
+        let said = text(&output.stderr);
+        assert!(output.status.code() == Some(1) && output.stdout.is_empty() && said.contains(cause), "{said}");
+    }
+}
+
+#[test]
+fn work_that_the_command_does_not_wait_for_is_noticed() {
+    let scratch = Scratch::new();
+    scratch.must("cp /bin/sleep server && gcc -O2 $PROGRAMS/unseen.c -o worker");
+    let output = scratch.run(&format!(
+        "{COMPARE} server server -- sh -c 'setsid ./server 100 & echo $! > pid'; status=$?; kill $(cat pid); exit $status"
+    ));
+    let said = text(&output.stderr);
+    assert!(output.status.code() == Some(1) && said.contains("daemon") && said.contains("(server)"), "{said}");
+    let summary =
+        scratch.json(&format!("{COMPARE} worker worker --side-by-side -- sh -c '(./worker 1 100000000 0 &) | cat'"));
+    assert!(
+        summary["doubts"].to_string().contains("does not wait for")
+            && summary["results"][0]["verdict"] == "cannot tell",
+        "{summary}"
+    );
+}
+
+#[test]
+fn the_number_of_runs_is_said_beforehand() {
+    let scratch = scripts(&[("original", "echo >> runs")]);
+    let said = text(&scratch.run(&format!("{COMPARE} original original -- ./original")).stderr);
+    assert!(said.starts_with("hotcold: the command will run 5 or 6 times"), "{said}");
+    let last = said.lines().rfind(|line| line.contains("will run")).unwrap();
+    assert!(last.split(' ').any(|word| word == scratch.read("runs").len().to_string()), "{said}");
+}
+
+#[test]
 fn every_run_gets_all_of_standard_input() {
     let scratch = scripts(&[("original", "cksum"), ("expected", "seq 100000 | cksum")]);
     scratch.must("seq 100000 > numbers");

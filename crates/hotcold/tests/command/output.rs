@@ -110,6 +110,8 @@ fn the_output_of_bolt_can_be_optimized() {
                 > Some(0.99)
         );
         assert_eq!(scratch.must("./out 5"), scratch.must("./plain 5"));
+        let said = scratch.must(&format!("hotcold rewrite {file} --profile out.profile -o again"));
+        assert!(said.starts_with("Warning: this file has been through BOLT"), "{said}");
     }
 }
 

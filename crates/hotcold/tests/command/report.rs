@@ -109,7 +109,7 @@ fn the_figures_are_those_of_a_trace() {
         sum.add(&once, weight).unwrap();
         scratch.write("p", sum.finish().unwrap().into_bytes());
         scratch.must(&format!("hotcold rewrite old --profile p -o new {options}"));
-        let report = scratch.json(&format!("hotcold report old new --profile p --json {options}"));
+        let report = scratch.json(&format!("hotcold report old new --profile p --json"));
         assert_eq!(list(&report["skipped"]).iter().any(|skipped| skipped["name"] == "mix"), weight > 1);
         assert_eq!((&report["before"]["estimated"], &report["after"]["estimated"]), (&false.into(), &true.into()));
         for (side, program, maps) in
@@ -169,10 +169,30 @@ fn functions_have_the_counts_of_the_source_and_the_fragments_of_the_output() {
 }
 
 #[test]
+fn an_output_is_taken_whatever_made_it_and_however_it_was_stripped() {
+    let scratch = Scratch::trained("g++ -O2 -g -DALONE $PROGRAMS/calls.cpp", "3000");
+    let inlined = |report: &Value| {
+        let small = list(&report["functions"]).iter().find(|function| function["name"] == "small").unwrap();
+        list(&small["inlined_into"]).len()
+    };
+    for (options, then, inlines) in [
+        ("", "true", true),
+        ("--without inline --all-functions --split-strategy random2 --seed 7", "strip fast", false),
+        ("", "objcopy -R .hotcold.origins fast", true),
+    ] {
+        let summary = scratch.json(&format!("hotcold rewrite prog --profile p -o fast --json {options} && {then}"));
+        let report = scratch.json("hotcold report prog fast --profile p --json");
+        assert_eq!((&report["functions_rewritten"], inlined(&report) > 0), (&summary["functions_rewritten"], inlines));
+    }
+}
+
+#[test]
 fn a_report_on_another_output_is_refused_and_no_input_is_overwritten() {
     let scratch = Scratch::trained("g++ -O2 -DALONE $PROGRAMS/calls.cpp", "3000");
     scratch.must("hotcold rewrite prog --profile p -o fast --without inline");
-    scratch.refuses("hotcold report prog fast --profile p --html out", &["fast", "options"]);
+    scratch.must("objcopy -R .hotcold.origins fast bare && strip prog -o other && hotcold rewrite other --all-functions -o foreign");
+    scratch.refuses("hotcold report prog bare --profile p --html out", &["bare", "options"]);
+    scratch.refuses("hotcold report prog foreign --profile p --html out", &["foreign", "another file"]);
     scratch.refuses("hotcold report prog p --profile p --html out", &["p:"]);
     scratch.refuses("hotcold report prog fast --html out", &["fast.profile"]);
     scratch.refuses("hotcold report fast --profile p --html out", &["original"]);

@@ -51,6 +51,8 @@ pub fn unpadded_length(bytes: &[u8]) -> u32 {
     let is_filler = |instruction: &Instruction| {
         is_padding(instruction)
             || is_trap(instruction)
+            // Assemblers begin long padding with a jump over it.
+            || flow(instruction) == Flow::Jump && instruction.near_branch_target() == bytes.len() as u64
             || bytes[instruction.ip() as usize..][..instruction.len()].iter().all(|&byte| byte == 0)
     };
     decoder(bytes, 0)

@@ -13,7 +13,9 @@ use crate::origins::Kind;
 use crate::survey::within;
 use crate::x86_64::Condition;
 use crate::x86_64::steps::Action;
+use hotcold_profile::Transfer;
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::cmp::Reverse;
 
 /// Each pass carries the flow over one more jump backwards between two copied instructions.
 const PASSES: usize = 6;
@@ -180,8 +182,10 @@ impl Carrier<'_, '_> {
         let site = self.copy.lines[index].origin.old;
         let share_at = |at: Address| {
             let targets = within(&self.functions.profile.indirect, at..at + 1, |call| call.from);
-            let hits = targets.iter().find(|call| held.contains(&call.to))?.count;
-            let commoner: u64 = targets.iter().map(|call| call.count).filter(|&count| count > hits).sum();
+            let target = targets.iter().find(|call| held.contains(&call.to))?;
+            let rank = |call: &Transfer| (Reverse(call.count), call.to);
+            let (hits, tested) = (target.count, targets.iter().filter(|call| rank(call) < rank(target)));
+            let commoner: u64 = tested.map(|call| call.count).sum();
             let hot = self.functions.at(at)?;
             Some(ratio(hits, hot.counts.blocks[hot.function.block_containing(at)? as usize].saturating_sub(commoner)))
         };

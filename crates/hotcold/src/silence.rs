@@ -1,25 +1,42 @@
 //! Why a training counted nothing in a file. That the command never ran it is only one cause.
 
 use crate::files::{Input, named};
-use hotcold_report::coverage;
+use hotcold_profile::Sample;
+use hotcold_report::coverage::{self, MOSTLY_BLIND};
 use hotcold_rewrite::Selection;
 
-/// The code of `input` that has no counters, as a clause.
-pub fn blind_spots(input: &Input, selection: &Selection) -> Option<String> {
-    coverage::blind_spots(&hotcold_rewrite::blind_spots(&input.bytes, selection).ok()?)
+/// The code of a file that has no counters.
+pub struct BlindSpots {
+    /// As a clause.
+    pub description: String,
+    /// Most samples fell there or, without samples, much of the code lies there.
+    pub is_likely_cause: bool,
 }
 
-/// Why nothing was counted in a file that ran, if it has such code.
-pub fn in_blind_spots(input: &Input, selection: &Selection) -> Option<String> {
-    blind_spots(input, selection).map(|spots| format!("nothing was counted in it: {spots}"))
+pub fn blind_spots(input: &Input, selection: &Selection, samples: &[Sample]) -> Option<BlindSpots> {
+    let found = hotcold_rewrite::blind_spots(&input.bytes, selection, samples).ok()?;
+    let is_likely_cause =
+        found.samples.map_or(found.blind_share() >= MOSTLY_BLIND, |samples| 2 * samples.in_copies < samples.all);
+    Some(BlindSpots { description: coverage::blind_spots(&found)?, is_likely_cause })
+}
+
+/// Why nothing was counted in a file that the command opened, if it is for want of counters.
+pub fn for_want_of_counters(input: &Input, samples: &[Sample]) -> Option<String> {
+    let spots = blind_spots(input, &Selection::default(), samples).filter(|spots| spots.is_likely_cause)?;
+    Some(format!("nothing was counted in it: {}", spots.description))
 }
 
 pub fn cause(input: &Input, selection: &Selection, was_opened: bool) -> String {
     if !was_opened {
         return never_ran(&named(&input.path));
     }
-    let cause = in_blind_spots(input, selection);
-    let cause = cause.as_deref().unwrap_or("called none of its functions, or could not open the profile");
+    let cause = match blind_spots(input, selection, &[]) {
+        Some(BlindSpots { description, is_likely_cause: true }) => format!("nothing was counted in it: {description}"),
+        Some(BlindSpots { description, .. }) => {
+            format!("called none of its counted functions ({description}), or could not open the profile")
+        }
+        None => "called none of its functions, or could not open the profile".into(),
+    };
     format!("the command opened {}, but {cause}", named(&input.path))
 }
 

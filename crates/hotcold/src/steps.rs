@@ -76,7 +76,7 @@ pub fn optimize(
     ) {
         (Err(Error::ForeignProfile), Some((path, _))) => Err(crate::stale::foreign_profile(path, &input.path)),
         (Ok(_), Some((path, profile))) if profile.is_empty() && !options.all_functions => {
-            let blind = crate::silence::blind_spots(input, &options.selection);
+            let blind = crate::silence::blind_spots(input, &options.selection, &[]).map(|spots| spots.description);
             bail!(
                 "{}: the profile holds no counts; run the instrumented file first, as a user who may write to the profile{}",
                 named(path),

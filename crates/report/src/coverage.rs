@@ -1,13 +1,13 @@
 //! What may be said of how much a rewrite covers. The summary and the report use the same sentences.
 
-use hotcold_rewrite::{Coverage, Summary};
+use hotcold_rewrite::{Coverage, SkipReason, Skipped, Summary};
 use indicatif::{HumanBytes, HumanCount};
 use serde_json::Value;
 
 /// With less of the work in new code, the reader is warned.
 pub const LITTLE: f64 = 0.5;
 /// With more of the code uncounted, a share of what was counted would mislead.
-const MOSTLY_BLIND: f64 = 0.25;
+pub const MOSTLY_BLIND: f64 = 0.25;
 const UNKNOWN: &str = "has no known function (no symbol and no unwind entry)";
 
 /// Never rounds a part up to the whole, or down to nothing.
@@ -31,6 +31,7 @@ fn is_blind(coverage: &Coverage) -> bool {
 /// What the rewritten functions hold, as in "They hold …". `mark` stands before a share that is an estimate.
 pub fn held(summary: &Summary, mark: &str) -> String {
     let share = percent(summary.executed_share());
+    let mark = if share.starts_with(['<', '>']) { "" } else { mark };
     match summary.coverage.samples {
         Some(samples) => format!("{mark}{share} of the time in this file, by {}", counted(samples.all, "sample")),
         None if is_blind(&summary.coverage) => "an unknown share of the work".into(),
@@ -59,8 +60,9 @@ pub fn caveat(summary: &Summary) -> Option<String> {
         return (samples.in_unknown > 0).then(|| format!("{share} of the time is in code that {UNKNOWN}."));
     }
     let spots = blind_spots(coverage).filter(|_| !is_blind(coverage))?;
+    let is_meant = |skipped: &&Skipped| !skipped.counted && skipped.reason != SkipReason::NoRoom;
     let was_called = coverage.calls_into_unknown > 0
-        || summary.skipped.iter().any(|skipped| !skipped.counted && skipped.executed_instructions > 0);
+        || summary.skipped.iter().filter(is_meant).any(|skipped| skipped.executed_instructions > 0);
     let called = if was_called { " Some of it did run, for an unknown time." } else { "" };
     Some(format!("Not counted: {spots}.{called}"))
 }

@@ -54,6 +54,8 @@ pub enum SkipReason {
     Unwind(&'static str),
     #[error("a copy would be no faster")]
     NoGain,
+    #[error("it has no room for a jump to a copy, so its calls through pointers cannot be counted")]
+    NoRoom,
     #[error("it ran, but the training did not count it")]
     NotCounted,
     #[error("the output has no copy of it, as happens with other options or another profile")]

@@ -188,8 +188,8 @@ impl Work<'_> {
                 chosen.push(Chosen { input, share, path, profile });
             } else if profile.is_empty()
                 && was_opened
-                && (sampled > 0.0 || !usage.is_conclusive())
-                && let Some(reason) = crate::silence::in_blind_spots(&input, &Selection::default())
+                && let Some(reason) =
+                    crate::silence::for_want_of_counters(&input, &usage.samples_in(&input.path, &input.bytes))
             {
                 self.left.push(Left { path: input.path, share: sampled, reason });
             } else if profile.is_empty() && sampled >= self.search.least_share {

@@ -48,9 +48,11 @@ pub(super) fn assess(survey: &Survey, evidence: Evidence, copied: &[RegionId], s
     let calls = evidence.lifted.iter().flat_map(|hot| direct_calls(hot)).chain(indirect);
     let calls_into_unknown = calls.filter(|call| is_unknown(call.0)).map(|call| u128::from(call.1)).sum();
 
-    let mut uncounted: FxHashSet<RegionId> = (summary.skipped.iter().filter(|skipped| !skipped.counted))
-        .filter_map(|skipped| survey.function_at(skipped.address))
-        .collect();
+    // A function with no room for a jump has hardly any instructions.
+    let mut uncounted: FxHashSet<RegionId> =
+        (summary.skipped.iter().filter(|skipped| !skipped.counted && skipped.reason != SkipReason::NoRoom))
+            .filter_map(|skipped| survey.function_at(skipped.address))
+            .collect();
     let is_small = survey.elf.code.len() <= MOST_BYTES_LIFTED;
     let cannot_be_lifted = |&id: &RegionId| {
         let is_barred = survey.pinned(id).is_some() || !survey.facts[id as usize].decodable;
@@ -62,12 +64,18 @@ pub(super) fn assess(survey: &Survey, evidence: Evidence, copied: &[RegionId], s
     summary.skipped.sort_by_key(|skipped| std::cmp::Reverse((skipped.samples, skipped.executed_instructions)));
 }
 
-/// What a training of `input` cannot count.
-pub fn blind_spots(input: &[u8], selection: &Selection) -> Result<Coverage> {
+/// What a training of `input` cannot count. Of the `samples`, those in copies are those in the counting ones.
+pub fn blind_spots(input: &[u8], selection: &Selection, samples: &[Sample]) -> Result<Coverage> {
     let survey = Survey::new(input)?;
     let (chosen, mut uncounted) = selection.apply(&survey, survey.functions().collect())?;
     uncounted.par_extend(chosen.into_par_iter().filter(|&id| lift(&survey, id).is_err()));
-    Ok(without_counters(&survey, uncounted))
+    uncounted.sort_unstable();
+    let is_counted =
+        |sample: &&Sample| survey.function_at(sample.at).is_some_and(|id| uncounted.binary_search(&id).is_err());
+    let all = samples.iter().map(|sample| sample.count).sum();
+    let in_copies = samples.iter().filter(is_counted).map(|sample| sample.count).sum();
+    let samples = (all > 0).then_some(Samples { all, in_copies, ..Samples::default() });
+    Ok(Coverage { samples, ..without_counters(&survey, uncounted) })
 }
 
 pub fn without_counters(survey: &Survey, uncounted: Vec<RegionId>) -> Coverage {

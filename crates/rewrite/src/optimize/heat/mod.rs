@@ -19,12 +19,13 @@ use crate::error::{Error, Result, SkipReason};
 use crate::origins::{self, Origins};
 use crate::select::name_of;
 use crate::summary::{Cost, Skipped, Summary};
-use crate::survey::Survey;
 use crate::survey::regions::RegionId;
+use crate::survey::{Mention, Survey};
 use crate::x86_64::lift::lift;
 use copies::{Copy, Output};
 use hotcold_profile::Profile;
 use inlining::Inlining;
+use rayon::iter::Either;
 use rayon::prelude::*;
 use recorder::Recorder;
 use rustc_hash::FxHashMap;
@@ -146,6 +147,12 @@ pub fn measure(input: &[u8], profile: &Profile, output: (&[u8], &Origins), reaso
     Ok(Heat { summary, old_code, new_code, unknown_code, before, after, functions: described })
 }
 
+/// Whether a pointer may lead to an address.
+fn is_value(survey: &Survey, at: Address) -> bool {
+    let mut references = survey.references_into(at..at + 1).iter();
+    references.any(|reference| !matches!(reference.kind, Mention::Jump | Mention::ConditionalJump | Mention::Call))
+}
+
 /// Only lifting a function tells whether it could have been counted.
 fn lift_all<'a>(
     survey: &Survey<'a>,
@@ -155,11 +162,13 @@ fn lift_all<'a>(
     let lift_one = |id: RegionId| match lift(survey, id) {
         Ok(function) => {
             let counts = Counts::new(&function, Some(profile));
-            (counts.ran() || output.fragments.contains_key(&id)).then(|| {
-                rayon::iter::Either::Left(Hot { inlinable: Inlinable::find(&function, &counts), function, counts })
-            })
+            if counts.ran() || output.fragments.contains_key(&id) {
+                return Some(Either::Left(Hot { inlinable: Inlinable::find(&function, &counts), function, counts }));
+            }
+            let is_out_of_sight = function.forwards.is_empty() && is_value(survey, function.address());
+            is_out_of_sight.then_some(Either::Right((id, SkipReason::NoRoom)))
         }
-        Err(reason) => Some(rayon::iter::Either::Right((id, reason))),
+        Err(reason) => Some(Either::Right((id, reason))),
     };
     survey.functions().collect::<Vec<_>>().into_par_iter().filter_map(lift_one).partition_map(|either| either)
 }

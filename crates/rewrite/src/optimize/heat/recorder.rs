@@ -2,12 +2,12 @@
 
 use super::copies::{Copy, Output};
 use super::inlining::Inlining;
-use super::{FragmentHeat, Hot, Tally, add};
+use super::{FragmentHeat, Hot, Tally, add, is_value};
 use crate::Address;
 use crate::elf::Elf;
 use crate::function::{BlockId, Exit};
 use crate::optimize::placement::START_UP_RUNS;
-use crate::survey::{Mention, Survey};
+use crate::survey::Survey;
 use crate::x86_64::steps::{Action, steps};
 use crate::x86_64::tally::straight_length;
 use rustc_hash::FxHashMap;
@@ -127,11 +127,8 @@ impl<'r, 'a> Recorder<'r, 'a> {
         for hot @ Hot { function, .. } in copied {
             for id in function.block_ids().filter(|&id| function.block(id).is_entrance) {
                 let at = function.block(id).body.start;
-                let is_value = (self.survey.references_into(at..at + 1).iter()).any(|reference| {
-                    !matches!(reference.kind, Mention::Jump | Mention::ConditionalJump | Mention::Call)
-                });
                 let in_table = || function.tables.iter().any(|table| table.blocks.contains(&id));
-                let by_pointer = match is_value && (id == function.entry || !in_table()) {
+                let by_pointer = match is_value(self.survey, at) && (id == function.entry || !in_table()) {
                     true => inlining.arrivals(hot, id).saturating_sub(straight.get(&at).copied().unwrap_or(0)),
                     false => 0,
                 };

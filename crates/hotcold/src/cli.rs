@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 const EXAMPLES: &str = "Examples:
   hotcold optimize -o fast -- clang++ -O2 -c main.cpp
-  hotcold compare fast -- clang++ -O2 -c other.cpp
+  hotcold compare fast --output-file other.o -- clang++ -O2 -c other.cpp
   hotcold run fast -- make -j8
 
   hotcold optimize ./server -o server.fast -- ./run-load-test.sh
@@ -181,7 +181,7 @@ impl Tuning {
                 stay: with(Lever::Stay),
             },
             print: self.print_split.then_some(self.print_only),
-            samples: Vec::new(),
+            ..Options::default()
         }
     }
 }

@@ -1,9 +1,10 @@
 //! Why a training counted nothing in a file. That the command never ran it is only one cause.
 
 use crate::files::{Input, named};
-use hotcold_profile::Sample;
+use hotcold_profile::{Profile, Sample};
 use hotcold_report::coverage::{self, MOSTLY_BLIND};
 use hotcold_rewrite::Selection;
+use std::path::Path;
 
 /// The code of a file that has no counters.
 pub struct BlindSpots {
@@ -38,6 +39,11 @@ pub fn cause(input: &Input, selection: &Selection, was_opened: bool) -> String {
         None => "called none of its functions, or could not open the profile".into(),
     };
     format!("the command opened {}, but {cause}", named(&input.path))
+}
+
+/// The functions that had counters, if the file at `path` from which a profile came tells.
+pub fn instrumented(path: &Path, profile: &Profile) -> Option<Vec<u32>> {
+    Profile::instrumented_entries(&Input::open(path).ok()?.bytes, profile.input)
 }
 
 pub fn never_ran(files: &str) -> String {

@@ -69,6 +69,7 @@ pub fn optimize(
     options: &Options,
 ) -> Result<Optimized> {
     let mut options = options.clone();
+    options.instrumented = profile.and_then(|(path, profile)| crate::silence::instrumented(path, profile));
     (options.debug.input, options.debug.output) = (Some(input.path.clone()), output.map(Path::to_path_buf));
     match (
         during("rewriting", || hotcold_rewrite::optimize(&input.bytes, profile.map(|pair| pair.1), &options)),

@@ -37,7 +37,8 @@ impl Witness {
         let mut reader = inotify::Reader::new(events, &mut buffer);
         while let Ok(event) = reader.next() {
             for (opened, &watch) in opened.iter_mut().zip(&self.watches) {
-                *opened |= watch == Some(event.wd()) || event.events().contains(inotify::ReadFlags::QUEUE_OVERFLOW);
+                *opened |= watch == Some(event.wd()) && event.events().contains(inotify::ReadFlags::OPEN)
+                    || event.events().contains(inotify::ReadFlags::QUEUE_OVERFLOW);
             }
         }
         opened

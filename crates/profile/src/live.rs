@@ -119,6 +119,21 @@ pub fn parse(file: &[u8]) -> Result<Profile, Error> {
 }
 
 impl Profile {
+    /// The entries of the functions that had counters, sorted. Only a file of this format, and of `input`, tells.
+    pub fn instrumented_entries(file: &[u8], input: Fingerprint) -> Option<Vec<u32>> {
+        let (words, _) = file.as_chunks::<8>();
+        let header = words.first_chunk::<8>()?;
+        if file[MAGIC.len()..][..4] != VERSION.to_le_bytes() || header[2..4].as_flattened() != input.to_bytes() {
+            return None;
+        }
+        let records = words[8..].get(..u64::from_le_bytes(header[4]) as usize)?;
+        let probes = records.iter().map(|&record| Probe::decode(u64::from_le_bytes(record)));
+        let mut entries: Vec<u32> =
+            probes.filter_map(|probe| if let Probe::Entry { at } = probe { Some(at) } else { None }).collect();
+        entries.sort_unstable();
+        Some(entries)
+    }
+
     fn add_probe(&mut self, probe: Probe, words: &[[u8; 8]]) {
         // Racing threads can take a target's count below zero.
         let count_at = |index: usize| (i64::from_le_bytes(words[index]).max(0) as u64).min(COUNT_CAP);

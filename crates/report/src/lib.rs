@@ -12,7 +12,8 @@ pub use page::html;
 
 use figures::Figure;
 use hotcold_rewrite::heat::{FunctionHeat, Heat};
-use hotcold_rewrite::{Address, Skipped, Summary};
+use hotcold_rewrite::{Address, SkipReason, Skipped, Summary};
+use indicatif::HumanCount;
 use rustc_hash::FxHashSet;
 use std::cmp::Reverse;
 
@@ -70,6 +71,13 @@ impl<'a> Report<'a> {
         notes.extend(coverage::caveat(self.summary));
         if coverage::blind_spots(&self.summary.coverage).is_some() {
             notes.push("The figures before and after leave out the code that could not be counted.".into());
+        }
+        let tiny = self.summary.skipped.iter().filter(|skipped| skipped.reason == SkipReason::NoRoom).count();
+        if tiny > 0 {
+            notes.push(format!(
+                "Skipped besides, as too short to count calls through pointers: {}.",
+                HumanCount(tiny as u64)
+            ));
         }
         notes
     }

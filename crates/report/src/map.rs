@@ -3,7 +3,7 @@
 use crate::Report;
 use crate::figures::{CACHE_LINE_BYTES, spread};
 use hotcold_rewrite::Address;
-use hotcold_rewrite::heat::Execution;
+use hotcold_rewrite::heat::{Execution, Stretch};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -48,20 +48,21 @@ fn map(execution: &Execution, uncounted: &[Uncounted], range: &Range<Address>, c
         (json!([cell[0].0, sum(cell) as f64 / total as f64, hottest[0].1]), sum(hottest) as f64 / sum(cell) as f64)
     });
     let (executed, hottest_shares): (Vec<Value>, Vec<f64>) = cells.unzip();
-    // A cell names the longest stretch that it touches.
-    let mut blind = BTreeMap::new();
+    // For each cell its uncounted bytes, and the longest stretch of them.
+    let mut blind = BTreeMap::<u32, (u128, (u128, Option<Address>))>::new();
     for &(part, function) in uncounted {
-        for cell in part.start / cell_bytes..part.end.div_ceil(cell_bytes) {
-            let longest = blind.entry(cell - first).or_insert((0, None));
-            *longest = (part.len(), function).max(*longest);
+        for (cell, bytes) in spread(&Stretch { range: part.clone(), count: 1, function }, cell_bytes) {
+            let (all, longest) = blind.entry(cell - first).or_default();
+            (*all, *longest) = (*all + bytes, (bytes, function).max(*longest));
         }
     }
+    let blind = blind.into_iter().map(|(cell, (bytes, (_, function)))| json!([cell, bytes as u64, function]));
     json!({
         "address": first * cell_bytes,
         "cell_bytes": cell_bytes,
         "cells": range.end.div_ceil(cell_bytes) - first,
         "executed": executed,
         "hottest_shares": hottest_shares,
-        "uncounted": blind.into_iter().map(|(cell, (_, function))| json!([cell, function])).collect::<Value>(),
+        "uncounted": blind.collect::<Value>(),
     })
 }

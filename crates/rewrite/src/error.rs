@@ -56,7 +56,7 @@ pub enum SkipReason {
     NoGain,
     #[error("it has no room for a jump to a copy, so its calls through pointers cannot be counted")]
     NoRoom,
-    #[error("it ran, but the training did not count it")]
+    #[error("the training did not count it")]
     NotCounted,
     #[error("the output has no copy of it, as happens with other options or another profile")]
     NotInOutput,

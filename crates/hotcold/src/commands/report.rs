@@ -137,8 +137,15 @@ impl Subject {
             format!("{described}: it is no optimized file, or has lost its section .hotcold.origins; then give the profile and the options that it was made with")
         })?;
         ensure!(origins.input == profile.input, "{described}: it was made from another file than {name}");
-        let heat =
-            during("measuring", || heat::measure(&input.bytes, &profile, (image, &origins), &repeated.summary.skipped));
+        let instrumented = crate::silence::instrumented(&self.profile, &profile);
+        let heat = during("measuring", || {
+            heat::measure(
+                &input.bytes,
+                (&profile, instrumented.as_deref()),
+                (image, &origins),
+                &repeated.summary.skipped,
+            )
+        });
         let mut heat = heat.context(described)?;
         heat.summary.matched = matched;
         Ok(Measured { name, heat, is_inferred: profile.is_sampled() || matched.is_some(), listing: repeated.listing })

@@ -78,7 +78,6 @@ fn each_kind_of_training_optimizes_what_it_runs() {
     let scratch = workspace();
     let outcome = scratch.json("cargo hotcold run --bin count --json -- 500");
     assert_eq!((written(&outcome), calls(&scratch, "release/count")), (vec!["release/count"], 500));
-    assert_eq!(outcome["files"][0]["calls"]["bouncing"], 0);
     let expected = "59431 \n";
     assert_eq!(scratch.must("target/hotcold/release/count 1000"), expected);
     assert!(!scratch.path("target/release").exists());

@@ -56,6 +56,16 @@ fn code_without_counters_is_named_and_much_of_it_takes_the_share_away() {
 }
 
 #[test]
+fn what_an_option_kept_out_of_the_training_is_not_said_never_to_have_run() {
+    let scratch = built("");
+    scratch.must("hotcold instrument named -o counting --profile p --skip main --skip idle && ./counting 9 0 0");
+    let said = scratch.must("hotcold rewrite named --profile p -o out");
+    assert!(said.contains("lies in 3 skipped functions"), "{said}");
+    let report = scratch.must("hotcold report named out --profile p");
+    assert!(report.contains("unknown  main: the training did not count it"), "{report}");
+}
+
+#[test]
 fn samples_count_wherever_they_fall() {
     let scratch = built("");
     let sample = |(symbol, count)| Sample { at: address_of(&scratch, "named", symbol), count };

@@ -68,7 +68,7 @@ fn every_function_is_accounted_for_and_can_be_reached_by_keys() {
         ],
     );
     let pinned =
-        format!("{:#x}: not counted: skipped code, such as pinned", address_of(&scratch, "prog", "pinned") + 64);
+        format!("{:#x}: 64 bytes not counted, such as the skipped pinned", address_of(&scratch, "prog", "pinned") + 64);
     assert_hold(
         &values,
         &[

@@ -15,8 +15,9 @@ function describeCell(view, cell) {
     const part = found.part === 1 ? "all of it" : `${Math.max(Math.floor(100 * found.part), 1)}% of it`;
     facts.push(`${percent(found.share, view.estimated)} of execution, ${part} in ${nameAt(found.hottest)}`);
   }
-  if (blind !== undefined) {
-    facts.push(`not counted: ${blind === null ? "code with no known function" : `skipped code, such as ${nameAt(blind)}`}`);
+  if (blind) {
+    const example = blind.longest === null ? "code with no known function" : `the skipped ${nameAt(blind.longest)}`;
+    facts.push(`${size(blind.bytes)} not counted, such as ${example}`);
   }
   return `${hex(view.map.address + cell * view.map.cell_bytes)}: ${facts.join("; ") || view.idle}`;
 }
@@ -24,7 +25,7 @@ function describeCell(view, cell) {
 function choose(view, cell) {
   if (cell === undefined || cell < 0 || cell >= view.map.cells) return;
   if (chosen) chosen.view.cursor.hidden = true;
-  chosen = { view, cell, entry: view.executed.get(cell)?.hottest ?? view.uncounted.get(cell) };
+  chosen = { view, cell, entry: view.executed.get(cell)?.hottest ?? view.uncounted.get(cell)?.longest };
   const { side, columns, cursor } = view;
   cursor.style = `left: ${(cell % columns) * side}px; top: ${Math.floor(cell / columns) * side}px; width: ${side - 1}px; height: ${side - 1}px`;
   cursor.hidden = false;
@@ -84,7 +85,7 @@ function drawMap(key, title, scaleOf) {
   const side = Math.min(Math.max(Math.floor(Math.sqrt((width * Math.min(width / 2, 200)) / (scaleOf.cells || 1))), 5), 20);
   const columns = Math.floor(width / side);
   const executed = new Map(map.executed.map(([cell, share, hottest], index) => [cell, { share, hottest, part: map.hottest_shares[index] }]));
-  const uncounted = new Map(map.uncounted);
+  const uncounted = new Map(map.uncounted.map(([cell, bytes, longest]) => [cell, { bytes, longest }]));
   const view = {
     map, side, columns, executed, uncounted,
     estimated: isAfter || inferred,
@@ -104,8 +105,13 @@ function drawMap(key, title, scaleOf) {
   const colors = [0, 1, 2, 3, 4, 5, "uncounted"].map((level) => style.getPropertyValue(`--heat-${level}`));
   for (let cell = 0; cell < map.cells; cell++) {
     const level = LEVELS.findLastIndex((least) => executed.get(cell)?.share >= least) + 1;
-    pen.fillStyle = colors.at(level === 0 && uncounted.has(cell) ? -1 : level);
-    pen.fillRect((cell % columns) * side, Math.floor(cell / columns) * side, side - 1, side - 1);
+    const [left, top] = [(cell % columns) * side, Math.floor(cell / columns) * side];
+    pen.fillStyle = colors[level];
+    pen.fillRect(left, top, side - 1, side - 1);
+    // Uncounted code fills its part of the cell, and leaves room for the color of what ran.
+    const height = Math.ceil(((side - 1) * (uncounted.get(cell)?.bytes ?? 0)) / map.cell_bytes);
+    pen.fillStyle = colors.at(-1);
+    pen.fillRect(left, top, side - 1, Math.min(height, level ? (side - 1) / 2 : side - 1));
   }
   listen(view, canvas);
   const share = percent(Math.min(Number(map.executed.reduce((sum, cell) => sum + cell[1], 0).toFixed(12)), 1), view.estimated);
@@ -123,6 +129,7 @@ function drawMaps() {
   if (copies.cells > 0) drawMap("after_new", "New code", larger);
   if (closer.cells > 0 && 2 * closer.cell_bytes < copies.cell_bytes) drawMap("after_new_closer", "New code, closer", closer);
   chosen = null;
+  $("#cell").textContent = "Choose a cell for its address and its hottest function.";
   $("#find").disabled = true;
   $("#previous").onclick = () => step(chosen?.view ?? first, -1);
   $("#next").onclick = () => step(chosen?.view ?? first, 1);

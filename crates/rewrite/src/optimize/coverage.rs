@@ -35,6 +35,8 @@ pub(super) struct Evidence<'e, 'a> {
     pub counted: &'e Profile,
     /// From another run than the profile's.
     pub samples: &'e [Sample],
+    /// The sorted entries of the functions that had counters, if known.
+    pub instrumented: Option<&'e [Address]>,
     /// The functions that have counts.
     pub lifted: &'e [&'e Hot<'a>],
 }
@@ -54,11 +56,14 @@ pub(super) fn assess(survey: &Survey, evidence: Evidence, copied: &[RegionId], s
             .filter_map(|skipped| survey.function_at(skipped.address))
             .collect();
     let is_small = survey.elf.code.len() <= MOST_BYTES_LIFTED;
-    let cannot_be_lifted = |&id: &RegionId| {
+    let had_no_counters = |&id: &RegionId| {
+        if let Some(entries) = evidence.instrumented {
+            return entries.binary_search(&survey.regions.range(id).start).is_err();
+        }
         let is_barred = survey.pinned(id).is_some() || !survey.facts[id as usize].decodable;
         copied.binary_search(&id).is_err() && (is_small || is_barred) && lift(survey, id).is_err()
     };
-    uncounted.par_extend(survey.functions().collect::<Vec<_>>().into_par_iter().filter(cannot_be_lifted));
+    uncounted.par_extend(survey.functions().collect::<Vec<_>>().into_par_iter().filter(had_no_counters));
     let samples = weigh(survey, &evidence, copied, is_unknown, summary);
     summary.coverage = Coverage { calls_into_unknown, samples, ..by_size(survey, &unknown, uncounted.into_iter()) };
     summary.skipped.sort_by_key(|skipped| std::cmp::Reverse((skipped.samples, skipped.executed_instructions)));

@@ -138,7 +138,8 @@ pub fn optimize(input: &[u8], profile: Option<&Profile>, options: &Options) -> R
     if let Some((profile, counted)) = given.zip(profile) {
         let lifted: Vec<&Hot> = functions.iter().chain(&staying).collect();
         let copied: Vec<RegionId> = functions.iter().map(|hot| hot.function.id).collect();
-        let evidence = coverage::Evidence { profile, counted, samples: &options.samples, lifted: &lifted };
+        let (samples, instrumented) = (&options.samples[..], options.instrumented.as_deref());
+        let evidence = coverage::Evidence { profile, counted, samples, instrumented, lifted: &lifted };
         coverage::assess(&survey, evidence, &copied, &mut summary);
     }
     let program = Program { functions: placed, counting: None, input: Some(fingerprint), branches };

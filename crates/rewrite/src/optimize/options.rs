@@ -13,6 +13,8 @@ pub struct Options {
     pub print: Option<Vec<String>>,
     /// Samples of the input from another run. They change only what the summary says is covered.
     pub samples: Vec<hotcold_profile::Sample>,
+    /// Likewise the sorted entries of the functions that had counters, where the profile's file tells.
+    pub instrumented: Option<Vec<crate::Address>>,
     pub debug: crate::link::DebugOptions,
 }
 

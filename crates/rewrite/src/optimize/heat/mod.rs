@@ -94,11 +94,17 @@ pub fn origins_of(output: &[u8]) -> Result<Option<Origins>> {
 }
 
 /// `profile` and `origins` must be of `input`. `reasons` say why a rewrite left functions alone.
-pub fn measure(input: &[u8], profile: &Profile, output: (&[u8], &Origins), reasons: &[Skipped]) -> Result<Heat> {
+/// `instrumented` is as in [`super::Options`].
+pub fn measure(
+    input: &[u8],
+    (profile, instrumented): (&Profile, Option<&[Address]>),
+    output: (&[u8], &Origins),
+    reasons: &[Skipped],
+) -> Result<Heat> {
     let survey = &Survey::new(input)?;
     let output = &Output::new(survey, Elf::parse(output.0)?, output.1).ok_or(UNFIT)?;
     let counted = counts::resolve(survey, profile);
-    let (lifted, unliftable) = lift_all(survey, &counted, output);
+    let (lifted, unknown) = lift_all(survey, &counted, instrumented, output);
     let functions = &Functions { survey, profile: &counted, lifted };
     // A copy of a function that this version would not copy has no counts, and is listed all the same.
     let copies: Vec<Copy> =
@@ -134,12 +140,12 @@ pub fn measure(input: &[u8], profile: &Profile, output: (&[u8], &Origins), reaso
             }
         }
     }
-    let mut summary = account(functions, output, unliftable, reasons, profile.is_sampled());
+    let mut summary = account(functions, output, unknown, reasons, profile.is_sampled());
     let (copied, lifted): (Vec<RegionId>, Vec<&Hot>) =
         (output.fragments.keys().copied().collect(), functions.lifted.iter().collect());
     coverage::assess(
         survey,
-        coverage::Evidence { profile, counted: &counted, samples: &[], lifted: &lifted },
+        coverage::Evidence { profile, counted: &counted, samples: &[], instrumented, lifted: &lifted },
         &copied,
         &mut summary,
     );
@@ -153,10 +159,11 @@ fn is_value(survey: &Survey, at: Address) -> bool {
     references.any(|reference| !matches!(reference.kind, Mention::Jump | Mention::ConditionalJump | Mention::Call))
 }
 
-/// Only lifting a function tells whether it could have been counted.
+/// The functions that ran or were copied, and those of which the profile cannot tell. Only lifting shows why.
 fn lift_all<'a>(
     survey: &Survey<'a>,
     profile: &Profile,
+    instrumented: Option<&[Address]>,
     output: &Output,
 ) -> (Vec<Hot<'a>>, Vec<(RegionId, SkipReason)>) {
     let lift_one = |id: RegionId| match lift(survey, id) {
@@ -164,6 +171,9 @@ fn lift_all<'a>(
             let counts = Counts::new(&function, Some(profile));
             if counts.ran() || output.fragments.contains_key(&id) {
                 return Some(Either::Left(Hot { inlinable: Inlinable::find(&function, &counts), function, counts }));
+            }
+            if instrumented.is_some_and(|entries| entries.binary_search(&function.address()).is_err()) {
+                return Some(Either::Right((id, SkipReason::NotCounted)));
             }
             let is_out_of_sight = function.forwards.is_empty() && is_value(survey, function.address());
             is_out_of_sight.then_some(Either::Right((id, SkipReason::NoRoom)))
@@ -177,14 +187,14 @@ fn lift_all<'a>(
 fn account(
     functions: &Functions,
     output: &Output,
-    unliftable: Vec<(RegionId, SkipReason)>,
+    unknown: Vec<(RegionId, SkipReason)>,
     reasons: &[Skipped],
     is_sampled: bool,
 ) -> Summary {
     let survey = functions.survey;
     let given: FxHashMap<Address, SkipReason> =
         reasons.iter().map(|skipped| (skipped.address, skipped.reason)).collect();
-    let reason = |id: RegionId| given.get(&survey.regions.range(id).start).copied().unwrap_or(SkipReason::NotInOutput);
+    let named = |id: RegionId| given.get(&survey.regions.range(id).start).copied();
     let mut summary = Summary {
         functions_found: survey.functions().count(),
         functions_profiled: functions.lifted.iter().filter(|hot| hot.counts.ran()).count(),
@@ -197,20 +207,26 @@ fn account(
             summary.executed_in_copies += instructions;
             summary.executed_instructions += instructions;
         } else {
-            summary.skip(survey, function.id, reason(function.id), Cost::Counted(instructions));
+            summary.skip(
+                survey,
+                function.id,
+                named(function.id).unwrap_or(SkipReason::NotInOutput),
+                Cost::Counted(instructions),
+            );
         }
     }
-    let mut uncounted: BTreeMap<RegionId, (SkipReason, u128)> =
-        unliftable.into_iter().map(|(id, reason)| (id, (reason, 0))).collect();
+    let mut uncounted: BTreeMap<RegionId, (SkipReason, u128)> = unknown
+        .into_iter()
+        .map(|(id, found)| (id, (named(id).filter(|_| found == SkipReason::NotCounted).unwrap_or(found), 0)))
+        .collect();
     // A function that counted code called and that has no counts was kept out of the training.
     let indirect = functions.profile.indirect.iter().map(|call| (call.to, call.count));
     for (callee, count) in functions.lifted.iter().flat_map(direct_calls).chain(indirect) {
         if let Some(id) =
             survey.callee(callee).map(|region| survey.owner(region)).filter(|&id| functions.by_id(id).is_none())
         {
-            let named = given.get(&survey.regions.range(id).start).copied();
-            if !is_sampled || named.is_some() || uncounted.contains_key(&id) {
-                uncounted.entry(id).or_insert((named.unwrap_or(SkipReason::NotCounted), 0)).1 += u128::from(count);
+            if !is_sampled || named(id).is_some() || uncounted.contains_key(&id) {
+                uncounted.entry(id).or_insert((named(id).unwrap_or(SkipReason::NotCounted), 0)).1 += u128::from(count);
             }
         }
     }

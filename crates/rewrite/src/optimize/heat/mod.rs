@@ -222,12 +222,11 @@ fn account(
     // A function that counted code called and that has no counts was kept out of the training.
     let indirect = functions.profile.indirect.iter().map(|call| (call.to, call.count));
     for (callee, count) in functions.lifted.iter().flat_map(direct_calls).chain(indirect) {
-        if let Some(id) =
-            survey.callee(callee).map(|region| survey.owner(region)).filter(|&id| functions.by_id(id).is_none())
+        if let Some(id) = survey.callee(callee).map(|region| survey.owner(region))
+            && functions.by_id(id).is_none()
+            && (!is_sampled || named(id).is_some() || uncounted.contains_key(&id))
         {
-            if !is_sampled || named(id).is_some() || uncounted.contains_key(&id) {
-                uncounted.entry(id).or_insert((named(id).unwrap_or(SkipReason::NotCounted), 0)).1 += u128::from(count);
-            }
+            uncounted.entry(id).or_insert((named(id).unwrap_or(SkipReason::NotCounted), 0)).1 += u128::from(count);
         }
     }
     for (id, (reason, calls)) in uncounted.into_iter().filter(|(id, _)| !output.fragments.contains_key(id)) {

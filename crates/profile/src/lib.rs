@@ -7,7 +7,7 @@ mod live;
 mod merge;
 mod stored;
 
-pub use live::{Blank, PAGE_BYTES, Probe, RESERVED_WORDS, TARGET_SLOTS};
+pub use live::{Blank, PAGE_BYTES, PRIVATE_WORD, Probe, RESERVED_WORDS, TARGET_SLOTS};
 pub use merge::Sum;
 
 use xxhash_rust::xxh3::xxh3_128;

@@ -12,6 +12,9 @@ const HEADER_BYTES: usize = 64;
 pub const PAGE_BYTES: usize = 4096;
 /// Words before those of the first probe. Word 0 is the clock that stamps first runs.
 pub const RESERVED_WORDS: u32 = 8;
+/// A reserved word that is set in the file of a training, which nobody else knows and so nobody
+/// shortens. The program then needs no handler of SIGBUS. It is zero in every profile that is kept.
+pub const PRIVATE_WORD: u32 = 3;
 /// How many targets an indirect call or jump remembers.
 pub const TARGET_SLOTS: u32 = 4;
 const CHECKED_HEADER_BYTES: usize = 48;
@@ -84,6 +87,10 @@ impl Blank {
         let words_offset = description.len().next_multiple_of(PAGE_BYTES) as u64;
         let file_bytes = words_offset + (words * 8).next_multiple_of(PAGE_BYTES as u64);
         Self { description, words_offset, file_bytes }
+    }
+
+    pub fn has_probe(&self, probe: Probe) -> bool {
+        self.description[HEADER_BYTES..].as_chunks().0.contains(&probe.encode().to_le_bytes())
     }
 
     /// The end of the header, by which a running program knows its own profile.

@@ -3,7 +3,7 @@
 use crate::Address;
 use crate::chunk::{Area, Assembled, Chunk, Fixup, Place, Target};
 use crate::unwind::encode::describe_leaf;
-use hotcold_profile::{Blank, TARGET_SLOTS};
+use hotcold_profile::{Blank, PRIVATE_WORD, TARGET_SLOTS};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Routine {
@@ -44,6 +44,7 @@ std::arch::global_asm!(
     carried = const CARRIED,
     description_bytes = const DESCRIPTION_BYTES,
     trailer_bytes = const TRAILER_BYTES,
+    private_word = const PRIVATE_WORD,
     slots = const TARGET_SLOTS,
     options(att_syntax)
 );
@@ -68,7 +69,8 @@ impl Routine {
 }
 
 /// The routines, for a file whose code ends at `code_end` and whose `DT_INIT` is `init`.
-/// The byte after the profile's words tells whether the process has tried to map them.
+/// The byte after the profile's words tells whether the process has tried to map them, and the
+/// next word holds the handler of SIGBUS that another instrumented file had installed.
 /// Given a `trailer`, the program carries its profile, and creates it with that after the words.
 pub fn assemble(profile: &Blank, path: &[u8], trailer: Option<&[u8]>, code_end: Address, init: Address) -> Assembled {
     let mut chunk = Chunk::new(Area::Hot, 64);

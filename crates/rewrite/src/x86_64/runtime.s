@@ -148,9 +148,39 @@ hotcold_runtime:
     mov ${words_offset}, %r9d
     syscall
     cmp %rdi, %rax
-    je 6f
+    je .Lguard
     mov $9, %eax                # A failed mmap may have taken the old mapping away.
     mov $0x32, %r10d            # MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS
+    syscall
+    jmp 6f
+.Lguard:
+    cmpq $0, 8 * {private_word}(%rdi)
+    jne 6f
+    mov $13, %eax               # rt_sigaction(SIGBUS, NULL, old, 8)
+    mov $7, %edi
+    xor %esi, %esi
+    lea -120(%rsp), %rdx
+    mov $8, %r10d
+    syscall
+    test %rax, %rax
+    jnz 6f
+    mov (%rdx), %r9
+    test %r9, %r9
+    jz 1f
+    lea .Lreturn - .Lshortened(%r9), %rax
+    cmp %rax, 16(%rdx)          # A handler is the program's own, and stays, unless it has a restorer like ours.
+    jne 6f
+1:  lea {tried}(%rip), %rcx
+    mov %r9, 8(%rcx)
+    mov %rdx, %rsi
+    lea .Lshortened(%rip), %rax
+    mov %rax, (%rsi)
+    movq $0x1c000004, 8(%rsi)   # SA_RESTART | SA_ONSTACK | SA_RESTORER | SA_SIGINFO
+    lea .Lreturn(%rip), %rax
+    mov %rax, 16(%rsi)
+    movq $0, 24(%rsi)
+    xor %edx, %edx
+    mov $13, %eax               # rt_sigaction(SIGBUS, new, NULL, 8)
     syscall
 6:  mov $3, %eax                # close
     mov %r8, %rdi
@@ -172,6 +202,57 @@ hotcold_runtime:
     mov -16(%rsp), %rcx
     mov -24(%rsp), %rdx
     ret $8
+
+# Handles SIGBUS, which a counter raises once the profile has been shortened: counting goes on in memory of
+# the process's own. Any other SIGBUS goes to the next instrumented file, and in the end to the default action.
+.Lshortened:
+    endbr64
+    xor %r8d, %r8d
+.Lhanded_on:
+    lea {words}(%rip), %rcx
+    mov 16(%rsi), %rax          # si_addr
+    sub %rcx, %rax
+    cmp ${words_bytes}, %rax
+    jae 1f
+    cmpl $0, 8(%rsi)            # si_code, which is positive for a fault
+    jle 1f
+    mov $9, %eax                # mmap(words, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS)
+    mov %rcx, %rdi
+    mov ${words_bytes}, %esi
+    mov $3, %edx
+    mov $0x32, %r10d
+    xor %r9d, %r9d
+    syscall
+    cmp %rdi, %rax
+    jne 2f
+    ret
+1:  lea {tried}(%rip), %rcx
+    mov 8(%rcx), %rax
+    test %rax, %rax
+    jz 2f
+    add $.Lhanded_on - .Lshortened, %rax
+    inc %r8b                    # A library that is loaded anew can close the chain into a circle.
+    jz 2f
+    notrack jmp *%rax
+2:  lea -32(%rsp), %rsi
+    xor %edx, %edx
+    .irp at, 0, 8, 16, 24
+    mov %rdx, \at(%rsi)
+    .endr
+    mov $13, %eax               # rt_sigaction(SIGBUS, default, NULL, 8)
+    mov $7, %edi
+    mov $8, %r10d
+    syscall
+    mov $186, %eax              # tkill(gettid(), SIGBUS), which arrives where the first one did
+    syscall
+    mov %eax, %edi
+    mov $7, %esi
+    mov $200, %eax
+    syscall
+    ret
+.Lreturn:
+    mov $15, %eax               # rt_sigreturn
+    syscall
 
 # Stands in for DT_INIT, so that a library maps the profile before its program enters a sandbox.
 .Linit:

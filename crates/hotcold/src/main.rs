@@ -8,13 +8,14 @@ mod compare;
 mod files;
 mod found;
 mod launch;
-mod overlay;
+mod linking;
 mod profiles;
 mod progress;
 mod replay;
 mod sampled;
 mod set;
 mod stale;
+mod stand_in;
 mod steps;
 mod summary;
 mod train;
@@ -28,6 +29,9 @@ use std::process::ExitCode;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    if files::act_as_janitor() {
+        return ExitCode::SUCCESS;
+    }
     match run(cli::Cli::parse_from(bolt::command_line())) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -39,7 +43,7 @@ fn main() -> ExitCode {
 }
 
 fn run(cli: cli::Cli) -> anyhow::Result<()> {
-    // `run` may have to enter a user namespace, which a process with threads cannot.
+    // `run` only starts its command, and must be quick about it.
     if let Some(threads) = cli.threads.filter(|_| !matches!(cli.command, commands::Command::Run(_))) {
         rayon::ThreadPoolBuilder::new().num_threads(threads.get()).build_global()?;
     }

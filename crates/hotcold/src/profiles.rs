@@ -5,12 +5,10 @@ use crate::sampled;
 use anyhow::{Context, Result};
 use hotcold_profile::{Error, Profile};
 use hotcold_sample::perf_data;
-use std::io::Write;
 use std::path::Path;
 
-pub fn store(destination: &Path, profile: Profile) -> Result<()> {
-    let bytes = profile.into_bytes();
-    Pending::write(destination, 0o666, |file| file.write_all(&bytes))?.finish()
+pub fn store(destination: &Path, profile: Profile, sources: &[&Path]) -> Result<()> {
+    Pending::data(destination, files::mode_of_data_from(sources), &profile.into_bytes())?.finish()
 }
 
 /// Other tools' profiles are laid over `input`. hotcold's own names its file, which need not be `input`.

@@ -1,18 +1,19 @@
 //! A folder of optimized files, with the list that says which original each stands for.
 
-use crate::files::{Input, Pending, named};
+use crate::files::{self, Input, Pending, named};
 use crate::progress::note;
 use anyhow::{Context, Result, bail, ensure};
 use hotcold_profile::Fingerprint;
 use serde_json::{Value, json};
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 const LIST: &str = "hotcold.json";
+const JOURNAL: &str = ".hotcold-replacing";
 const VERSION: u64 = 1;
 
 #[derive(Clone)]
@@ -43,6 +44,20 @@ impl Member {
         format!("{}.profile", self.name)
     }
 
+    fn names(&self) -> [String; 2] {
+        [self.name.clone(), self.profile_name()]
+    }
+
+    /// Takes the first of the numbered names under which both its files are free.
+    fn rename(&mut self, name: impl Fn(u32) -> String, is_free: impl Fn(&String) -> bool) {
+        for number in 1.. {
+            self.name = name(number);
+            if self.names().iter().all(&is_free) {
+                return;
+            }
+        }
+    }
+
     fn to_json(&self) -> Value {
         // JSON has no string for a path that is not UTF-8.
         let original = self.original.to_str().map_or_else(|| json!(self.original.as_os_str().as_bytes()), Value::from);
@@ -54,8 +69,7 @@ impl Member {
         let bytes = || serde_json::from_value(entry["original"].clone()).ok().map(OsString::from_vec);
         Some(Self {
             original: text("original").map(OsString::from).or_else(bytes)?.into(),
-            // These files are removed when the set is replaced, so they must lie in the folder.
-            name: text("optimized").filter(|name| Path::new(name).file_name() == Some(name.as_ref()))?,
+            name: text("optimized").filter(|name| is_plain_name(name))?,
             fingerprint: text("fingerprint")?,
             stamp: text("stamp")?,
         })
@@ -128,32 +142,63 @@ impl Set {
 
     /// Moves the members' files from `staging` into the folder, in place of the set that was there.
     /// Any other file stays, so a member may get another name.
+    ///
+    /// After a kill at any point, the list names the whole old set or the whole new one. So the new
+    /// files are first listed under names of their own, and only then take those of the old files.
     pub fn replace(folder: &Path, staging: &Path, members: &mut [Member]) -> Result<()> {
         let old = Self::locked(folder, File::lock)?;
-        // After a kill at any point, the list names no file that stands for another original.
-        write_list(folder, &[])?;
-        for name in old.members.iter().flat_map(|member| [member.name.clone(), member.profile_name()]) {
+        let mut own = read_journal(folder)?;
+        own.extend(old.members.iter().flat_map(Member::names));
+        // The user may have put something else under one of those names since.
+        let is_own = |name: &String| {
+            let path = folder.join(name);
+            !path.is_symlink() && (files::is_output(&path) || files::is_profile(&path).unwrap_or(false))
+        };
+        own.retain(is_own);
+
+        let (staged, mut interim, mut taken) = (members.to_vec(), members.to_vec(), vec![LIST.to_owned()]);
+        for (member, interim) in members.iter_mut().zip(&mut interim) {
+            let is_there = |name: &String| folder.join(name).symlink_metadata().is_ok();
+            let is_free = |name: &String| !taken.contains(name) && (own.contains(name) || !is_there(name));
+            let wanted = member.original.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            member.rename(|number| if number == 1 { wanted.clone() } else { format!("{number}-{wanted}") }, is_free);
+            interim.rename(|number| format!(".hotcold-new-{number}"), |name| !taken.contains(name) && !is_there(name));
+            taken.extend(member.names().into_iter().chain(interim.names()));
+        }
+        own.extend(taken.drain(1..));
+        Pending::data(&folder.join(JOURNAL), 0o666, json!(own).to_string().as_bytes())?.finish()?;
+
+        let for_each_file = |targets: &[Member], act: &dyn Fn(&Path, &Path) -> io::Result<()>| {
+            let mut pairs = staged.iter().flat_map(Member::names).zip(targets.iter().flat_map(Member::names));
+            pairs.try_for_each(|(from, to)| {
+                act(&staging.join(from), &folder.join(&to)).with_context(|| named(&folder.join(to)))
+            })
+        };
+        for_each_file(&interim, &|from, to| fs::hard_link(from, to).or_else(|_| fs::copy(from, to).map(drop)))?;
+        write_list(folder, &interim)?;
+        for_each_file(members, &|from, to| fs::rename(from, to))?;
+        write_list(folder, members)?;
+
+        own.retain(|name| !members.iter().any(|member| member.names().contains(name)));
+        for name in own.iter().map(String::as_str).chain([JOURNAL]) {
             let _ = fs::remove_file(folder.join(name));
         }
-        let names = |member: &Member| [member.name.clone(), member.profile_name()];
-        for member in members.iter_mut() {
-            let staged = names(member);
-            let wanted = member.original.file_name().unwrap_or_default().to_string_lossy().into_owned();
-            member.name = wanted.clone();
-            for number in 2.. {
-                if names(member).iter().all(|name| folder.join(name).symlink_metadata().is_err()) {
-                    break;
-                }
-                member.name = format!("{number}-{wanted}");
-            }
-            for (from, to) in staged.iter().zip(names(member)) {
-                fs::rename(staging.join(from), folder.join(&to)).with_context(|| named(&folder.join(&to)))?;
-            }
-        }
-        write_list(folder, members)?;
         drop(old.lock);
         Ok(())
     }
+}
+
+/// The files that a replacement which was cut short may have left.
+fn read_journal(folder: &Path) -> Result<Vec<String>> {
+    let path = folder.join(JOURNAL);
+    let Ok(bytes) = fs::read(&path) else { return Ok(Vec::new()) };
+    let names: Vec<String> = serde_json::from_slice(&bytes).with_context(|| named(&path))?;
+    Ok(names.into_iter().filter(|name| is_plain_name(name)).collect())
+}
+
+/// These files are removed when the set is replaced, so they must lie in the folder.
+fn is_plain_name(name: &str) -> bool {
+    Path::new(name).file_name() == Some(name.as_ref())
 }
 
 fn parse(bytes: &[u8]) -> Result<Vec<Member>> {
@@ -166,5 +211,5 @@ fn parse(bytes: &[u8]) -> Result<Vec<Member>> {
 
 fn write_list(folder: &Path, members: &[Member]) -> Result<()> {
     let list = json!({ "version": VERSION, "files": members.iter().map(Member::to_json).collect::<Vec<_>>() });
-    Pending::write(&folder.join(LIST), 0o666, |file| file.write_all(format!("{list:#}\n").as_bytes()))?.finish()
+    Pending::data(&folder.join(LIST), 0o666, format!("{list:#}\n").as_bytes())?.finish()
 }

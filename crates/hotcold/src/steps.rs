@@ -3,13 +3,12 @@
 use crate::cli::Job;
 use crate::files::{self, Input, Pending, named};
 use crate::progress::{during, note};
-use crate::summary;
+use crate::{linking, summary};
 use anyhow::{Context, Result, anyhow, bail};
-use hotcold_profile::Profile;
+use hotcold_profile::{Blank, Profile};
 use hotcold_rewrite::{Companion, Error, Optimized, Options, Selection, Summary};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 pub fn print(text: &str) -> Result<()> {
@@ -38,23 +37,50 @@ pub fn write_checked(input: &Input, output: &Path, image: &[u8], privileged: boo
     Ok(written)
 }
 
-pub fn instrument(input: &Input, output: &Path, profile: &Path, selection: &Selection) -> Result<Summary> {
+/// The caller creates the profile, and then gives the copy its name.
+pub fn instrument(
+    input: &Input,
+    output: &Path,
+    profile: &Path,
+    selection: &Selection,
+) -> Result<(Pending, Blank, Summary)> {
     let instrumented = during("instrumenting", || {
         hotcold_rewrite::instrument(&input.bytes, profile.as_os_str().as_bytes(), selection)
     });
     let instrumented = instrumented.with_context(|| named(&input.path))?;
-    let program = write_checked(input, output, &instrumented.image, false)?;
-    Pending::profile(profile, &instrumented.profile)?.finish()?;
-    program.finish()?;
-    Ok(instrumented.summary)
+    Ok((write_checked(input, output, &instrumented.image, false)?, instrumented.profile, instrumented.summary))
+}
+
+/// Refuses a place from which an instrumented library could reach all the library's users.
+pub fn ensure_fit_for_instrumented(input: &Input, output: &Path) -> Result<()> {
+    if let Some(link) = linking::link_at_risk(input, output) {
+        bail!(
+            "{}: the next ldconfig could point {} at it, and every program would get the instrumented library; \
+             write it to a folder of its own",
+            named(output),
+            named(&link)
+        );
+    }
+    linking::lost_libraries(input, output).iter().for_each(|warning| note(warning));
+    Ok(())
 }
 
 /// Writes the debug files that belong beside an output, and says what debug information was left out.
 pub fn write_debug_files(input: &Input, optimized: &Optimized) -> Result<()> {
-    for Companion { path, contents, source } in &optimized.debug.companions {
-        let mode = source.metadata().with_context(|| named(source))?.mode() & 0o666;
-        let place = files::destination(path, &[&input.path, source])?;
-        Pending::write(&place, mode, |file| file.write_all((**contents).as_ref()))?.finish()?;
+    let companions = &optimized.debug.companions;
+    let sources = companions.iter().map(|companion| companion.source.as_path());
+    let inputs: Vec<&Path> = sources.chain([input.path.as_path()]).collect();
+    let mut written = Vec::new();
+    for Companion { path, contents, source } in companions {
+        // A companion is named as its output, with one more extension.
+        let (contents, output) = ((**contents).as_ref(), path.with_extension(""));
+        files::destination(&output, &inputs)?;
+        let file = Pending::program(&files::companion_destination(path, contents, &output, &inputs)?, contents)?;
+        file.inherit_bits(&Input::open(source)?, files::mode_of_data_from(&[&input.path]))?;
+        written.push((file, path));
+    }
+    for (file, path) in written {
+        file.finish()?;
         note(&format!("debuggers need {} beside the output", named(path)));
     }
     optimized.debug.notes.iter().for_each(|text| note(&format!("{}: {text}", named(&input.path))));
@@ -101,6 +127,10 @@ pub fn deliver(job: &Job, input: &Input, output: &Path, optimized: Optimized, js
     let program = write_checked(input, output, &optimized.image, true)?;
     write_debug_files(input, &optimized)?;
     program.finish()?;
+    linking::lost_libraries(input, output).iter().for_each(|warning| note(warning));
+    if let Some(link) = linking::link_at_risk(input, output) {
+        note(&format!("the next ldconfig could point {} at {}, for every program", named(&link), named(&job.output)));
+    }
     if json {
         io::stderr().write_all(optimized.listing.as_bytes()).context("standard error")?;
         print(&format!("{}\n", summary::json(&optimized.summary, &job.output)))

@@ -1,30 +1,23 @@
 //! An instrumented copy that lives for one training, and the profile that it counts in.
 
-use crate::files::{Input, Pending, named};
-use crate::overlay::Swap;
+use crate::files::{self, Input, Pending, Scratch, ensure_programs_run_in, named};
+use crate::launch::{Launch, Trial, Way};
+use crate::linking::Linking;
 use crate::progress::note;
+use crate::stand_in::{Swap, mount};
 use crate::steps;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use hotcold_profile::{PRIVATE_WORD, Probe, Profile};
 use hotcold_rewrite::Selection;
-use rustix::fs::{StatVfsMountFlags, statvfs};
-use std::fs::{self, Permissions};
-use std::io::{self, IsTerminal};
-use std::os::unix::fs::PermissionsExt;
+use rustix::fs::inotify;
+use rustix::process::geteuid;
+use std::ffi::OsString;
+use std::fs::{self, File, Permissions};
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use tempfile::{TempDir, TempPath};
-
-/// The command may become another user, who must reach what lies in it. Nobody can list it.
-pub fn passable_folder(parent: &Path) -> Result<TempDir> {
-    let folder = tempfile::Builder::new().prefix(".hotcold-").tempdir_in(parent).with_context(|| named(parent))?;
-    fs::set_permissions(folder.path(), Permissions::from_mode(0o711))?;
-    Ok(folder)
-}
-
-pub fn ensure_programs_run_in(folder: &Path) -> Result<()> {
-    let is_barred = statvfs(folder).is_ok_and(|system| system.f_flag.contains(StatVfsMountFlags::NOEXEC));
-    ensure!(!is_barred, "{}: programs cannot run from its file system, which is mounted noexec", named(folder));
-    Ok(())
-}
 
 pub fn announce(message: &str) {
     if io::stderr().is_terminal() {
@@ -32,40 +25,143 @@ pub fn announce(message: &str) {
     }
 }
 
+/// The command on the instrumented copies, of which the first matters most.
+pub fn launch(words: &[OsString], trainees: &[Trainee], has_placeholder: bool) -> Result<Launch> {
+    let swaps: Vec<Swap> = trainees.iter().map(Trainee::swap).collect();
+    let launch = Trial { words, swaps: &swaps, has_placeholder, fits_in_place: true }.launch()?.announce();
+    // A command of root's may become another user. Only the copy gives the profile's path away, so
+    // the profile is safe while the copy's path is a secret.
+    if geteuid().is_root() && launch.way != Way::OwnPath {
+        for Trainee { profile, .. } in trainees {
+            fs::set_permissions(profile, Permissions::from_mode(0o666)).with_context(|| named(profile))?;
+        }
+    }
+    Ok(launch)
+}
+
 pub struct Trainee {
     original: PathBuf,
     instrumented: PathBuf,
-    /// Only those who can read the instrumented file learn its name.
-    profile: TempPath,
-    program_folder: TempDir,
-    profile_folder: TempDir,
+    profile: PathBuf,
+    /// Where the profile has its `PRIVATE_WORD`.
+    private_at: u64,
+    /// Whether every run opens the profile, whichever functions it calls.
+    always_counts: bool,
+    /// Tell whether the copy and the profile were opened.
+    opened: [Option<OwnedFd>; 2],
+    _folders: [Scratch; 2],
+}
+
+/// What a training left in one profile.
+pub struct Counted {
+    pub profile: Profile,
+    /// Why nothing was counted although the command did open the file.
+    pub silence: Option<String>,
+    bytes: Vec<u8>,
+    mode: u32,
 }
 
 impl Trainee {
-    /// The copy lies under `folder`.
+    /// The copy lies under `folder`, unless another user may have to reach it by its path.
     pub fn new(input: &Input, folder: &Path, selection: &Selection) -> Result<Self> {
         ensure_programs_run_in(folder)?;
-        let (program_folder, profile_folder) = (passable_folder(folder)?, passable_folder(&std::env::temp_dir())?);
-        let instrumented = program_folder.path().join(input.path.file_name().unwrap_or_default());
-        let profile = tempfile::Builder::new().rand_bytes(24).tempfile_in(profile_folder.path())?.into_temp_path();
-        steps::instrument(input, &instrumented, &profile, selection)?;
-        fs::set_permissions(&profile, Permissions::from_mode(0o666))?;
-        Ok(Self { original: input.path.clone(), instrumented, profile, program_folder, profile_folder })
+        let shared = std::env::temp_dir();
+        let is_shared = geteuid().is_root() && !mount::is_privileged() && ensure_programs_run_in(&shared).is_ok();
+        let folders = [Scratch::new(if is_shared { &shared } else { folder })?, Scratch::new(&shared)?];
+        let instrumented = folders[0].path().join(input.path.file_name().unwrap_or_default());
+        let profile = folders[1].path().join("profile");
+        let (copy, blank, _) = steps::instrument(input, &instrumented, &profile, selection)?;
+        copy.finish()?;
+        Pending::profile(&profile, 0o600, &blank)?.finish()?;
+        let private_at = blank.words_offset + 8 * u64::from(PRIVATE_WORD);
+        let marked = File::options().write(true).open(&profile).and_then(|file| file.write_all_at(&[1], private_at));
+        marked.with_context(|| named(&profile))?;
+
+        let counts_at_start = |file: Linking| file.has_init || blank.has_probe(Probe::Entry { at: file.entry as u32 });
+        Ok(Self {
+            original: input.path.clone(),
+            always_counts: Linking::of(&input.bytes).is_some_and(counts_at_start),
+            opened: [&instrumented, &profile].map(|path| watch_opening(path)),
+            instrumented,
+            profile,
+            private_at,
+            _folders: folders,
+        })
     }
 
     pub fn swap(&self) -> Swap<'_> {
         Swap { original: &self.original, stand_in: &self.instrumented }
     }
 
-    /// A training may have been long, so the counts are not lost even if this fails.
-    pub fn keep_profile(self, path: &Path) -> Result<()> {
-        let Self { profile, program_folder, profile_folder, .. } = self;
-        drop(program_folder);
-        let saved = Pending::write(path, 0o666, |file| io::copy(&mut fs::File::open(&profile)?, file).map(drop));
-        if let Err(error) = saved.and_then(Pending::finish) {
-            let (profile, _) = (profile.keep()?, profile_folder.keep());
-            return Err(error.context(format!("the profile stays at {}", named(&profile))));
+    pub fn finish(self) -> Result<Counted> {
+        let has_event = |events: &OwnedFd| rustix::io::read(events, &mut [0; 256]).is_ok();
+        let opened = self.opened.each_ref().map(|events| events.as_ref().is_some_and(has_event));
+        let mut bytes = files::read_profile_bytes(&self.profile)?;
+        bytes.get_mut(self.private_at as usize).into_iter().for_each(|mark| *mark = 0);
+        let profile = Profile::parse(&bytes).with_context(|| named(&self.profile))?;
+        if let Some(processes) = processes_that_map(&self.profile) {
+            note(&format!(
+                "{processes} outlived the training, and still runs the slow instrumented copy of {}; \
+                 stop it, and let the command do so next time, as its work from now on is not counted",
+                named(&self.original)
+            ));
         }
-        Ok(())
+        let unreachable = "could not open its profile, as under chroot or with a private /tmp";
+        let silence = match opened {
+            [false, _] => None,
+            [true, true] => Some("none of the functions that hotcold could instrument ran".into()),
+            [true, false] if self.always_counts => Some(format!("it was only read, or it {unreachable}")),
+            [true, false] => {
+                Some(format!("it ran no function that hotcold found and could instrument, or {unreachable}"))
+            }
+        };
+        let silence = silence.filter(|_| profile.is_empty());
+        Ok(Counted { profile, silence, bytes, mode: files::mode_of_data_from(&[&self.original]) })
     }
+
+    pub fn keep_profile(self, path: &Path) -> Result<()> {
+        self.finish()?.keep(path)
+    }
+}
+
+impl Counted {
+    pub fn into_profile(self) -> Profile {
+        self.profile
+    }
+
+    /// A training may have been long, so the counts are not lost even if this fails.
+    pub fn keep(&self, path: &Path) -> Result<()> {
+        let Err(error) = Pending::data(path, self.mode, &self.bytes).and_then(Pending::finish) else { return Ok(()) };
+        let rescue = || -> io::Result<PathBuf> {
+            let mut file = tempfile::Builder::new().prefix("hotcold-").suffix(".profile").tempfile()?;
+            file.write_all(&self.bytes)?;
+            Ok(file.keep()?.1)
+        };
+        Err(match rescue() {
+            Ok(rescued) => error.context(format!("the profile stays at {}", named(&rescued))),
+            Err(_) => error,
+        })
+    }
+}
+
+fn watch_opening(path: &Path) -> Option<OwnedFd> {
+    let events = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK).ok()?;
+    inotify::add_watch(&events, path, inotify::WatchFlags::OPEN).ok().map(|_| events)
+}
+
+/// Names the first of them, and counts the others.
+fn processes_that_map(file: &Path) -> Option<String> {
+    let path = file.as_os_str().as_bytes();
+    let maps_it = |process: &fs::DirEntry| {
+        let maps = fs::read(process.path().join("maps")).unwrap_or_default();
+        maps.split(|&byte| byte == b'\n').any(|line| line.ends_with(path))
+    };
+    let mut processes = fs::read_dir("/proc").ok()?.flatten().filter(maps_it);
+    let first = processes.next()?;
+    let name = fs::read_to_string(first.path().join("comm")).unwrap_or_default();
+    let others = match processes.count() {
+        0 => String::new(),
+        others => format!(", with {others} more,"),
+    };
+    Some(format!("process {} ({}){others}", first.file_name().display(), name.trim_end()))
 }

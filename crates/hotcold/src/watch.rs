@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, getpgrp, kill_process};
-use signal_hook::consts::{SIGCHLD, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 use std::os::unix::net::UnixStream;
@@ -36,7 +36,17 @@ impl Ending {
     }
 }
 
-/// While it lives, Ctrl-C and `kill` do not end hotcold, which so gets to remove its temporary files.
+/// The signals by which users and terminals end a command. Under `nohup`, a hang-up stays ignored.
+pub fn ending_signals() -> Vec<i32> {
+    // SAFETY: the structure holds only integers, and the call only fills it in.
+    let is_ignored = |signal| unsafe {
+        let mut action = std::mem::zeroed::<libc::sigaction>();
+        libc::sigaction(signal, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    };
+    [SIGHUP, SIGQUIT].into_iter().filter(|&signal| !is_ignored(signal)).chain([SIGINT, SIGTERM]).collect()
+}
+
+/// While it lives, those signals do not end hotcold, which so gets to keep what was counted.
 /// A process may make only one.
 pub struct Watch {
     signals: SignalDelivery<UnixStream, SignalOnly>,
@@ -46,11 +56,15 @@ pub struct Watch {
 impl Watch {
     pub fn new() -> Result<Self> {
         let is_over = Arc::new(AtomicBool::new(false));
-        for signal in [SIGINT, SIGTERM] {
+        let ending = ending_signals();
+        for &signal in &ending {
             signal_hook::flag::register_conditional_default(signal, is_over.clone())?;
         }
         let (read, write) = UnixStream::pair()?;
-        Ok(Self { signals: SignalDelivery::with_pipe(read, write, SignalOnly, [SIGINT, SIGTERM, SIGCHLD])?, is_over })
+        Ok(Self {
+            signals: SignalDelivery::with_pipe(read, write, SignalOnly, [ending, vec![SIGCHLD]].concat())?,
+            is_over,
+        })
     }
 
     /// Fails if a signal came while no command ran.
@@ -79,7 +93,7 @@ impl Watch {
             for signal in self.signals.pending() {
                 let (cause, signal) = match signal {
                     SIGINT => (Ending::Interrupted, Signal::INT),
-                    SIGTERM => (Ending::Terminated, Signal::TERM),
+                    SIGTERM | SIGHUP | SIGQUIT => (Ending::Terminated, Signal::TERM),
                     _ => continue,
                 };
                 ending = Some(cause);

@@ -26,6 +26,7 @@ pub fn run(flags: &Flags, input: &Input, output: &Path, selection: &Selection, j
     };
     input.ensure_no_checksum_file()?;
     let destination = files::destination(output, &[&input.path])?;
+    steps::ensure_fit_for_instrumented(input, &destination)?;
     let instrumented = during("instrumenting", || {
         hotcold_rewrite::instrument_carrying(
             &input.bytes,

@@ -20,7 +20,10 @@ pub fn run(flags: &Flags) -> Result<()> {
     let text = merger.finish();
     match flags.path("o").filter(|&path| path != "-") {
         // Clang's recipe finds its last result among the inputs. That is in the sum, so nothing is lost.
-        Some(path) => Pending::write(&files::destination(path, &[])?, 0o666, |file| file.write_all(&text))?.finish(),
+        Some(path) => {
+            let sources: Vec<&Path> = flags.files.iter().map(PathBuf::as_path).collect();
+            Pending::data(&files::destination(path, &[])?, files::mode_of_data_from(&sources), &text)?.finish()
+        }
         None => io::stdout().write_all(&text).context("standard output"),
     }
 }

@@ -5,7 +5,6 @@ use crate::progress::during;
 use crate::{stale, steps, summary};
 use anyhow::{Context, Result, ensure};
 use hotcold_rewrite::fdata;
-use std::io::Write;
 use std::path::PathBuf;
 
 /// Write a profile of any kind as BOLT's .fdata
@@ -32,7 +31,7 @@ pub fn run(Arguments { file, profile: path, origin, output }: Arguments, json: b
         Err(hotcold_rewrite::Error::ForeignProfile) => return Err(stale::foreign_profile(&path, &file)),
         result => result.with_context(|| named(&file))?,
     };
-    Pending::write(&destination, 0o666, |file| file.write_all(&text))?.finish()?;
+    Pending::data(&destination, files::mode_of_data_from(&[&file, &path]), &text)?.finish()?;
     let lines = fdata::lines(&text).count();
     steps::print(&if json {
         let summary = serde_json::json!({ "output": output.to_string_lossy(), "lines": lines });

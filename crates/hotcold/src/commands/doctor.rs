@@ -1,16 +1,17 @@
 //! `hotcold doctor`: tries what the other commands need, and names a fix for each thing that fails.
 
 use crate::found::trace;
-use crate::launch::{self, Launch};
+use crate::launch::Launch;
+use crate::stand_in::{loader, mount};
 use crate::steps::print;
 use crate::summary::one_line;
 use crate::watch::Watch;
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde_json::json;
 use std::path::PathBuf;
 use std::process::Command;
 
-/// Check namespaces, perf events, huge pages and LLVM, and say how to fix what is missing
+/// Check stand-ins, namespaces, perf events, huge pages and LLVM, and say how to fix what is missing
 #[derive(clap::Args)]
 pub struct Arguments {}
 
@@ -28,14 +29,19 @@ pub fn run(Arguments {}: Arguments, json: bool) -> Result<()> {
         fault: result.err().map(|fault| format!("{fault:#}")),
     };
     let checks = [
-        check("namespaces", "run; optimize and compare, unless the command has {}", launch::ensure_namespaces_work()),
+        check("stand-ins", "run; optimize and compare, unless the command has {}", stand_ins()),
+        check(
+            "namespaces",
+            "optimize and compare on a statically linked file that the command starts itself",
+            namespaces(),
+        ),
         check("perf events", "record", hotcold_sample::probe().map(drop).map_err(Into::into)),
         check("ptrace", "optimize without a FILE, where perf events are refused", ptrace()),
         check("huge pages", "no command; programs that ask for them run faster", huge_pages()),
         check("LLVM", "building the pass plugin and the JIT", llvm()),
     ];
-    let [has_namespaces, has_events, has_ptrace, ..] = checks.each_ref().map(|check| check.fault.is_none());
-    let is_ready = has_namespaces && (has_events || has_ptrace);
+    let [has_stand_ins, _, has_events, has_ptrace, ..] = checks.each_ref().map(|check| check.fault.is_none());
+    let is_ready = has_stand_ins && (has_events || has_ptrace);
     if json {
         let checks = checks.each_ref().map(|Check { name, needed_for, fault }| {
             json!({ "name": name, "works": fault.is_none(), "needed_for": needed_for, "advice": fault })
@@ -53,8 +59,30 @@ pub fn run(Arguments {}: Arguments, json: bool) -> Result<()> {
     Ok(())
 }
 
+fn stand_ins() -> Result<()> {
+    if mount::is_privileged() { Ok(()) } else { loader::ensure_works() }
+}
+
+fn namespaces() -> Result<()> {
+    /// Kernel settings that forbid a user's namespace: the name, the value that does, and one that does not.
+    const SETTINGS: [(&str, &str, &str); 3] = [
+        ("user.max_user_namespaces", "0", "15000"),
+        ("kernel.unprivileged_userns_clone", "0", "1"),
+        ("kernel.apparmor_restrict_unprivileged_userns", "1", "0"),
+    ];
+    if mount::is_privileged() || mount::has_user_namespaces() {
+        return Ok(());
+    }
+    match SETTINGS.iter().find(|(name, forbidding, _)| trace::setting(name).as_deref() == Some(forbidding)) {
+        Some((name, _, allowing)) => bail!("allow user namespaces with `sudo sysctl {name}={allowing}`"),
+        None => bail!(
+            "allow user namespaces (for Docker: --security-opt seccomp=unconfined --security-opt apparmor=unconfined)"
+        ),
+    }
+}
+
 fn ptrace() -> Result<()> {
-    trace::run(Launch::idle(false)?, &mut Watch::new()?).map(drop)
+    trace::run(Launch::idle()?, &mut Watch::new()?).map(drop)
 }
 
 fn huge_pages() -> Result<()> {

@@ -1,9 +1,12 @@
 //! `hotcold instrument`.
 
 use crate::cli::Job;
-use crate::{files, steps, summary};
+use crate::files::{self, Pending, named};
+use crate::progress::note;
+use crate::{steps, summary};
 use anyhow::Result;
-use std::path::PathBuf;
+use hotcold_profile::Blank;
+use std::path::{Path, PathBuf};
 
 const EXAMPLES: &str = "Examples:
   hotcold instrument ./server -o server.counting --profile server.profile";
@@ -14,18 +17,38 @@ const EXAMPLES: &str = "Examples:
 pub struct Arguments {
     #[command(flatten)]
     job: Job,
-    /// The profile to create
+    /// The profile to create, or to go on with
     #[arg(long, value_name = "P")]
     profile: PathBuf,
 }
 
 pub fn run(Arguments { job, profile }: Arguments, json: bool) -> Result<()> {
     let (input, output) = steps::open(&job, &[&profile])?;
-    let done =
-        steps::instrument(&input, &output, &files::profile_destination(&profile, &[&job.file])?, &job.selection())?;
+    let place = files::profile_destination(&profile, &[&job.file])?;
+    steps::ensure_fit_for_instrumented(&input, &output)?;
+    let (copy, blank, done) = steps::instrument(&input, &output, &place, &job.selection())?;
+    if is_of(&place, &blank) {
+        if files::holds_counts(&place) {
+            note(&format!(
+                "{} keeps its counts, and runs add to them; remove it first to start afresh",
+                named(&profile)
+            ));
+        }
+    } else {
+        let fresh = Pending::profile(&place, files::mode_of_data_from(&[&job.file]), &blank)?;
+        files::set_counts_aside(&place)?;
+        fresh.finish()?;
+    }
+    copy.finish()?;
     steps::print(&if json {
         format!("{}\n", summary::json(&done, &job.output))
     } else {
         summary::instrumented(&done, &job.file, &job.output, &profile)
     })
+}
+
+/// Whether the new copy can count in the profile that is there.
+fn is_of(profile: &Path, blank: &Blank) -> bool {
+    let fits = |bytes: Vec<u8>| bytes.len() as u64 >= blank.file_bytes && bytes.starts_with(&blank.description);
+    files::read_profile_bytes(profile).is_ok_and(fits)
 }

@@ -54,7 +54,7 @@ pub fn run(Arguments { profiles: plain, output, weighted, file }: Arguments, jso
         };
         sum.add(&profile, *weight).with_context(|| format!("{} and {}", named(inputs[0]), named(path)))?;
     }
-    profiles::store(&destination, sum.finish().context("no profile is given")?)?;
+    profiles::store(&destination, sum.finish().context("no profile is given")?, &inputs)?;
     steps::print(&match json {
         true => format!("{}\n", serde_json::json!({ "profile": named(&output), "merged": parts.len() })),
         false => format!("Wrote {}, the sum of {} profile(s).\n", quoted(&output), parts.len()),

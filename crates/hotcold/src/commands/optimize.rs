@@ -3,12 +3,12 @@
 use crate::cli::{Job, Narrowing, Tuning};
 use crate::files::{self, Input, named};
 use crate::found::Search;
-use crate::launch::Launch;
+use crate::launch::Way;
+use crate::stand_in::loader;
 use crate::steps;
-use crate::train::{self, Trainee};
-use crate::watch::Watch;
-use anyhow::{Result, anyhow, ensure};
-use hotcold_profile::Profile;
+use crate::train::{self, Counted, Trainee};
+use crate::watch::{Ending, Watch};
+use anyhow::{Result, bail};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -53,26 +53,52 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
         return Search { folder: &output, command: &command, least_share, options, json }.run();
     };
     let job = Job { file, output, narrowing };
+    let is_named = profile.is_some();
     let path = profile.unwrap_or_else(|| job.output.with_added_extension("profile"));
     let (input, output) = steps::open(&job, &[&path])?;
-    let profile = train(&job, &input, &output, &path, &command, json)?;
-    steps::rewrite(&job, &input, &output, Some((&path, &profile)), &options, json)
+    let place = files::profile_destination(&path, &[&job.file])?;
+    let (counted, fault) = train(&job, &input, &output, &command, json)?;
+    if let Some(fault) = fault {
+        if counted.profile.is_empty() {
+            bail!("{fault}, so nothing was written");
+        }
+        let (place, path) = match files::holds_counts(&place) {
+            true => (files::spare_name(&place), files::spare_name(&place)),
+            false => (place, path),
+        };
+        counted.keep(&place)?;
+        bail!("{fault}, so nothing was written; the profile is {}", named(&path));
+    }
+    // `OUT.profile` belongs to the output, and is replaced with it.
+    if is_named {
+        files::set_counts_aside(&place)?;
+    }
+    counted.keep(&place)?;
+    steps::rewrite(&job, &input, &output, Some((&path, &counted.into_profile())), &options, json)
 }
 
-/// Runs the command on an instrumented copy. Once it has started, the profile is kept at `path` whatever happens.
-fn train(job: &Job, input: &Input, output: &Path, path: &Path, command: &[OsString], json: bool) -> Result<Profile> {
-    let kept = files::profile_destination(path, &[&job.file])?;
+/// Runs the command on an instrumented copy. Also returns why the training is of no use, if so.
+fn train(
+    job: &Job,
+    input: &Input,
+    output: &Path,
+    command: &[OsString],
+    json: bool,
+) -> Result<(Counted, Option<String>)> {
     let mut watch = Watch::new()?;
-    let trainee = Trainee::new(input, output.parent().unwrap_or(output), &job.selection())?;
+    let trainees = [Trainee::new(input, output.parent().unwrap_or(output), &job.selection())?];
     watch.ensure_undisturbed()?;
+    let launch = train::launch(command, &trainees, true)?.keep_off_stdout(json);
+    let limits = if launch.way == Way::Loader { format!(" ({})", loader::LIMITS) } else { String::new() };
     train::announce("training");
-    let ending = watch.wait(Launch::with_file(command, trainee.swap())?.keep_off_stdout(json).spawn()?);
-    trainee.keep_profile(&kept)?;
-    let nothing_written = |cause: String| anyhow!("{cause}, so nothing was written; the profile is {}", named(path));
-    if let Some(fault) = ending?.fault() {
-        return Err(nothing_written(fault));
-    }
-    let profile = files::read_profile(&kept)?;
-    ensure!(!profile.is_empty(), nothing_written(format!("the command never ran {}", named(&job.file))));
-    Ok(profile)
+    let ending = watch.wait(launch.spawn()?);
+    let [trainee] = trainees;
+    let (counted, file) = (trainee.finish()?, named(&job.file));
+    let idle = counted.profile.is_empty().then(|| match &counted.silence {
+        Some(cause) => format!("the command opened {file}, but nothing was counted: {cause}"),
+        None => format!("the command never ran {file}{limits}"),
+    });
+    let changed = input.has_changed().then(|| format!("{file} was changed or replaced during the training"));
+    let fault = ending.map_or_else(|error| Some(format!("{error:#}")), Ending::fault);
+    Ok((counted, fault.or(changed).or(idle)))
 }

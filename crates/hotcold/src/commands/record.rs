@@ -5,11 +5,10 @@ use crate::launch::Launch;
 use crate::progress::note;
 use crate::sampled::{self, Sampled, Taken};
 use crate::summary::quoted;
-use crate::watch::Watch;
+use crate::watch::{self, Watch};
 use crate::{profiles, steps, train};
 use anyhow::{Context, Result, bail};
 use hotcold_sample::{Recording, Settings, Subject, is_running, sample_children, sample_process};
-use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use std::ffi::OsString;
 use std::io::{IsTerminal, stderr};
@@ -78,10 +77,13 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
         None => extracted?,
     };
     let source = if profile.branches.is_empty() { "clock" } else { "branches" };
-    profiles::store(&destination, profile)?;
     if let Some(fault) = fault {
-        bail!("{fault}; its {samples} samples are in {}", named(&path));
+        let spare = files::holds_counts(&destination).then(|| files::spare_name(&destination));
+        profiles::store(spare.as_ref().unwrap_or(&destination), profile, &[&file])?;
+        bail!("{fault}; its {samples} samples are in {}", named(spare.as_ref().unwrap_or(&path)));
     }
+    files::set_counts_aside(&destination)?;
+    profiles::store(&destination, profile, &[&file])?;
     if json {
         let (all, lost) = (recording.samples, recording.lost);
         let summary = serde_json::json!({
@@ -100,7 +102,7 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
 
 /// Signals end the recording, and never reach the process.
 fn attach(pid: u32, duration: Option<Duration>, settings: Settings) -> Result<Recording> {
-    let mut signals = Signals::new([SIGINT, SIGTERM])?;
+    let mut signals = Signals::new(watch::ending_signals())?;
     let wait = || {
         if stderr().is_terminal() {
             note(&format!("sampling process {pid}; Ctrl-C ends that and leaves it running"));

@@ -1,9 +1,9 @@
 //! `hotcold run`.
 
+use crate::files::ensure_programs_run_in;
 use crate::launch::Launch;
-use crate::overlay::{Overlay, Swap};
 use crate::set::Set;
-use crate::train::ensure_programs_run_in;
+use crate::stand_in::Swap;
 use anyhow::Result;
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -19,7 +19,7 @@ pub struct Arguments {
     /// A folder that `hotcold optimize -o DIR -- COMMAND` made
     #[arg(value_hint = clap::ValueHint::DirPath)]
     dir: PathBuf,
-    /// It and its children get an optimized file wherever they open its original
+    /// It and its children get an optimized file wherever they run or load its original
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
 }
@@ -32,6 +32,6 @@ pub fn run(Arguments { dir, command }: Arguments) -> Result<()> {
         return Err(Launch::plain(&command).exec());
     }
     ensure_programs_run_in(&dir)?;
-    let overlay = Overlay::new(files.iter().map(|(original, stand_in)| Swap { original, stand_in }))?;
-    Err(Launch::under(&command, overlay.read_only()).exec())
+    let swaps: Vec<Swap> = files.iter().map(|(original, stand_in)| Swap { original, stand_in }).collect();
+    Err(Launch::faithful(&command, &swaps)?.announce().exec())
 }

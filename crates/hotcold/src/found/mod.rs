@@ -5,14 +5,14 @@ mod outcome;
 pub mod trace;
 mod usage;
 
-use crate::files::{self, Input, named};
-use crate::launch::{self, Launch};
-use crate::overlay::Overlay;
+use crate::files::{self, Input, Scratch, named};
+use crate::launch::{Launch, Way};
 use crate::progress::note;
 use crate::replay::Replay;
 use crate::set::{Member, Set};
+use crate::stand_in::loader;
 use crate::steps;
-use crate::train::{self, Trainee};
+use crate::train::{self, Counted, Trainee};
 use crate::watch::{Ending, Watch};
 use anyhow::{Context, Result, bail, ensure};
 use hotcold_profile::Profile;
@@ -28,6 +28,9 @@ use usage::Usage;
 
 const NOT_REPEATED: &str = "the second run did not use it";
 const REPEAT: &str = "COMMAND must do the same work each time, as `sh -c 'make clean && make'` does";
+const MADE: &str = "the command itself makes or removes it; build it first, and give only the command that runs it";
+const MISSING: &str = "no such file is there: the command removes it, or runs it under another root folder (chroot)";
+const OTHER_ROOT: &str = "files under another root folder (chroot) are not found";
 
 pub struct Search<'a> {
     pub folder: &'a Path,
@@ -75,9 +78,8 @@ impl Search<'_> {
     fn fill_folder(&self, watch: &mut Watch) -> Result<Outcome> {
         let start = SystemTime::now();
         Set::ensure_room(self.folder)?;
-        train::ensure_programs_run_in(self.folder)?;
-        let staging = train::passable_folder(&self.folder.canonicalize()?)?;
-        launch::ensure_namespaces_work()?;
+        files::ensure_programs_run_in(self.folder)?;
+        let staging = Scratch::new(self.folder)?;
         let mut work = Work { search: self, staging: staging.path(), watch, stdin: Replay::of_stdin()?, left: vec![] };
 
         let usage = work.find(start)?;
@@ -89,8 +91,8 @@ impl Search<'_> {
             }
         }
         work.ensure_any(&candidates, "")?;
-        let profiles = work.train(trainees)?;
-        let chosen = work.choose(candidates, profiles, &usage)?;
+        let (counted, way) = work.train(trainees)?;
+        let chosen = work.choose(candidates, counted, &usage, way)?;
         let (mut members, done): (Vec<Member>, Vec<Done>) = work.rewrite(chosen)?.into_iter().unzip();
         work.watch.ensure_undisturbed()?;
         Set::replace(self.folder, staging.path(), &mut members)?;
@@ -148,44 +150,62 @@ impl Work<'_> {
         Ok(())
     }
 
-    /// Returns where each profile is.
-    fn train(&mut self, trainees: Vec<Trainee>) -> Result<Vec<PathBuf>> {
+    fn train(&mut self, trainees: Vec<Trainee>) -> Result<(Vec<Counted>, Way)> {
         self.watch.ensure_undisturbed()?;
         train::announce("second run");
-        let overlay = Overlay::new(trainees.iter().map(Trainee::swap))?;
-        let launch = self.search.prepare(Launch::under(self.search.command, overlay), &self.stdin)?;
+        let mut launch = self.search.prepare(train::launch(self.search.command, &trainees, false)?, &self.stdin)?;
+        let (way, missed) = (launch.way, std::mem::take(&mut launch.missed));
         let ending = self.watch.wait(launch.spawn()?)?;
         if let Some(fault) = ending.fault() {
             let advice = if ending == Ending::Terminated { String::new() } else { format!("; {REPEAT}") };
             bail!("{fault} in its second run, so nothing was written{advice}");
         }
         self.stdin.ensure_whole()?;
-        let keep = |(number, trainee): (usize, Trainee)| {
-            let path = self.staging.join(format!("{number}.profile"));
-            trainee.keep_profile(&path).map(|()| path)
+        let finish = |trainee: Trainee| {
+            let missed = missed.iter().find(|(original, _)| original == trainee.swap().original);
+            let mut counted = trainee.finish()?;
+            counted.silence = missed.map(|(_, reason)| reason.clone()).or(counted.silence);
+            Ok(counted)
         };
-        trainees.into_iter().enumerate().map(keep).collect()
+        Ok((trainees.into_iter().map(finish).collect::<Result<_>>()?, way))
     }
 
     /// Where the samples were too few, the training's exact counts decide.
-    fn choose(&mut self, candidates: Vec<Candidate>, paths: Vec<PathBuf>, usage: &Usage) -> Result<Vec<Chosen>> {
-        let profiles: Vec<Profile> = paths.iter().map(|path| files::read_profile(path)).collect::<Result<_>>()?;
-        let total: f64 = profiles.iter().map(branches).sum();
+    fn choose(
+        &mut self,
+        candidates: Vec<Candidate>,
+        counted: Vec<Counted>,
+        usage: &Usage,
+        way: Way,
+    ) -> Result<Vec<Chosen>> {
+        let total: f64 = counted.iter().map(|counted| branches(&counted.profile)).sum();
         let mut chosen = Vec::new();
-        for ((Candidate { input, share: sampled }, path), profile) in candidates.into_iter().zip(paths).zip(profiles) {
-            let share = if usage.is_conclusive() { sampled } else { branches(&profile) / total.max(1.0) };
-            if !profile.is_empty() && share >= self.search.least_share {
-                chosen.push(Chosen { input, share, path, profile });
+        for (number, (Candidate { input, share: sampled }, counted)) in candidates.into_iter().zip(counted).enumerate()
+        {
+            let (path, profile) = (self.staging.join(format!("{number}.profile")), &counted.profile);
+            let share = if usage.is_conclusive() { sampled } else { branches(profile) / total.max(1.0) };
+            if input.has_changed() {
+                self.left.push(Left { path: input.path, share: sampled, reason: MADE.into() });
+            } else if !profile.is_empty() && share >= self.search.least_share {
+                counted.keep(&path)?;
+                chosen.push(Chosen { input, share, path, profile: counted.into_profile() });
             } else if profile.is_empty() && sampled >= self.search.least_share {
-                self.left.push(Left { path: input.path, share: sampled, reason: NOT_REPEATED.into() });
+                let reason = counted.silence.unwrap_or(NOT_REPEATED.into());
+                self.left.push(Left { path: input.path, share: sampled, reason });
             }
         }
         let unrepeated: f64 = self.left.iter().filter(|left| left.reason == NOT_REPEATED).map(|left| left.share).sum();
+        let advice = format!("; {REPEAT}, and {}", if way == Way::Loader { loader::LIMITS } else { OTHER_ROOT });
         // The other files were then trained on other work too.
-        ensure!(unrepeated < 0.5, "the second run left out most of the work, so nothing was written; {REPEAT}");
-        self.ensure_any(&chosen, &if unrepeated > 0.0 { format!("; {REPEAT}") } else { String::new() })?;
+        ensure!(unrepeated < 0.5, "the second run left out most of the work, so nothing was written{advice}");
+        if !usage.is_conclusive() {
+            // The branches are those of the files that counted, which may be a sliver of the work.
+            let counted = usage.most_outside(self.left.iter().map(|left| left.share).sum());
+            chosen.retain(|chosen| chosen.share * counted >= self.search.least_share);
+        }
+        self.ensure_any(&chosen, if unrepeated > 0.0 { &advice } else { "" })?;
         if unrepeated > 0.0 {
-            note(&format!("the second run did not use all that the first did; {REPEAT}"));
+            note(&format!("the second run did not use all that the first did{advice}"));
         }
         chosen.sort_by(|one, other| other.share.total_cmp(&one.share));
         Ok(chosen)
@@ -229,8 +249,7 @@ fn branches(profile: &Profile) -> f64 {
 
 /// Opens a file that another can stand in for: in the second run, and in `hotcold run` later.
 fn open_lasting(path: &Path, start: SystemTime) -> Result<Input> {
-    const MADE: &str = "the command itself makes or removes it; build it first, and give only the command that runs it";
-    ensure!(path.exists(), MADE);
+    ensure!(path.exists(), MISSING);
     let input = Input::open(path)?;
     let file = &input.metadata;
     let is_recent = |time: io::Result<SystemTime>| time.map_or(true, |time| time > start);

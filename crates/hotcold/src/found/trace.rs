@@ -5,7 +5,6 @@
 
 use super::usage::Usage;
 use crate::launch::Launch;
-use crate::overlay::setting;
 use crate::watch::{Ending, Watch};
 use anyhow::{Context, Result, anyhow};
 use libc::{c_int, c_uint, pid_t};
@@ -33,6 +32,11 @@ pub fn run(launch: Launch, watch: &mut Watch) -> Result<(Ending, Usage)> {
     // The end of the tracing thread sets free whatever the command leaves running.
     let traced = std::thread::scope(|scope| scope.spawn(|| trace(launch, watch)).join());
     traced.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// The value of a kernel setting, by the name that `sysctl` knows.
+pub fn setting(name: &str) -> Option<String> {
+    Some(std::fs::read_to_string(format!("/proc/sys/{}", name.replace('.', "/"))).ok()?.trim().into())
 }
 
 /// What to do when `run` is refused.

@@ -25,8 +25,7 @@ impl Usage {
     /// loader, so for those two the doubt counts against them.
     pub fn candidates(&self, least: f64) -> Vec<(PathBuf, f64)> {
         let may_matter = |path: &Path, samples: f64| {
-            // About how far a Poisson count can lie from its mean, at 97.5%.
-            let doubt = if self.is_conclusive() { 0.0 } else { 2.0 * samples.sqrt() + 4.0 };
+            let doubt = if self.is_conclusive() { 0.0 } else { doubt(samples) };
             samples + if is_c_runtime(path) { -doubt } else { doubt } >= least * self.samples as f64
         };
         let files = self.files.iter().filter(|(path, samples)| may_matter(path, **samples as f64));
@@ -35,6 +34,17 @@ impl Usage {
         files.sort_by(|one, other| other.1.total_cmp(&one.1));
         files
     }
+
+    /// The largest share that the samples leave for all but some files, which got `share` of them.
+    pub fn most_outside(&self, share: f64) -> f64 {
+        let others = (1.0 - share).max(0.0) * self.samples as f64;
+        ((others + doubt(others)) / self.samples.max(1) as f64).min(1.0)
+    }
+}
+
+/// About how far a Poisson count can lie from its mean, at 97.5%.
+fn doubt(samples: f64) -> f64 {
+    2.0 * samples.sqrt() + 4.0
 }
 
 fn is_c_runtime(path: &Path) -> bool {

@@ -1,0 +1,113 @@
+//! Decides whether a file may be written at a path, by what is there now.
+
+use super::input::{Input, named, read_profile};
+use crate::progress::note;
+use anyhow::{Context, Result, bail, ensure};
+use hotcold_profile::Profile;
+use object::read::elf::ElfFile64;
+use object::{LittleEndian, Object, ObjectSection, SectionKind};
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+/// Follows every link, also to a file that is yet to be made.
+fn resolve(path: &Path) -> io::Result<PathBuf> {
+    let absolute = std::path::absolute(path)?;
+    absolute.canonicalize().or_else(|error| match absolute.parent().zip(absolute.file_name()) {
+        Some((folder, name)) => Ok(folder.canonicalize()?.join(name)),
+        None => Err(error),
+    })
+}
+
+/// Paths do not tell: a hard link, or a folder that is mounted twice, gives one file two.
+pub fn is_same_file(one: &Path, other: &Path) -> bool {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    let place = |path: &Path| {
+        let path = resolve(path).ok()?;
+        Some((identity(path.parent()?)?, path.file_name()?.to_owned()))
+    };
+    match (identity(one), identity(other)) {
+        (None, None) => place(one).is_some_and(|one| Some(one) == place(other)),
+        (one, other) => one == other,
+    }
+}
+
+/// Where a file will be written: past any link, and certainly not over one of `others`.
+pub fn destination(path: &Path, others: &[&Path]) -> Result<PathBuf> {
+    let resolved = resolve(path).with_context(|| named(path))?;
+    ensure!(!resolved.exists() || resolved.is_file(), "{}: not a regular file", named(path));
+    if let Some(other) = others.iter().find(|other| is_same_file(&resolved, other)) {
+        bail!("{}: writing it would destroy {}; choose another name", named(path), named(other));
+    }
+    Ok(resolved)
+}
+
+/// The same for a profile, which replaces nothing but a profile or an empty file.
+pub fn profile_destination(path: &Path, others: &[&Path]) -> Result<PathBuf> {
+    let resolved = destination(path, others)?;
+    if resolved.metadata().is_ok_and(|file| file.len() > 0) {
+        let is_profile = is_profile(&resolved).with_context(|| named(path))?;
+        ensure!(is_profile, "{}: exists and is not a hotcold profile; choose another name", named(path));
+    }
+    Ok(resolved)
+}
+
+/// The same for a debug file beside `output`, which replaces only that of an earlier output.
+pub fn companion_destination(path: &Path, contents: &[u8], output: &Path, others: &[&Path]) -> Result<PathBuf> {
+    let resolved = destination(path, &[others, &[output]].concat())?;
+    if resolved.exists() {
+        let old = Input::open(path)?.bytes;
+        let is_earlier = |file: ElfFile64<LittleEndian>| match file.section_by_name(".debug_cu_index") {
+            // A package of split units is a plain copy, so only the file beside it tells whose it is.
+            Some(_) => is_output(output),
+            None => has_own_section(&file) && file.sections().all(|section| section.kind() != SectionKind::Text),
+        };
+        ensure!(
+            *old == *contents || ElfFile64::parse(&old[..]).is_ok_and(is_earlier),
+            "{}: the output's debug information belongs there, but hotcold did not write this file; \
+             move it away, or choose another name for the output",
+            named(path)
+        );
+    }
+    Ok(resolved)
+}
+
+fn has_own_section(file: &ElfFile64<LittleEndian>) -> bool {
+    file.sections().any(|section| section.name().is_ok_and(|name| name.starts_with(".hotcold")))
+}
+
+/// Whether hotcold wrote this program or library.
+pub fn is_output(path: &Path) -> bool {
+    Input::open(path).is_ok_and(|file| ElfFile64::parse(&file.bytes[..]).is_ok_and(|file| has_own_section(&file)))
+}
+
+pub fn is_profile(path: &Path) -> io::Result<bool> {
+    let mut start = Vec::new();
+    if path.is_file() {
+        File::open(path)?.take(64).read_to_end(&mut start)?;
+    }
+    Ok(Profile::has_magic(&start))
+}
+
+/// A profile that cannot be read, such as one of a later release, may hold some too.
+pub fn holds_counts(profile: &Path) -> bool {
+    profile.metadata().is_ok_and(|file| file.len() > 0) && !read_profile(profile).is_ok_and(|read| read.is_empty())
+}
+
+/// The first of `PATH.1`, `PATH.2`… that is free.
+pub fn spare_name(path: &Path) -> PathBuf {
+    let mut names = (1..).map(|number: u64| path.with_added_extension(number.to_string()));
+    names.find(|name| name.symlink_metadata().is_err()).unwrap_or_default()
+}
+
+/// Makes way for a new profile.
+pub fn set_counts_aside(profile: &Path) -> Result<()> {
+    if holds_counts(profile) {
+        let aside = spare_name(profile);
+        // With a link, the name is never missing.
+        fs::hard_link(profile, &aside).or_else(|_| fs::rename(profile, &aside)).with_context(|| named(&aside))?;
+        note(&format!("the counts that {} held are now in {}", named(profile), named(&aside)));
+    }
+    Ok(())
+}

@@ -140,7 +140,7 @@ struct Trained {
 /// Takes each file with the place at which Cargo has it.
 fn train(builds: &Builds, files: &[(&Input, &Path)], launch: Launch) -> Result<Trained> {
     let mut watch = Watch::new()?;
-    let staging = train::passable_folder(&builds.results)?;
+    let staging = files::Scratch::new(&builds.results)?;
     let mut trainees = Vec::new();
     for (input, _) in files {
         trainees.push(match Trainee::new(input, staging.path(), &Selection::default()) {

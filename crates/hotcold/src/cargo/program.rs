@@ -13,7 +13,7 @@ use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object};
 use serde_json::{Value, json};
 use std::fs;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -60,7 +60,7 @@ impl Program {
     /// Returns it as a later `hotcold report` will read it.
     pub fn keep_profile(&self, profile: Profile) -> Result<Profile> {
         let (path, bytes) = (self.profile_path(), profile.into_bytes());
-        Pending::write(&path, 0o666, |file| file.write_all(&bytes))?.finish()?;
+        Pending::data(&path, files::mode_of_data_from(&[&self.original.path]), &bytes)?.finish()?;
         files::read_profile(&path)
     }
 
@@ -71,7 +71,7 @@ impl Program {
             Some((&self.profile_path(), profile)),
             &Options::default(),
         )?;
-        let staging = crate::train::passable_folder(self.output.parent().unwrap_or(&self.output))?;
+        let staging = files::Scratch::new(self.output.parent().unwrap_or(&self.output))?;
         let staged = staging.path().join(self.name());
         steps::write_checked(&self.original, &staged, &optimized.image, false)?.finish()?;
         if self.is_to_be_stripped() {

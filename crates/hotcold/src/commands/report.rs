@@ -67,7 +67,7 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     let (name, heat) = (named(&file), optimized.heat.context("the rewrite gave no heat")?);
     let report = Report::new(&name, &optimized.summary, &heat, profile.is_sampled() || matched.is_some());
     if let Some(page) = page {
-        Pending::write(&page, 0o666, |file| file.write_all(report.html().as_bytes()))?.finish()?;
+        Pending::data(&page, files::mode_of_data_from(&inputs), report.html().as_bytes())?.finish()?;
     }
     if json {
         std::io::stderr().write_all(optimized.listing.as_bytes()).context("standard error")?;

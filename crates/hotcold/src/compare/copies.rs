@@ -3,34 +3,32 @@
 //! Where a file's pages lie in memory, and how they got there, changes its speed by about 1%. With
 //! new copies for each round this is noise, which the interval covers, and not a bias.
 
-use crate::files::{Input, Pending};
-use crate::train::{ensure_programs_run_in, passable_folder};
+use crate::files::{Input, Pending, Scratch, ensure_programs_run_in};
 use anyhow::Result;
 use rustix::fs::inotify;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
-use tempfile::TempDir;
 
 /// The temporary folder if programs may run from it, and else the one that holds `beside`.
-pub fn workplace(beside: &Path) -> Result<TempDir> {
+pub fn workplace(beside: &Path) -> Result<Scratch> {
     let usual = std::env::temp_dir();
     if ensure_programs_run_in(&usual).is_ok() {
-        return passable_folder(&usual);
+        return Scratch::new(&usual);
     }
     let beside = beside.canonicalize()?;
-    passable_folder(beside.parent().unwrap_or(&beside))
+    Scratch::new(beside.parent().unwrap_or(&beside))
 }
 
 pub struct Copy {
     pub path: PathBuf,
-    _folder: TempDir,
+    _folder: Scratch,
 }
 
 impl Copy {
     /// It has the bytes of `file`, and the name and mode of `original`.
     pub fn new(file: &Input, original: &Input, workplace: &Path) -> Result<Self> {
-        let folder = passable_folder(workplace)?;
+        let folder = Scratch::new(workplace)?;
         let path = folder.path().join(original.path.file_name().unwrap_or_default());
         let copy = Pending::program(&path, &file.bytes)?;
         copy.inherit(original, false)?;

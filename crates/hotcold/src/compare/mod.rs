@@ -9,11 +9,11 @@ pub mod verdict;
 
 pub use heat::Method;
 
-use crate::files::{Input, named};
-use crate::launch::Launch;
-use crate::overlay::{Overlay, Swap};
+use crate::files::{Input, Scratch, named};
+use crate::launch::{Launch, Trial};
 use crate::progress::{during, note};
 use crate::replay::Replay;
+use crate::stand_in::{Swap, loader};
 use crate::watch::Watch;
 use anyhow::{Result, bail, ensure};
 use behaviour::Behaviour;
@@ -24,7 +24,6 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 use std::time::{Duration, Instant};
-use tempfile::TempDir;
 
 /// A short command is repeated within a round, so that one slow start does not count for much.
 const SHORTEST_ROUND: Duration = Duration::from_millis(200);
@@ -66,7 +65,7 @@ pub struct Outcome {
 
 struct Referee<'a> {
     contest: &'a Contest,
-    workplace: TempDir,
+    workplace: Scratch,
     witness: Witness,
     /// For each original, whether the first run opened it.
     in_use: Vec<bool>,
@@ -126,10 +125,11 @@ impl Referee<'_> {
         let Contest { command, variants, has_placeholder, .. } = self.contest;
         let swaps = variants[0].files.iter().zip(copies);
         let swaps: Vec<Swap> = swaps.map(|(file, copy)| Swap { original: &file.path, stand_in: &copy.path }).collect();
-        let mut launch = match has_placeholder {
-            true => Launch::with_file(command, swaps[0])?,
-            false => Launch::under(command, Overlay::new(swaps)?),
-        };
+        let mut pairs = variants[1..].iter().flat_map(|variant| variant.files.iter().zip(&variants[0].files));
+        let fits_in_place = pairs.all(|(file, original)| loader::fits_in_place(file, original));
+        let launch =
+            Trial { words: command, swaps: &swaps, has_placeholder: *has_placeholder, fits_in_place }.launch()?;
+        let mut launch = if self.in_use.is_empty() { launch.announce() } else { launch };
         // Nobody would see a prompt.
         launch.command.stdin(if std::io::stdin().is_terminal() { Stdio::null() } else { self.input.next()? });
         Ok(launch)

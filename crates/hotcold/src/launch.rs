@@ -107,7 +107,12 @@ impl Launch {
     /// For `exec`, in real work. Ids, groups and paths stay as they are, even if a file is missed for that.
     pub fn faithful(words: &[OsString], swaps: &[Swap]) -> Result<Self> {
         if mount::enter_namespace().is_err() {
-            return Self::plain(words).with_loader(words, swaps);
+            // A service that starts slowly is better than one that does not start.
+            let plain = |cause| Self {
+                caveat: Some(format!("{cause:#}; the command gets the originals")),
+                ..Self::plain(words)
+            };
+            return Ok(Self::plain(words).with_loader(words, swaps).unwrap_or_else(plain));
         }
         Mounts::new(swaps)?.bind().context("cannot mount the optimized files")?;
         Ok(Self { way: Way::Mounts, ..Self::plain(words) })

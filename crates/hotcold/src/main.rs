@@ -18,6 +18,7 @@ mod stale;
 mod stand_in;
 mod steps;
 mod summary;
+mod survivors;
 mod train;
 mod watch;
 

@@ -5,7 +5,7 @@ use crate::launch::{Launch, Trial, Way};
 use crate::linking::Linking;
 use crate::progress::note;
 use crate::stand_in::{Swap, mount};
-use crate::steps;
+use crate::{steps, survivors};
 use anyhow::{Context, Result};
 use hotcold_profile::{PRIVATE_WORD, Probe, Profile};
 use hotcold_rewrite::Selection;
@@ -15,7 +15,6 @@ use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -49,7 +48,7 @@ pub struct Trainee {
     always_counts: bool,
     /// Tell whether the copy and the profile were opened.
     opened: [Option<OwnedFd>; 2],
-    _folders: [Scratch; 2],
+    folders: [Scratch; 2],
 }
 
 /// What a training left in one profile.
@@ -85,7 +84,7 @@ impl Trainee {
             instrumented,
             profile,
             private_at,
-            _folders: folders,
+            folders,
         })
     }
 
@@ -99,9 +98,9 @@ impl Trainee {
         let mut bytes = files::read_profile_bytes(&self.profile)?;
         bytes.get_mut(self.private_at as usize).into_iter().for_each(|mark| *mark = 0);
         let profile = Profile::parse(&bytes).with_context(|| named(&self.profile))?;
-        if let Some(processes) = processes_that_map(&self.profile) {
+        if let Some(processes) = survivors::holding(&self.folders) {
             note(&format!(
-                "{processes} outlived the training, and still runs the slow instrumented copy of {}; \
+                "{processes} outlived the training, and still has the slow instrumented copy of {}; \
                  stop it, and let the command do so next time, as its work from now on is not counted",
                 named(&self.original)
             ));
@@ -147,21 +146,4 @@ impl Counted {
 fn watch_opening(path: &Path) -> Option<OwnedFd> {
     let events = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK).ok()?;
     inotify::add_watch(&events, path, inotify::WatchFlags::OPEN).ok().map(|_| events)
-}
-
-/// Names the first of them, and counts the others.
-fn processes_that_map(file: &Path) -> Option<String> {
-    let path = file.as_os_str().as_bytes();
-    let maps_it = |process: &fs::DirEntry| {
-        let maps = fs::read(process.path().join("maps")).unwrap_or_default();
-        maps.split(|&byte| byte == b'\n').any(|line| line.ends_with(path))
-    };
-    let mut processes = fs::read_dir("/proc").ok()?.flatten().filter(maps_it);
-    let first = processes.next()?;
-    let name = fs::read_to_string(first.path().join("comm")).unwrap_or_default();
-    let others = match processes.count() {
-        0 => String::new(),
-        others => format!(", with {others} more,"),
-    };
-    Some(format!("process {} ({}){others}", first.file_name().display(), name.trim_end()))
 }

@@ -2,7 +2,7 @@
 //! appears, so the program carries its profile, and creates it whenever it is missing.
 
 use super::flags::Flags;
-use crate::files::{self, Input, named};
+use crate::files::{self, Input, Pending, named};
 use crate::progress::during;
 use crate::{steps, summary};
 use anyhow::{Context, Result, ensure};
@@ -36,11 +36,17 @@ pub fn run(flags: &Flags, input: &Input, output: &Path, selection: &Selection, j
     });
     let instrumented = instrumented.with_context(|| named(&input.path))?;
     let path = path_for(&instrumented.profile);
-    if path.parent().is_some_and(|folder| folder.as_os_str().is_empty() || folder.is_dir()) {
+    let has_folder = path.parent().is_some_and(|folder| folder.as_os_str().is_empty() || folder.is_dir());
+    if has_folder {
         files::destination(&path, &[&input.path, output])?;
     }
     let program = steps::write_checked(input, &destination, &instrumented.image, false)?;
     make_way(&path, &instrumented.profile)?;
+    // The program would create it open to all, with the names of its functions inside.
+    let mode = files::mode_of_data_from(&[&input.path]);
+    if mode & 0o077 == 0 && !path.exists() && has_folder {
+        Pending::data(&path, mode, &[])?.finish()?;
+    }
     program.finish()?;
     steps::print(&match json {
         true => format!("{}\n", summary::json(&instrumented.summary, output)),

@@ -32,7 +32,7 @@ pub fn run(Arguments {}: Arguments, json: bool) -> Result<()> {
         check("stand-ins", "run; optimize and compare, unless the command has {}", stand_ins()),
         check(
             "namespaces",
-            "optimize and compare on a statically linked file that the command starts itself",
+            "optimize and compare on a statically linked file that COMMAND starts in turn",
             namespaces(),
         ),
         check("perf events", "record", hotcold_sample::probe().map(drop).map_err(Into::into)),

@@ -62,12 +62,9 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
         if counted.profile.is_empty() {
             bail!("{fault}, so nothing was written");
         }
-        let (place, path) = match files::holds_counts(&place) {
-            true => (files::spare_name(&place), files::spare_name(&place)),
-            false => (place, path),
-        };
-        counted.keep(&place)?;
-        bail!("{fault}, so nothing was written; the profile is {}", named(&path));
+        let kept = files::place_after_failure(&place);
+        counted.keep(&kept)?;
+        bail!("{fault}, so nothing was written; the profile is {}", named(&kept));
     }
     // `OUT.profile` belongs to the output, and is replaced with it.
     if is_named {

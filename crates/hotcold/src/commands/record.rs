@@ -78,9 +78,9 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     };
     let source = if profile.branches.is_empty() { "clock" } else { "branches" };
     if let Some(fault) = fault {
-        let spare = files::holds_counts(&destination).then(|| files::spare_name(&destination));
-        profiles::store(spare.as_ref().unwrap_or(&destination), profile, &[&file])?;
-        bail!("{fault}; its {samples} samples are in {}", named(spare.as_ref().unwrap_or(&path)));
+        let kept = files::place_after_failure(&destination);
+        profiles::store(&kept, profile, &[&file])?;
+        bail!("{fault}; its {samples} samples are in {}", named(&kept));
     }
     files::set_counts_aside(&destination)?;
     profiles::store(&destination, profile, &[&file])?;

@@ -95,8 +95,13 @@ pub fn holds_counts(profile: &Path) -> bool {
     profile.metadata().is_ok_and(|file| file.len() > 0) && !read_profile(profile).is_ok_and(|read| read.is_empty())
 }
 
+/// Where the counts of a run that failed go: not over those of an earlier one.
+pub fn place_after_failure(profile: &Path) -> PathBuf {
+    if holds_counts(profile) { spare_name(profile) } else { profile.into() }
+}
+
 /// The first of `PATH.1`, `PATH.2`… that is free.
-pub fn spare_name(path: &Path) -> PathBuf {
+fn spare_name(path: &Path) -> PathBuf {
     let mut names = (1..).map(|number: u64| path.with_added_extension(number.to_string()));
     names.find(|name| name.symlink_metadata().is_err()).unwrap_or_default()
 }

@@ -14,8 +14,8 @@ mod rights;
 mod scratch;
 
 pub use destination::{
-    companion_destination, destination, holds_counts, is_output, is_profile, is_same_file, profile_destination,
-    set_counts_aside, spare_name,
+    companion_destination, destination, holds_counts, is_output, is_profile, is_same_file, place_after_failure,
+    profile_destination, set_counts_aside,
 };
 pub use input::{Input, named, read_profile, read_profile_bytes};
 pub use pending::Pending;

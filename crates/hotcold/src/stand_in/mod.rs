@@ -1,6 +1,7 @@
 //! The ways to give a command one file where it asks for another.
 
 pub mod loader;
+mod module;
 pub mod mount;
 pub mod placeholder;
 

@@ -4,19 +4,25 @@ use crate::support::{Scratch, text};
 use serde_json::Value;
 
 /// `./prog` spends its time in `libwork.so`, and `./prog N` repeats its work N times.
-const PROGRAM: &str = "#include <stdlib.h>\n#include <stdio.h>\nunsigned work(unsigned);
+const PROGRAM: &str =
+    "#define _GNU_SOURCE\n#include <dlfcn.h>\n#include <stdlib.h>\n#include <stdio.h>\n#include <string.h>
+    unsigned work(unsigned);
     int main(int count, char **words) {
+      Dl_info library;
+      char original[64];
+      if (*words[1] == 'w' && dladdr(work, &library) && fread(original, 64, 1, fopen(\"header\", \"r\")))
+        return printf(\"%d\\n\", memcmp(library.dli_fbase, original, 64) != 0) < 0;
       unsigned sum = 0;
       for (long i = 0, end = atol(words[1]); i < end; i++) sum += work(sum + i);
       return printf(\"%u\\n\", sum) < 0;
     }";
 /// Prints 1 if the library that a process gets is hotcold's.
-const IS_OPTIMIZED: &str = "grep -c -m1 -F .hotcold.manifest libwork.so";
+const IS_OPTIMIZED: &str = "./prog which";
 
 fn built() -> Scratch {
     let scratch = Scratch::new();
     scratch.write("prog.c", PROGRAM);
-    scratch.must("gcc -O2 -fPIC -shared -DLIBRARY $PROGRAMS/trainee.c -o libwork.so");
+    scratch.must("gcc -O2 -fPIC -shared -DLIBRARY $PROGRAMS/trainee.c -o libwork.so && head -c 64 libwork.so > header");
     scratch.must("gcc -O2 prog.c -L. -lwork '-Wl,-rpath,$ORIGIN' -o prog");
     scratch
 }
@@ -155,8 +161,10 @@ fn a_set_replaces_only_a_set() {
     scratch.must("hotcold optimize -o fast --min-share 20 -- sh -c './alone 50000; ./$0/alone 50000' $'\\377'");
     let listed = scratch.must("ls -A fast | xargs; cat fast/alone");
     assert_eq!(listed, "2-alone 2-alone.profile 3-alone 3-alone.profile alone hotcold.json\nprecious\n");
-    for original in ["alone", "$'\\377/alone'"] {
-        scratch.must(&format!("hotcold run fast -- cat {original} > seen && hotcold check {original} seen"));
+    let list: Value = serde_json::from_slice(&scratch.read("fast/hotcold.json")).unwrap();
+    for member in list["files"].as_array().unwrap() {
+        let original = if member["original"].is_string() { "alone" } else { "$'\\377/alone'" };
+        scratch.must(&format!("hotcold check {original} fast/{}", member["optimized"]));
     }
 }
 
@@ -166,8 +174,10 @@ fn run_is_the_command_itself() {
     assert_eq!(scratch.behaviour("echo input | hotcold run fast -- sh -c 'cat; exit 7'"), (Some(7), "input\n".into()));
     assert_eq!(scratch.must("hotcold run fast -- sh -c 'kill -USR1 $$'; kill -l $?"), "USR1\n");
     assert_eq!(scratch.must("hotcold run fast -- echo {}"), "{}\n");
-    scratch.must("cksum fast/* > sums; ! hotcold run fast -- cp prog libwork.so && cksum fast/* | cmp - sums");
     scratch.refuses("hotcold run fast -- no-such-command", &["cannot run no-such-command"]);
+    // The write fails, or reaches the original.
+    scratch.must("cksum fast/* > sums; ! hotcold run fast -- cp prog libwork.so || cmp prog libwork.so");
+    scratch.must("cksum fast/* | cmp - sums");
     scratch.refuses("hotcold run . -- touch out", &["no optimized files"]);
 }
 
@@ -180,7 +190,10 @@ fn an_original_that_has_changed_is_used_as_it_is() {
     };
     assert_eq!(after("cp libwork.so kept; rm libwork.so; cp kept libwork.so"), "1\n");
     for (change, note) in [
-        ("printf x | dd of=libwork.so bs=1 seek=9 conv=notrunc status=none; touch -r kept libwork.so", "has changed"),
+        (
+            "printf x | dd of=libwork.so bs=1 seek=$(($(wc -c < kept) - 1)) conv=notrunc status=none; touch -r kept libwork.so",
+            "has changed",
+        ),
         ("cp kept libwork.so; chmod u+s libwork.so", "set-user-id"),
         ("chmod u-s libwork.so; rm fast/libwork.so", "is missing"),
     ] {

@@ -8,7 +8,8 @@ fn the_doctor_names_what_is_refused_and_its_fix() {
     let scratch = Scratch::new();
     scratch.must("gcc -O2 $PROGRAMS/refuse.c -o refuse");
     for (refused, name, fix, is_ready) in [
-        ("./refuse unshare", "namespaces", "allow user namespaces", false),
+        ("./refuse unshare", "namespaces", "allow user namespaces", true),
+        ("./refuse unshare env LD_AUDIT=other.so", "stand-ins", "another module", false),
         ("./refuse perf", "perf events", "perf_event", true),
         ("./refuse perf ./refuse ptrace", "ptrace", "allow ptrace", false),
         ("env PATH= LLVM_SYS_221_PREFIX=/", "LLVM", "llvm-22-dev", true),
@@ -19,7 +20,6 @@ fn the_doctor_names_what_is_refused_and_its_fix() {
         assert!(check["advice"].as_str().unwrap().contains(fix), "{summary}");
         assert_eq!((status == Some(0), &summary["ready"]), (is_ready, &is_ready.into()), "{summary}");
     }
-    scratch.refuses("./refuse unshare hotcold optimize -o fast -- touch out", &["allow user namespaces"]);
 }
 
 #[test]

@@ -74,7 +74,7 @@ fn a_missing_foreign_or_short_profile_is_left_alone() {
 fn a_profile_may_be_replaced_during_a_run() {
     let scratch = instrumented();
     assert_eq!(
-        scratch.must("./counting system 'ln p old && hotcold instrument prog -o again --profile p > /dev/null'"),
+        scratch.must("./counting system 'mv p old && hotcold instrument prog -o again --profile p > /dev/null'"),
         scratch.must("./prog system true")
     );
     assert_eq!((work_count(&scratch, "prog", "old"), work_count(&scratch, "prog", "p")), (2000, 0));

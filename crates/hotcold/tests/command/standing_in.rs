@@ -1,0 +1,145 @@
+//! Stand-ins where namespaces and perf events are refused, as in a container.
+
+use crate::support::{Scratch, text};
+
+const CONFINED: &str = "./refuse unshare ./refuse perf";
+const TOOL: &str = "sh -c 'app/bin/tool; true'";
+
+/// A program that finds a library by `$ORIGIN`, and opens a plugin that finds another in that way.
+fn built(flags: &str) -> Scratch {
+    let scratch = Scratch::new();
+    scratch.must(&format!(
+        "set -e; mkdir -p app/{{bin,lib,plugins/deep}}; gcc -O2 $PROGRAMS/refuse.c -o refuse
+         part() {{ gcc -O2 -fPIC -shared $PROGRAMS/whereabouts.c \"$@\"; }}
+         part -DPART=near -DLARGE_TLS -o app/lib/libnear.so
+         part -DPART=deep -o app/plugins/deep/libdeep.so
+         part -DPART=far -Wl,--no-as-needed,-rpath,'$ORIGIN/deep' -Lapp/plugins/deep -ldeep -o app/plugins/far.so
+         gcc -O2 {flags} $PROGRAMS/whereabouts.c -Lapp/lib -lnear -Wl,-rpath,'$ORIGIN/../lib' -o app/bin/tool"
+    ));
+    scratch
+}
+
+fn optimized(flags: &str) -> Scratch {
+    let scratch = built(flags);
+    scratch.must(&format!("{CONFINED} hotcold optimize -o fast --min-share 10 --without stay -- {TOOL}"));
+    scratch
+}
+
+/// Which of the program, the library and the plugin are stand-ins when `start` starts the program.
+fn swapped(scratch: &Scratch, start: &str) -> Vec<bool> {
+    let (before, after) = (scratch.must("app/bin/tool which"), scratch.must(&format!("{start} app/bin/tool which")));
+    before.lines().zip(after.lines()).map(|(one, other)| one != other).collect()
+}
+
+#[test]
+fn programs_and_libraries_are_swapped_and_see_only_the_originals_paths() {
+    for flags in ["-pie", "-no-pie"] {
+        let scratch = optimized(flags);
+        // Without address randomization, the heap begins right where the new code belongs.
+        for kernel in ["", "./refuse mprotect", "setarch -R"] {
+            let run = format!("{CONFINED} {kernel} hotcold run fast --");
+            assert_eq!(swapped(&scratch, &format!("{run} sh -c '\"$@\"; true' sh")), [true; 3], "{flags} {kernel}");
+            let command = format!("env GLIBC_TUNABLES=glibc.malloc.perturb=1:glibc.malloc.check=0 {TOOL}");
+            let output = scratch.run(&format!("{run} {command}"));
+            assert_eq!((text(&output.stdout), text(&output.stderr)), (scratch.must(&command), String::new()));
+        }
+    }
+}
+
+#[test]
+fn ids_groups_and_capabilities_stay_as_they_are() {
+    let scratch = optimized("");
+    scratch.must("chmod 777 . && cp $(command -v hotcold) .");
+    let is_root = rustix::process::geteuid().is_root();
+    let user = if is_root { "setpriv --reuid 65534 --regid 65534 --groups 4100" } else { "" };
+    let facts = "sh -c 'id; stat -c %u:%g /; grep -E \"^(Cap|NoNewPrivs|Seccomp)\" /proc/self/status'";
+    let run = format!("{user} ./hotcold run fast --");
+    assert_eq!(scratch.must(&format!("{run} {facts}")), scratch.must(&format!("{user} {facts}")));
+    assert_eq!(swapped(&scratch, &run), [true; 3]);
+    // A command of root's may become another user.
+    scratch.must(&format!("{CONFINED} hotcold optimize app/bin/tool -o app/bin/out -- {user} app/bin/tool"));
+}
+
+#[test]
+fn a_file_that_changes_during_a_run_is_used_as_it_then_is() {
+    let scratch = optimized("");
+    let after =
+        |change: &str| swapped(&scratch, &format!("{CONFINED} hotcold run fast -- sh -c '{change}; \"$@\"' sh"));
+    assert_eq!(after("cp app/lib/libnear.so new; mv new app/lib/libnear.so"), [true, false, true]);
+    assert_eq!(after("cp fast/far.so fast/tool"), [false, true, true]);
+}
+
+#[test]
+fn what_cannot_be_reached_runs_the_original_and_is_named() {
+    let scratch = optimized("");
+    for (before, after, cause) in
+        [("", "env -i", "`env -i` drops"), ("env LD_AUDIT=/none.so", "true ||", "another module")]
+    {
+        let output = scratch.run(&format!("{CONFINED} {before} hotcold run fast -- {after} app/bin/tool which"));
+        assert!(output.status.success() && text(&output.stderr).contains(cause), "{}", text(&output.stderr));
+    }
+    assert_eq!(swapped(&scratch, &format!("{CONFINED} hotcold run fast -- env -i")), [false; 3]);
+    scratch.write("script", "exec env -i app/bin/tool");
+    scratch
+        .refuses(&format!("{CONFINED} hotcold optimize app/bin/tool -o out -- sh script"), &["never ran", "LD_AUDIT"]);
+
+    scratch.must("gcc -O2 -static -pthread $PROGRAMS/trainee.c -o prog");
+    scratch.must(&format!("{CONFINED} hotcold optimize -o static -- ./prog plain"));
+    scratch.must(&format!("{CONFINED} hotcold optimize prog -o named -- sh -c '{{}} plain'"));
+    scratch.refuses(&format!("{CONFINED} hotcold optimize prog -o out -- sh -c './prog plain'"), &["statically", "{}"]);
+    let output = scratch.run(&format!("{CONFINED} hotcold run static -- ./prog plain"));
+    assert_eq!(text(&output.stdout), scratch.must("./prog plain"));
+    assert!(text(&output.stderr).contains("linked statically; the command gets the original"));
+}
+
+#[test]
+fn a_program_of_32_bits_runs_in_silence() {
+    let scratch = optimized("");
+    scratch.write("exit.s", ".globl _start\n_start: mov $1, %eax; mov $7, %ebx; int $0x80\n");
+    scratch.must("gcc -m32 -nostdlib -pie exit.s -o narrow");
+    assert_eq!(scratch.behaviour(&format!("{CONFINED} hotcold run fast -- ./narrow 2>&1")), (Some(7), String::new()));
+}
+
+#[test]
+fn a_debugger_gets_the_originals() {
+    let scratch = optimized("");
+    let printed =
+        scratch.must(&format!("{CONFINED} hotcold run fast -- gdb -nx -q -batch -ex run --args app/bin/tool which"));
+    assert!(printed.contains(&scratch.must("app/bin/tool which")), "{printed}");
+}
+
+#[test]
+fn the_placeholder_keeps_origin_in_a_folder_of_any_name() {
+    let scratch = built("");
+    scratch.must("mv app \"it's an app\"");
+    for kernel in ["", CONFINED] {
+        let (tool, fast) = ("\"it's an app/bin/tool\"", "\"it's an app/bin/fast\"");
+        scratch.must(&format!("{kernel} hotcold optimize {tool} -o {fast} -- sh -c 'cd /; {{}} which'"));
+        // The two print other numbers, which shows that each ran in its turn.
+        let compared = scratch.run(&format!("{kernel} hotcold compare {tool} {fast} --rounds 2 -- {{}} which"));
+        assert!(text(&compared.stderr).contains("behaves differently"), "{}", text(&compared.stderr));
+    }
+}
+
+#[test]
+fn an_output_that_will_miss_its_libraries_gets_a_warning() {
+    let scratch = built("");
+    for step in ["rewrite --all-functions", "instrument --profile p"] {
+        let warns = |output: &str| {
+            let said = scratch.must(&format!("hotcold {step} app/bin/tool -o {output} 2>&1"));
+            said.contains("will not find the libnear.so")
+        };
+        assert_eq!(["elsewhere", "app/bin/beside", "app/lib/as-deep"].map(warns), [true, false, false], "{step}");
+    }
+}
+
+#[test]
+fn the_module_is_not_put_where_others_can_write() {
+    let scratch = optimized("");
+    scratch.must("chmod 777 . && cp $(command -v hotcold) . && mkdir -p cache/hotcold && chmod 777 cache/hotcold");
+    let user =
+        if rustix::process::geteuid().is_root() { "setpriv --reuid 65534 --regid 65534 --clear-groups" } else { "" };
+    let run = format!("XDG_CACHE_HOME=$PWD/cache {user} ./hotcold run fast --");
+    assert_eq!(swapped(&scratch, &run), [true; 3]);
+    assert_eq!(scratch.must("ls -A cache/hotcold"), "");
+}

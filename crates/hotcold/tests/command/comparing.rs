@@ -68,7 +68,7 @@ fn each_kind_of_difference_is_found_and_shown() {
 
 #[test]
 fn what_varies_by_itself_is_not_blamed_on_the_optimized_file() {
-    let scratch = scripts(&[("original", "echo $$; echo $0 >&2; exit 4")]);
+    let scratch = scripts(&[("original", "echo $$; echo $$ >&2; exit 4")]);
     let summary = scratch.json(&format!("{COMPARE} original original -- {{}}"));
     assert_eq!(summary["not_compared"], json!(["standard output", "standard error"]));
     assert_eq!(summary["exit_status"], 4);

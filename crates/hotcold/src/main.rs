@@ -8,7 +8,7 @@ mod compare;
 mod files;
 mod found;
 mod launch;
-mod overlay;
+mod linking;
 mod profiles;
 mod progress;
 mod replay;
@@ -16,11 +16,12 @@ mod sampled;
 mod set;
 mod silence;
 mod stale;
+mod stand_in;
 mod steps;
 mod summary;
+mod survivors;
 mod train;
 mod watch;
-mod witness;
 
 use clap::Parser;
 use std::io::Write;
@@ -30,6 +31,9 @@ use std::process::ExitCode;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    if files::act_as_janitor() {
+        return ExitCode::SUCCESS;
+    }
     match run(cli::Cli::parse_from(bolt::command_line())) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -41,7 +45,7 @@ fn main() -> ExitCode {
 }
 
 fn run(cli: cli::Cli) -> anyhow::Result<()> {
-    // `run` may have to enter a user namespace, which a process with threads cannot.
+    // `run` only starts its command, and must be quick about it.
     if let Some(threads) = cli.threads.filter(|_| !matches!(cli.command, commands::Command::Run(_))) {
         rayon::ThreadPoolBuilder::new().num_threads(threads.get()).build_global()?;
     }

@@ -1,6 +1,6 @@
 //! Why a training counted nothing in a file. That the command never ran it is only one cause.
 
-use crate::files::{Input, named};
+use crate::files::Input;
 use hotcold_profile::{Profile, Sample};
 use hotcold_report::coverage::{self, MOSTLY_BLIND};
 use hotcold_rewrite::Selection;
@@ -27,18 +27,10 @@ pub fn for_want_of_counters(input: &Input, samples: &[Sample]) -> Option<String>
     Some(format!("nothing was counted in it: {}", spots.description))
 }
 
-pub fn cause(input: &Input, selection: &Selection, was_opened: bool) -> String {
-    if !was_opened {
-        return never_ran(&named(&input.path));
-    }
-    let cause = match blind_spots(input, selection, &[]) {
-        Some(BlindSpots { description, is_likely_cause: true }) => format!("nothing was counted in it: {description}"),
-        Some(BlindSpots { description, .. }) => {
-            format!("called none of its counted functions ({description}), or could not open the profile")
-        }
-        None => "called none of its functions, or could not open the profile".into(),
-    };
-    format!("the command opened {}, but {cause}", named(&input.path))
+/// Adds to what the training saw the code that had no counters, if any.
+pub fn with_blind_spots(cause: &str, input: &Input, selection: &Selection) -> String {
+    let spots = blind_spots(input, selection, &[]);
+    spots.map_or_else(|| cause.into(), |spots| format!("{cause} ({})", spots.description))
 }
 
 /// The functions that had counters, if the file at `path` from which a profile came tells.

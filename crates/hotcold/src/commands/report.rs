@@ -94,7 +94,7 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     let reports: Vec<Report> =
         measured.iter().map(|file| Report::new(&file.name, &file.heat, file.is_inferred)).collect();
     if let Some(page) = page {
-        Pending::write(&page, 0o666, |file| file.write_all(hotcold_report::html(&reports).as_bytes()))?.finish()?;
+        Pending::data(&page, files::mode_of_data_from(&inputs), hotcold_report::html(&reports).as_bytes())?.finish()?;
     }
     let listing: String = measured.iter().map(|file| file.listing.as_str()).collect();
     if json {

@@ -18,12 +18,6 @@ impl Witness {
         Self { events, watches: Vec::new() }
     }
 
-    pub fn of<'p>(copies: impl IntoIterator<Item = &'p Path>) -> Self {
-        let mut witness = Self::new();
-        witness.observe(copies);
-        witness
-    }
-
     pub fn observe<'p>(&mut self, copies: impl IntoIterator<Item = &'p Path>) {
         let watch = |copy: &Path| inotify::add_watch(self.events.as_ref()?, copy, inotify::WatchFlags::OPEN).ok();
         self.watches = copies.into_iter().map(watch).collect();

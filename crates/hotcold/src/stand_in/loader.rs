@@ -1,0 +1,89 @@
+//! Stand-ins through glibc's loader, which need no privilege. The crate `hotcold_audit` tells how they work.
+
+use super::{Swap, module};
+use crate::files::{Input, named};
+use crate::linking::Linking;
+use anyhow::{Context, Result, bail, ensure};
+use hotcold_audit::table::{self, Entry, Stamp};
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::process::Command;
+
+const SYSTEM_LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
+
+/// What a message adds when a stand-in was not used.
+pub const LIMITS: &str = "a process gets the original if it loses LD_AUDIT from its environment, as under `env -i` or \
+    `sudo`, or if it has another root folder (chroot)";
+
+/// Fails with the reason why the loader cannot swap this file.
+pub fn ensure_reaches(original: &Path) -> Result<()> {
+    let input = Input::open(original)?;
+    let linking = Linking::of(&input.bytes).context("it is no ELF file")?;
+    if let Some(rights) = input.lost_rights(0) {
+        bail!("it has a {rights}");
+    }
+    ensure!(!linking.is_program || linking.interpreter.is_some(), "it is linked statically");
+    let is_named = |name: &OsStr, start: &str| name.as_bytes().starts_with(start.as_bytes());
+    ensure!(!linking.soname.is_some_and(|name| is_named(name, "ld-")), "it is the loader itself");
+    let is_musl = |name: &&OsStr| is_named(name, "libc.musl") || *name == "libc.so";
+    ensure!(!linking.needed.iter().any(is_musl), "it is not linked with glibc");
+    ensure_hooks(linking.interpreter.unwrap_or(SYSTEM_LOADER.as_ref()))
+}
+
+fn ensure_hooks(loader: &Path) -> Result<()> {
+    let is_own =
+        |path: &Path| path.file_name().is_some_and(|name| name.as_bytes().starts_with(module::PREFIX.as_bytes()));
+    let is_foreign = |value: OsString| !value.is_empty() && !env::split_paths(&value).all(|path| is_own(&path));
+    ensure!(!env::var_os("LD_AUDIT").is_some_and(is_foreign), "LD_AUDIT names another module");
+    ensure!(Path::new("/proc/self/exe").exists(), "/proc is not mounted");
+    let is_known = hotcold_audit::find_open(&Input::open(loader)?.bytes).is_some();
+    ensure!(is_known, "the loader {} is not one that hotcold knows", named(loader));
+    Ok(())
+}
+
+/// Whether the loader can put `file` where it has mapped `original`, as it can with any output of hotcold's.
+pub fn fits_in_place(file: &Input, original: &Input) -> bool {
+    let shape = |file| {
+        let linking = Linking::of(file)?;
+        Some((linking.is_relocatable, linking.first_address, linking.interpreter))
+    };
+    shape(&file.bytes) == shape(&original.bytes)
+}
+
+pub fn ensure_works() -> Result<()> {
+    ensure_hooks(SYSTEM_LOADER.as_ref())?;
+    module::installed().map(drop)
+}
+
+/// The first program of the command that is known to drop the loader's variables.
+pub fn dropped_by(words: &[OsString]) -> Option<String> {
+    let text = words.join(OsStr::new(" "));
+    let text = text.to_string_lossy();
+    let words: Vec<&str> = text.split_whitespace().map(|word| word.rsplit('/').next().unwrap_or(word)).collect();
+    words.windows(2).find_map(|pair| match pair {
+        ["env", "-" | "-i" | "--ignore-environment"] => Some(pair.join(" ")),
+        [program @ ("sudo" | "doas" | "su" | "systemd-run"), _] => Some((*program).into()),
+        _ => None,
+    })
+}
+
+/// Sets the variables. The stand-ins of an enclosing `hotcold run` stay, behind these.
+pub fn prepare(command: &mut Command, swaps: &[Swap]) -> Result<()> {
+    let stamp = |path: &Path| -> Result<Stamp> {
+        let file = path.metadata().with_context(|| named(path))?;
+        Ok(Stamp::new(file.dev(), file.ino(), file.len(), [file.ctime(), file.ctime_nsec()].map(i64::cast_unsigned)))
+    };
+    let mut text = Vec::new();
+    for swap in swaps {
+        let path = swap.stand_in.canonicalize().with_context(|| named(swap.stand_in))?;
+        let entry =
+            Entry { original: stamp(swap.original)?, stand_in: stamp(&path)?, path: path.as_os_str().as_bytes() };
+        text.extend(entry.header().to_string().as_bytes().iter().chain(entry.path));
+    }
+    text.extend(env::var_os(table::VARIABLE).unwrap_or_default().as_bytes());
+    command.env("LD_AUDIT", module::installed()?).env(table::VARIABLE, OsString::from_vec(text));
+    Ok(())
+}

@@ -71,7 +71,11 @@ pub fn probe<T>(usual: Times, method: Method, run: impl FnOnce() -> T) -> T {
     let is_over = AtomicBool::new(false);
     std::thread::scope(|scope| {
         for _ in 0..rivals {
-            scope.spawn(|| while !is_over.load(Ordering::Relaxed) && Instant::now() < deadline {});
+            scope.spawn(|| {
+                while !is_over.load(Ordering::Relaxed) && Instant::now() < deadline {
+                    std::hint::spin_loop()
+                }
+            });
         }
         let result = run();
         is_over.store(true, Ordering::Relaxed);

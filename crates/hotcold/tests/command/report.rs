@@ -109,7 +109,7 @@ fn the_figures_are_those_of_a_trace() {
         sum.add(&once, weight).unwrap();
         scratch.write("p", sum.finish().unwrap().into_bytes());
         scratch.must(&format!("hotcold rewrite old --profile p -o new {options}"));
-        let report = scratch.json(&format!("hotcold report old new --profile p --json"));
+        let report = scratch.json("hotcold report old new --profile p --json");
         assert_eq!(list(&report["skipped"]).iter().any(|skipped| skipped["name"] == "mix"), weight > 1);
         assert_eq!((&report["before"]["estimated"], &report["after"]["estimated"]), (&false.into(), &true.into()));
         for (side, program, maps) in

@@ -12,6 +12,9 @@ const HEADER_BYTES: usize = 64;
 pub const PAGE_BYTES: usize = 4096;
 /// Words before those of the first probe. Word 0 is the clock that stamps first runs.
 pub const RESERVED_WORDS: u32 = 8;
+/// A reserved word that is set in the file of a training, which nobody else knows and so nobody
+/// shortens. The program then needs no handler of SIGBUS. It is zero in every profile that is kept.
+pub const PRIVATE_WORD: u32 = 3;
 /// How many targets an indirect call or jump remembers.
 pub const TARGET_SLOTS: u32 = 4;
 const CHECKED_HEADER_BYTES: usize = 48;
@@ -86,6 +89,10 @@ impl Blank {
         Self { description, words_offset, file_bytes }
     }
 
+    pub fn has_probe(&self, probe: Probe) -> bool {
+        self.description[HEADER_BYTES..].as_chunks().0.contains(&probe.encode().to_le_bytes())
+    }
+
     /// The end of the header, by which a running program knows its own profile.
     pub fn checksums(&self) -> &[u8] {
         &self.description[CHECKED_HEADER_BYTES..HEADER_BYTES]
@@ -119,6 +126,21 @@ pub fn parse(file: &[u8]) -> Result<Profile, Error> {
 }
 
 impl Profile {
+    /// The entries of the functions that had counters, sorted. Only a file of this format, and of `input`, tells.
+    pub fn instrumented_entries(file: &[u8], input: Fingerprint) -> Option<Vec<u32>> {
+        let (words, _) = file.as_chunks::<8>();
+        let header = words.first_chunk::<8>()?;
+        if file[MAGIC.len()..][..4] != VERSION.to_le_bytes() || header[2..4].as_flattened() != input.to_bytes() {
+            return None;
+        }
+        let records = words[8..].get(..u64::from_le_bytes(header[4]) as usize)?;
+        let probes = records.iter().map(|&record| Probe::decode(u64::from_le_bytes(record)));
+        let mut entries: Vec<u32> =
+            probes.filter_map(|probe| if let Probe::Entry { at } = probe { Some(at) } else { None }).collect();
+        entries.sort_unstable();
+        Some(entries)
+    }
+
     fn add_probe(&mut self, probe: Probe, words: &[[u8; 8]]) {
         // Racing threads can take a target's count below zero.
         let count_at = |index: usize| (i64::from_le_bytes(words[index]).max(0) as u64).min(COUNT_CAP);

@@ -5,7 +5,6 @@
 
 use super::usage::Usage;
 use crate::launch::Launch;
-use crate::overlay::setting;
 use crate::watch::{Ending, Watch};
 use anyhow::{Context, Result, anyhow};
 use libc::{c_int, c_uint, pid_t};
@@ -33,6 +32,11 @@ pub fn run(launch: Launch, watch: &mut Watch) -> Result<(Ending, Usage)> {
     // The end of the tracing thread sets free whatever the command leaves running.
     let traced = std::thread::scope(|scope| scope.spawn(|| trace(launch, watch)).join());
     traced.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// The value of a kernel setting, by the name that `sysctl` knows.
+pub fn setting(name: &str) -> Option<String> {
+    Some(std::fs::read_to_string(format!("/proc/sys/{}", name.replace('.', "/"))).ok()?.trim().into())
 }
 
 /// What to do when `run` is refused.
@@ -137,9 +141,11 @@ impl Thread {
     }
 }
 
-/// A process's executable mappings when they were last read, each with its file.
+/// A process's executable mappings when they were last read, each with its file and its offset in that.
 #[derive(Default)]
-struct Code(Vec<(Range<u64>, Option<PathBuf>)>);
+struct Code(Vec<Mapping>);
+
+type Mapping = (Range<u64>, Option<(PathBuf, u64)>);
 
 #[derive(Default)]
 struct Tracer {
@@ -189,9 +195,9 @@ impl Code {
         if !self.0.iter().any(|(range, _)| range.contains(&address)) {
             self.read(id, usage);
         }
-        let file = self.0.iter().find(|(range, _)| range.contains(&address)).and_then(|(_, file)| file.as_ref());
-        if let Some(samples) = file.and_then(|file| usage.files.get_mut(file)) {
-            *samples += 1;
+        if let Some((range, Some((file, offset)))) = self.0.iter().find(|(range, _)| range.contains(&address)) {
+            *usage.files.entry(file.clone()).or_default() += 1;
+            usage.add(file, offset + (address - range.start), 1);
         }
         usage.samples += 1;
     }
@@ -199,18 +205,19 @@ impl Code {
     fn read(&mut self, id: pid_t, usage: &mut Usage) {
         let listing = std::fs::read(format!("/proc/{id}/maps")).unwrap_or_default();
         self.0 = listing.split(|&byte| byte == b'\n').filter_map(executable_mapping).collect();
-        for file in self.0.iter().filter_map(|(_, file)| file.clone()) {
+        for (file, _) in self.0.iter().filter_map(|(_, file)| file.clone()) {
             usage.files.entry(file).or_default();
         }
     }
 }
 
 /// A line is `START-END RIGHTS OFFSET DEVICE INODE NAME`.
-fn executable_mapping(line: &[u8]) -> Option<(Range<u64>, Option<PathBuf>)> {
+fn executable_mapping(line: &[u8]) -> Option<Mapping> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let (start, end) = str::from_utf8(fields.next()?).ok()?.split_once('-')?;
     fields.next().filter(|rights| rights.contains(&b'x'))?;
-    let name = fields.nth(3).map(<[u8]>::trim_ascii_start).filter(|name| name.starts_with(b"/"));
+    let offset = u64::from_str_radix(str::from_utf8(fields.next()?).ok()?, 16).ok()?;
+    let name = fields.nth(2).map(<[u8]>::trim_ascii_start).filter(|name| name.starts_with(b"/"));
     let range = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
-    Some((range, name.map(|name| OsString::from_vec(name.into()).into())))
+    Some((range, name.map(|name| (OsString::from_vec(name.into()).into(), offset))))
 }

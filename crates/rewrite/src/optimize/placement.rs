@@ -11,7 +11,7 @@ use hotcold_flow::order::{Item, Link, LinkKind, order_functions};
 
 const HOT_ALIGNMENT: u32 = 16;
 /// A function with no block that ran more often is start-up code.
-const START_UP_RUNS: u64 = 2;
+pub const START_UP_RUNS: u64 = 2;
 /// In the order of functions, a call weighs as much as so many executed bytes.
 const BYTES_PER_CALL: u64 = 256;
 

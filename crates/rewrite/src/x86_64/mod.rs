@@ -15,6 +15,7 @@ pub mod pointer_use;
 pub mod runtime;
 pub mod scan;
 pub mod signature;
+pub mod steps;
 pub mod tally;
 mod values;
 

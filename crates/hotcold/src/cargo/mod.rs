@@ -101,16 +101,17 @@ pub fn run(options: &CargoOptions, plugin: Option<&Path>, training: &Training, j
     let harnesses = harnesses.iter().zip(profiles.split_off(programs.len()));
     let harnesses: Vec<_> = harnesses.map(|(file, profile)| Harness::new(file, profile)).collect();
 
-    let (mut trained, mut untrained) = (Vec::new(), Vec::new());
+    let (mut trained, mut untrained, mut partial) = (Vec::new(), Vec::new(), Vec::new());
     for (program, profile) in programs.iter().zip(profiles) {
         let profile = harnesses::add_to(profile, (&program.original, &program.name()), &harnesses)?;
         match profile.is_empty() {
             true => untrained.push(program),
+            false if ending.fault().is_some() => partial.push(program.keep_partial_profile(profile)?),
             false => trained.push((program, program.keep_profile(profile)?)),
         }
     }
     if let Some(fault) = ending.fault() {
-        let kept = trained.first().map(|(program, _)| format!("; the profile is {}", named(&program.profile_path())));
+        let kept = partial.first().map(|path| format!("; the profile is {}", named(path)));
         bail!("{fault}, so nothing was optimized{}", kept.unwrap_or_default());
     }
     if trained.is_empty() {

@@ -59,9 +59,15 @@ impl Program {
 
     /// Returns it as a later `hotcold report` will read it.
     pub fn keep_profile(&self, profile: Profile) -> Result<Profile> {
-        let (path, bytes) = (self.profile_path(), profile.into_bytes());
-        Pending::data(&path, files::mode_of_data_from(&[&self.original.path]), &bytes)?.finish()?;
+        let path = self.profile_path();
+        crate::profiles::store(&path, profile, &[&self.original.path])?;
         files::read_profile(&path)
+    }
+
+    /// For a training that failed. Returns where the profile is.
+    pub fn keep_partial_profile(&self, profile: Profile) -> Result<PathBuf> {
+        let path = files::place_after_failure(&self.profile_path());
+        crate::profiles::store(&path, profile, &[&self.original.path]).map(|()| path)
     }
 
     pub fn optimize(&self, profile: &Profile) -> Result<Summary> {

@@ -62,8 +62,8 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
         if counted.profile.is_empty() {
             bail!("{fault}, so nothing was written");
         }
-        let kept = files::place_after_failure(&place);
-        counted.keep(&kept)?;
+        let kept = files::place_after_failure(&path);
+        counted.keep(if kept == path { &place } else { &kept })?;
         bail!("{fault}, so nothing was written; the profile is {}", named(&kept));
     }
     // `OUT.profile` belongs to the output, and is replaced with it.

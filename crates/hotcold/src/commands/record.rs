@@ -78,8 +78,8 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     };
     let source = if profile.branches.is_empty() { "clock" } else { "branches" };
     if let Some(fault) = fault {
-        let kept = files::place_after_failure(&destination);
-        profiles::store(&kept, profile, &[&file])?;
+        let kept = files::place_after_failure(&path);
+        profiles::store(if kept == path { &destination } else { &kept }, profile, &[&file])?;
         bail!("{fault}; its {samples} samples are in {}", named(&kept));
     }
     files::set_counts_aside(&destination)?;

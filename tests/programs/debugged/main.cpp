@@ -23,7 +23,8 @@ __attribute__((noinline)) long run(const Path &path, long rounds, long sign) {
 }
 
 int main(int count, char **arguments) {
-    Path path("square");
+    // The name fills the string's own buffer, whose unused bytes would differ from run to run.
+    Path path("a closed square");
     path.points = {{0, 0}, {4, 0}, {4, 5}, {0, 5}};
     long sum = run(path, std::atol(arguments[1]), std::atol(arguments[2]));
     auto finish = [&](int extra) __attribute__((noinline)) { return sum + spread(count + extra, 5); };

@@ -8,11 +8,13 @@ use std::sync::OnceLock;
 
 pub const LE: LittleEndian = LittleEndian;
 pub type Header = FileHeader64<LittleEndian>;
+pub type Section = SectionHeader64<LittleEndian>;
+pub type Segment = ProgramHeader64<LittleEndian>;
 
 pub struct File<'a> {
     pub data: &'a [u8],
     pub header: &'a Header,
-    pub segments: &'a [ProgramHeader64<LittleEndian>],
+    pub segments: &'a [Segment],
     pub sections: SectionTable<'a, Header>,
     pub dynamic: &'a [Dyn64<LittleEndian>],
     /// Address, bytes, and whether they may be executed.
@@ -37,6 +39,10 @@ impl<'a> File<'a> {
             loads: loads.collect::<Option<_>>()?,
             relocated: OnceLock::new(),
         })
+    }
+
+    pub fn loads(&self) -> impl Iterator<Item = &'a Segment> + use<'a> {
+        self.segments.iter().filter(|segment| segment.p_type(LE) == elf::PT_LOAD)
     }
 
     fn load_at(&self, address: u64) -> Option<(&'a [u8], bool)> {
@@ -84,11 +90,11 @@ impl<'a> File<'a> {
             .or_else(|| self.bytes_at(address).first_chunk().map(|&bytes| u64::from_le_bytes(bytes)))
     }
 
-    pub fn section(&self, name: &str) -> Option<&'a SectionHeader64<LittleEndian>> {
+    pub fn section(&self, name: &str) -> Option<&'a Section> {
         self.sections.section_by_name(LE, name.as_bytes()).map(|(_, section)| section)
     }
 
-    pub fn segment(&self, kind: ProgramType) -> Option<&'a ProgramHeader64<LittleEndian>> {
+    pub fn segment(&self, kind: ProgramType) -> Option<&'a Segment> {
         self.segments.iter().find(|segment| segment.p_type(LE) == kind)
     }
 

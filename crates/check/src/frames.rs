@@ -7,7 +7,6 @@ use gimli::{
     RegisterRule, UnwindSection, UnwindTableRow, X86_64,
 };
 use object::read::elf::{ProgramHeader, SectionHeader};
-use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use std::hash::{BuildHasher, Hash};
 use std::ops::Range;
@@ -97,40 +96,6 @@ impl<'a> Frames<'a> {
 
     fn description(&self, offset: usize) -> Option<Description<'a>> {
         self.section.fde_from_offset(&self.bases, EhFrameOffset(offset), EhFrame::cie_from_offset).ok()
-    }
-
-    /// Whether `other` has each of these descriptions, with the same meaning.
-    pub fn all_kept_in(&self, other: &Self) -> bool {
-        let facts = |frames: &Self, offset| {
-            let description = frames.description(offset)?;
-            let bytes = gimli::Section::reader(&frames.section).slice();
-            let program = &bytes[offset..offset + 4 + description.entry_len()];
-            // Start, length and a pointer to an exception table come before the instructions.
-            let pointer_bytes = if description
-                .cie()
-                .fde_address_encoding()
-                .is_some_and(|encoding| matches!(encoding.format().0, 0x03 | 0x0b))
-            {
-                4
-            } else {
-                8
-            };
-            let program = program.get(8 + 2 * pointer_bytes..)?;
-            let program = program.get(
-                description.cie().augmentation().and(program.first()).map_or(0, |&length| 1 + usize::from(length))..,
-            )?;
-            Some((
-                description.initial_address(),
-                description.len(),
-                description.personality(),
-                frames.lsda(&description),
-                description.cie().offset(),
-                program,
-            ))
-        };
-        self.index
-            .par_iter()
-            .all(|entry| other.index.binary_search(entry).is_ok() && facts(self, entry.1) == facts(other, entry.1))
     }
 
     fn lsda(&self, description: &Description) -> Option<u64> {

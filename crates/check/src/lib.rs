@@ -6,10 +6,15 @@
 mod added;
 mod code;
 mod file;
+mod frame_index;
 mod frames;
 mod handlers;
+mod loader_tables;
 mod manifest;
 mod old_bytes;
+mod sections;
+mod segments;
+mod sframe;
 mod walk;
 
 use code::Code;
@@ -78,11 +83,9 @@ pub fn check(original: &[u8], output: &[u8]) -> Result<Checked, Fault> {
     let old_frames = old_frames.ok_or(Fault::Unreadable("original's unwind table"))?;
     let new_frames = new_frames.ok_or(Fault::Structure("the output's unwind index is damaged or out of order"))?;
     let pair = || Pair { old: Code::new(&old), new: Code::new(&new), manifest: &manifest };
-    let (old_bytes, frames_kept) = rayon::join(|| old_bytes::check(&pair()), || old_frames.all_kept_in(&new_frames));
-    old_bytes?;
-    if !frames_kept {
-        return Err(Fault::Structure("the old code's unwind data was changed"));
-    }
+    let unwind_tables = || sframe::check(&old, &new, &frame_index::check(&old, &new)?);
+    let (old_bytes, unwind_tables) = rayon::join(|| old_bytes::check(&pair()), unwind_tables);
+    old_bytes.and(unwind_tables)?;
     let walk = |functions: &[manifest::Function]| {
         let pair = pair();
         let mut walker = walk::Walker::new(&pair, &old_frames, &new_frames);

@@ -1,74 +1,38 @@
-//! The original's loaded bytes must be in the output, changed only where the manifest gives a cause.
+//! The original's loaded bytes must be in the output, changed only where there is a cause that is verified.
 
 use crate::file::LE;
 use crate::manifest::FORWARD_BYTES;
+use crate::sections::Pairing;
 use crate::walk::same_place;
-use crate::{Fault, Pair};
-use object::elf;
-use object::read::elf::{ProgramHeader, SectionHeader};
+use crate::{Fault, Pair, loader_tables, segments};
+use object::read::elf::ProgramHeader;
 use std::ops::Range;
 
 const END_BRANCH: &[u8] = b"\xf3\x0f\x1e\xfa";
-const LOADER_TABLES: [elf::DynamicTag; 7] =
-    [elf::DT_SYMTAB, elf::DT_STRTAB, elf::DT_HASH, elf::DT_GNU_HASH, elf::DT_VERSYM, elf::DT_VERDEF, elf::DT_VERNEED];
 
 pub fn check(pair: &Pair) -> Result<(), Fault> {
     let (old, new) = (&pair.old, &pair.new);
-    let mut excused = excused_ranges(pair)?;
+    let pairing = Pairing::find(old, new)?;
+    let mut excused = vec![segments::check(old, new, &pairing)?];
+    excused.extend(loader_tables::check(old, new, &pairing)?);
+    excused.extend(excused_ranges(pair)?);
     excused.sort_unstable_by_key(|range| range.start);
-    let mut displaced = Vec::new();
-    for (index, before) in
-        old.sections.iter().enumerate().filter(|(_, section)| section.sh_flags(LE).0 & elf::SHF_ALLOC.0 != 0)
-    {
-        let after =
-            new.sections.section(object::SectionIndex(index)).map_err(|_| Fault::Structure("a section is missing"))?;
-        let start = before.sh_addr(LE);
-        if after.sh_addr(LE) != start {
-            if before.sh_type(LE) == elf::SHT_PROGBITS
-                && old.segment(elf::PT_INTERP).is_none_or(|interpreter| interpreter.p_vaddr(LE) != start)
-            {
-                return Err(Fault::Changed(start));
-            }
-            displaced.push((start..start.saturating_add(before.sh_size(LE)), after.sh_addr(LE)));
-        }
-        let is_build_id = old.sections.section_name(LE, before) == Ok(b".note.gnu.build-id");
-        if before.sh_type(LE) != elf::SHT_DYNAMIC && !is_build_id {
-            let bytes = before.data(LE, old.data).map_err(|_| Fault::Unreadable("original"))?;
-            compare(start, bytes, new.bytes_at(after.sh_addr(LE)), &excused)?;
-        }
-    }
-    let displace = |address: u64| {
-        displaced
-            .iter()
-            .find(|(range, _)| range.contains(&address))
-            .map_or(address, |(range, to)| to.wrapping_add(address - range.start))
-    };
 
-    let same_entries = old.dynamic.len() == new.dynamic.len()
-        && old.dynamic.iter().zip(new.dynamic).all(|(before, after)| {
-            let (value, changed) = (before.d_val.get(LE), after.d_val.get(LE));
-            let tag = before.d_tag.get(LE);
-            after.d_tag.get(LE) == tag
-                && (tag == elf::DT_INIT
-                    || changed == if LOADER_TABLES.contains(&tag) { displace(value) } else { value })
-        });
-    let same_segments = old
-        .segments
-        .iter()
-        .filter(|segment| !matches!(segment.p_type(LE), elf::PT_PHDR | elf::PT_NOTE | elf::PT_GNU_EH_FRAME))
-        .all(|before| {
-            let address =
-                if before.p_type(LE) == elf::PT_LOAD { before.p_vaddr(LE) } else { displace(before.p_vaddr(LE)) };
-            let extent = |segment: &elf::ProgramHeader64<_>| {
-                (segment.p_type(LE), segment.p_flags(LE), segment.p_filesz(LE), segment.p_memsz(LE))
-            };
-            new.segments.iter().any(|after| extent(after) == extent(before) && after.p_vaddr(LE) == address)
-        });
-    match (same_entries, same_segments && old.header.e_entry == new.header.e_entry) {
-        (false, _) => Err(Fault::Structure("the dynamic section was changed")),
-        (_, false) => Err(Fault::Structure("a program header or the entry point was changed")),
-        _ => Ok(()),
+    // The segments are known to be right, so those that begin before the original's end are its own.
+    let last = old.loads().last().ok_or(Fault::Unreadable("original"))?;
+    let zeros = last.p_vaddr(LE).saturating_add(last.p_filesz(LE))..last.p_vaddr(LE).saturating_add(last.p_memsz(LE));
+    for load in new.loads().filter(|load| load.p_vaddr(LE) < zeros.end) {
+        let (start, offset) = (load.p_vaddr(LE), load.p_offset(LE) as usize);
+        let bytes = load.data(LE, new.data).map_err(|_| Fault::Changed(start))?;
+        let (after, stored_zeros) = bytes.split_at(bytes.len().min(zeros.start.saturating_sub(start) as usize));
+        let header = size_of_val(old.header).saturating_sub(offset).min(after.len());
+        let before = old.data.get(offset + header..offset + after.len()).ok_or(Fault::Changed(start))?;
+        compare(start + header as u64, before, &after[header..], &excused)?;
+        if let Some(index) = stored_zeros.iter().position(|&byte| byte != 0) {
+            return Err(Fault::Changed(zeros.start + index as u64));
+        }
     }
+    Ok(())
 }
 
 /// Verifies each changed field, and returns where the bytes may differ.

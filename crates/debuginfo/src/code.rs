@@ -42,6 +42,8 @@ pub struct Function<'a> {
     pub runs: Vec<Run>,
     /// Old code that only leads to the copy. Its last five bytes were overwritten with a jump.
     pub forwards: Vec<Span>,
+    /// Whether `.eh_frame` describes the copy, so that `.debug_frame` need not.
+    pub has_unwind_table: bool,
 }
 
 impl Function<'_> {
@@ -265,6 +267,7 @@ mod tests {
             new_entry: 1012,
             runs,
             forwards: Vec::new(),
+            has_unwind_table: true,
         })
     }
 

@@ -6,6 +6,7 @@ use object::elf::{self, CompressionHeader64, FileHeader64, SectionHeader64};
 use object::read::elf::{FileHeader, SectionHeader};
 use object::{LittleEndian, U32, U64, pod};
 use rayon::prelude::*;
+use ruzstd::decoding::errors::FrameDecoderError;
 use std::borrow::Cow;
 use zlib_rs::adler32::{adler32, adler32_combine};
 use zlib_rs::{Deflate, DeflateFlush, InflateConfig, ReturnCode};
@@ -17,6 +18,8 @@ pub type Reader<'a> = EndianSlice<'a, gimli::LittleEndian>;
 const SHARD_BYTES: usize = 1 << 20;
 /// The fastest that makes codes to suit the data.
 const LEVEL: i32 = 2;
+/// Debug information seldom shrinks by more.
+const USUAL_RATIO: usize = 16;
 const ZLIB_HEADER: [u8; 2] = [0x78, 0x5e];
 const LAST_EMPTY_BLOCK: [u8; 2] = [3, 0];
 const READ: [SectionId; 15] = [
@@ -60,16 +63,28 @@ impl<'a> Section<'a> {
         let damaged = Damage::Other("a compressed section is damaged");
         let (header, stream) = pod::from_bytes::<CompressionHeader64<LittleEndian>>(self.bytes).or(Err(damaged))?;
         let size = u32::try_from(header.ch_size.get(LE)).or(Err(Damage::TooLarge))? as usize;
-        let mut out = vec![0; size];
-        let length = match header.ch_type.get(LE) {
-            elf::ELFCOMPRESS_ZLIB => match zlib_rs::decompress_slice(&mut out, stream, InflateConfig::default()) {
-                (written, ReturnCode::Ok) => Some(written.len()),
-                _ => None,
-            },
-            elf::ELFCOMPRESS_ZSTD => ruzstd::decoding::FrameDecoder::new().decode_all(stream, &mut out).ok(),
-            _ => return Err(Damage::Other("a section is compressed by an unknown method")),
-        };
-        if length == Some(size) { Ok(out.into()) } else { Err(damaged) }
+        // The size may be damaged, so memory is taken only as the stream proves to need it.
+        let mut room = size.min(stream.len().saturating_mul(USUAL_RATIO));
+        loop {
+            let mut out = vec![0; room];
+            let (length, is_full) = match header.ch_type.get(LE) {
+                elf::ELFCOMPRESS_ZLIB => {
+                    let (written, code) = zlib_rs::decompress_slice(&mut out, stream, InflateConfig::default());
+                    ((code == ReturnCode::Ok).then_some(written.len()), written.len() == room)
+                }
+                elf::ELFCOMPRESS_ZSTD => {
+                    let result = ruzstd::decoding::FrameDecoder::new().decode_all(stream, &mut out);
+                    let is_full = matches!(result, Err(FrameDecoderError::TargetTooSmall));
+                    (result.ok(), is_full)
+                }
+                _ => return Err(Damage::Other("a section is compressed by an unknown method")),
+            };
+            match length {
+                Some(length) if length == size => return Ok(out.into()),
+                None if is_full && 0 < room && room < size => room = size.min(room * 4),
+                _ => return Err(damaged),
+            }
+        }
     }
 }
 
@@ -97,6 +112,11 @@ impl<'a> File<'a> {
 
     pub fn has_dwarf(&self) -> bool {
         self.section(".debug_info").or(self.section(".zdebug_info")).is_some()
+    }
+
+    /// Whether it has anything that [`crate::extend`] extends.
+    pub fn describes_code(&self) -> bool {
+        self.has_dwarf() || self.section(".debug_frame").is_some()
     }
 
     pub fn build_id(&self) -> Option<&'a [u8]> {

@@ -9,9 +9,11 @@ mod bytes;
 mod code;
 mod error;
 mod file;
+mod frames;
 mod index;
 mod lines;
 pub mod locate;
+pub mod mini;
 mod patches;
 mod plan;
 mod read;
@@ -56,10 +58,16 @@ pub struct Extended<'a> {
 
 /// Whatever the file holds, this does not fail: what cannot be read is left as it is, with a note.
 pub fn extend<'a>(file: &File<'a>, job: &Job) -> Extended<'a> {
-    try_to_extend(file, job).unwrap_or_else(|damage| Extended {
+    let units = if file.has_dwarf() { try_to_extend(file, job) } else { Ok(Extended::default()) };
+    let mut extended = units.unwrap_or_else(|damage| Extended {
         notes: vec![format!("the debug information covers only the old code: {damage}")],
         ..Extended::default()
-    })
+    });
+    match frames::extend(file, job.functions) {
+        Ok(section) => extended.sections.extend(section),
+        Err(damage) => extended.notes.push(format!("{} covers only the old code: {damage}", frames::SECTION)),
+    }
+    extended
 }
 
 fn try_to_extend<'a>(file: &File<'a>, job: &Job) -> Result<Extended<'a>> {

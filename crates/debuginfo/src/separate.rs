@@ -45,8 +45,18 @@ impl Layout {
     }
 }
 
-/// `old` is the debug file of the program that `program` was made from, whose sections it kept in their order.
-pub fn debug_file(program: &[u8], old: &File, new: &[NewSection], mut symbols: SymbolTable) -> Option<Vec<u8>> {
+/// `old` is the debug file of the program that `program` was made from.
+pub fn debug_file(program: &[u8], old: &File, new: &[NewSection], symbols: SymbolTable) -> Option<Vec<u8>> {
+    write(program, old, Some(new), symbols)
+}
+
+/// A debug file with nothing but symbols, whose sections are numbered as in `old`.
+pub fn symbols_file(program: &[u8], old: &File, symbols: SymbolTable) -> Option<Vec<u8>> {
+    write(program, old, None, symbols)
+}
+
+/// With `new`, the file has those sections, and the other unloaded ones of `old`.
+fn write(program: &[u8], old: &File, new: Option<&[NewSection]>, mut symbols: SymbolTable) -> Option<Vec<u8>> {
     let file = File::parse(program)?;
     let (mut header, blank) = (*file.header, *file.sections.first()?.header);
     let segments = program.get(header.e_phoff.get(LE) as usize..)?;
@@ -67,12 +77,6 @@ pub fn debug_file(program: &[u8], old: &File, new: &[NewSection], mut symbols: S
     // binutils takes a section's symbols from here only if it has the same place in both files.
     let loaded = &file.sections[..=file.sections.iter().rposition(|section| section.is_loaded())?];
     for section in &loaded[1..] {
-        if !section.is_loaded() {
-            let is_listed =
-                ![elf::SHT_NULL, elf::SHT_STRTAB, elf::SHT_SYMTAB].contains(&section.header.sh_type.get(LE));
-            layout.add(b".hotcold.omitted", of_kind(if is_listed { elf::SHT_NOBITS } else { elf::SHT_NULL }, 1), &[]);
-            continue;
-        }
         let (mut header, is_note) = (*section.header, section.header.sh_type.get(LE) == elf::SHT_NOTE);
         header.sh_type.set(LE, if is_note { elf::SHT_NOTE } else { elf::SHT_NOBITS });
         header.sh_link.set(LE, 0);
@@ -88,7 +92,7 @@ pub fn debug_file(program: &[u8], old: &File, new: &[NewSection], mut symbols: S
     }
 
     let is_kept = |section: &&crate::file::Section| {
-        let is_new = new.iter().any(|new| new.name.as_bytes() == section.name);
+        let is_new = new.is_none_or(|new| new.iter().any(|new| new.name.as_bytes() == section.name));
         let is_plain = [elf::SHT_PROGBITS, elf::SHT_NOTE].contains(&section.header.sh_type.get(LE));
         // Trace probes are in the program, with those of the copies.
         is_plain
@@ -99,7 +103,7 @@ pub fn debug_file(program: &[u8], old: &File, new: &[NewSection], mut symbols: S
     for section in old.sections.iter().filter(is_kept) {
         layout.add(section.name, *section.header, &[section.bytes.into()]);
     }
-    for section in new.iter().filter(|section| !section.parts.is_empty()) {
+    for section in new.into_iter().flatten().filter(|section| !section.parts.is_empty()) {
         let mut header = of_kind(elf::SHT_PROGBITS, if section.is_compressed { 8 } else { 1 });
         header.sh_flags.set(LE, SectionFlags(elf::SHF_COMPRESSED.0 * u64::from(section.is_compressed)));
         layout.add(section.name.as_bytes(), header, &section.parts);

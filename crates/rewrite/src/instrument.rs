@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::function::{BlockId, Destination, Exit, Function, Role, Site};
 use crate::link::{self, Counting, Image, Program};
 use crate::lower::{Lowering, Transformation};
+use crate::origins::Kind;
 use crate::select::Selection;
 use crate::summary::{Cost, Summary};
 use crate::survey::Survey;
@@ -51,8 +52,9 @@ fn instrument_with(
     let (survey, fingerprint) = rayon::join(|| Survey::new(input), || Fingerprint::of(input));
     let survey = survey?;
     let (chosen, excluded) = selection.apply(&survey, survey.functions().collect())?;
-    let results: Vec<_> =
-        chosen.par_iter().map(|&id| lift(&survey, id).map(|function| counted_copy(&survey, &function))).collect();
+    let is_described = link::has_debug_information(&survey.elf);
+    let copy = |function| counted_copy(&survey, &function, is_described);
+    let results: Vec<_> = chosen.par_iter().map(|&id| lift(&survey, id).map(copy)).collect();
 
     let mut summary = Summary::default();
     excluded.into_iter().for_each(|id| summary.skip(&survey, id, crate::SkipReason::Excluded, Cost::Calls(0)));
@@ -84,12 +86,13 @@ fn instrument_with(
         hooks_init: init.is_some(),
     };
     let program = Program { functions, counting: Some(counting), ..Program::default() };
-    let (image, _) = link::link(&survey, &program, &link::DebugOptions { keep_old: true, ..Default::default() })?;
+    let (image, _) = link::link(&survey, &program, &link::DebugOptions::default())?;
     Ok(Instrumented { image, profile, summary })
 }
 
-fn counted_copy(survey: &Survey, function: &Function) -> (Assembled, Counter) {
+fn counted_copy(survey: &Survey, function: &Function, is_described: bool) -> (Assembled, Counter) {
     let mut out = Lowering::new(&survey.elf, function);
+    out.body.keeps_origins = is_described || link::names::may_vary(&survey.elf, function);
     let mut counter = Counter::default();
     let mut in_table = vec![false; function.blocks.len()];
     function.tables.iter().flat_map(|table| &table.blocks).for_each(|&block| in_table[block as usize] = true);
@@ -154,6 +157,7 @@ impl Counter {
         out.body.arrivals[entry as usize] = piece;
         if !out.function.block(entry).flags_live_in && out.function.unwind.rows.allows_call(state.row) {
             out.body.begin(piece, 0, state);
+            out.body.set_origin(Kind::Added, at);
             encode::compare_with_zero(&mut out.body, word);
             let (first_time, again) = out.fork(Condition::EQUAL, 0, 0);
             out.body.begin(first_time, 0, state);
@@ -193,6 +197,9 @@ impl Counter {
 
 fn write_stub(out: &mut Lowering, stub: &Stub) {
     out.body.begin(stub.piece, 0, stub.state);
+    if stub.to.block().is_some() {
+        out.body.set_origin(Kind::Added, out.function.address_of(stub.to));
+    }
     // Code of other functions may expect the flags, as a fragment does.
     if stub.to.block().is_some_and(|block| !out.function.block(block).flags_live_in) {
         encode::increment(&mut out.body, stub.word);

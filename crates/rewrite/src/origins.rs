@@ -65,35 +65,45 @@ impl Origins {
         let mut origins = Self { input: Fingerprint::from_bytes(*input), runs: Vec::new(), fragments: Vec::new() };
         let mut reader = EndianSlice::new(rest, LittleEndian);
         while !reader.is_empty() {
-            origins.read_fragment(&mut reader)?;
+            let start = reader.read_u32().ok()?;
+            origins.fragments.push(start..read_runs(&mut reader, start, &mut origins.runs)?);
         }
         origins.runs.sort_by_key(|run| run.new.start);
         origins.fragments.sort_unstable_by_key(|fragment| fragment.start);
         Some(origins)
     }
 
-    fn read_fragment(&mut self, reader: &mut EndianSlice<LittleEndian>) -> Option<()> {
-        let start = reader.read_u32().ok()?;
-        let (mut new, mut old, mut inlined_at) = (start, 0u32, None);
-        for _ in 0..reader.read_uleb128().ok()? {
-            let head = reader.read_uleb128().ok()?;
-            let (length, kind) = (u32::try_from(head >> 3).ok()?, head as usize & 3);
-            let kind = *[Kind::Copied, Kind::Replaced, Kind::Added].get(kind)?;
-            old = old.wrapping_add(reader.read_sleb128().ok()? as u32);
-            if head & CALL_CHANGES != 0 {
-                inlined_at = Some(reader.read_uleb128_u32().ok()?).filter(|&call| call != 0);
-            }
-            let end = new.checked_add(length)?;
-            self.runs.push(Run { new: new..end, origin: Origin { old, kind, inlined_at } });
-            (new, old) = (end, old.wrapping_add(length));
-        }
-        self.fragments.push(start..new);
-        Some(())
-    }
-
     pub fn run_at(&self, new: Address) -> Option<&Run> {
         self.runs.get(self.runs.partition_point(|run| run.new.end <= new)).filter(|run| run.new.contains(&new))
     }
+}
+
+/// Adds the runs of a fragment at `start`, and returns its end.
+fn read_runs(reader: &mut EndianSlice<LittleEndian>, start: Address, runs: &mut Vec<Run>) -> Option<Address> {
+    let (mut new, mut old, mut inlined_at) = (start, 0u32, None);
+    for _ in 0..reader.read_uleb128().ok()? {
+        let head = reader.read_uleb128().ok()?;
+        let (length, kind) = (u32::try_from(head >> 3).ok()?, head as usize & 3);
+        let kind = *[Kind::Copied, Kind::Replaced, Kind::Added].get(kind)?;
+        old = old.wrapping_add(reader.read_sleb128().ok()? as u32);
+        if head & CALL_CHANGES != 0 {
+            inlined_at = Some(reader.read_uleb128_u32().ok()?).filter(|&call| call != 0);
+        }
+        let end = new.checked_add(length)?;
+        runs.push(Run { new: new..end, origin: Origin { old, kind, inlined_at } });
+        (new, old) = (end, old.wrapping_add(length));
+    }
+    Some(new)
+}
+
+/// The runs, by address, from each fragment's address and encoded runs.
+pub(crate) fn decode<'f>(fragments: impl IntoIterator<Item = (Address, &'f [u8])>) -> Vec<Run> {
+    let mut runs = Vec::new();
+    for (start, encoded) in fragments {
+        read_runs(&mut EndianSlice::new(encoded, LittleEndian), start, &mut runs);
+    }
+    runs.sort_by_key(|run| run.new.start);
+    runs
 }
 
 /// The runs of a fragment of `size` bytes, from the offsets at which they start.

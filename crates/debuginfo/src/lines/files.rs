@@ -102,15 +102,15 @@ impl<'a> Files<'a> {
         number
     }
 
-    pub(super) fn write(&self, out: &mut Vec<u8>, version: u16) {
+    pub(super) fn write(&self, out: &mut Vec<u8>, version: u16, mut put_path: impl FnMut(&mut Vec<u8>, &[u8])) {
         let [path, folder] = [dw::DW_LNCT_path.0 as u8, dw::DW_LNCT_directory_index.0 as u8];
-        let [string, number] = [dw::DW_FORM_string.0 as u8, dw::DW_FORM_udata.0 as u8];
+        let [string, number] = [dw::DW_FORM_line_strp.0 as u8, dw::DW_FORM_udata.0 as u8];
         let is_old = version < 5;
         if !is_old {
             out.extend([1, path, string]);
             out.unsigned(self.folders.len() as u64);
         }
-        self.folders[usize::from(is_old)..].iter().for_each(|folder| out.string(folder));
+        self.folders[usize::from(is_old)..].iter().for_each(|folder| put_path(out, folder));
         if is_old {
             out.push(0);
         } else {
@@ -118,7 +118,7 @@ impl<'a> Files<'a> {
             out.unsigned(self.paths.len() as u64);
         }
         for &(folder, name) in &self.paths[usize::from(is_old)..] {
-            out.string(name);
+            put_path(out, name);
             out.unsigned(folder as u64);
             // No time and no size.
             out.extend(if is_old { &[0, 0][..] } else { &[] });

@@ -140,7 +140,15 @@ pub fn sequences<'a>(out: &mut Vec<u8>, plan: &Plan<'a>, files: &mut Files<'a>, 
     }
 }
 
-pub fn table(version: u16, files: &Files, sequences: &[u8]) -> Vec<u8> {
+/// A unit's line table.
+pub struct Table {
+    pub bytes: Vec<u8>,
+    /// Its share of `.debug_line_str`, and the fields that hold offsets in that.
+    pub paths: Vec<u8>,
+    pub path_fields: Vec<usize>,
+}
+
+pub fn table(version: u16, files: &Files, sequences: &[u8]) -> Table {
     let mut out = vec![0; 4];
     out.fixed(version.into(), 2);
     if version >= 5 {
@@ -150,9 +158,18 @@ pub fn table(version: u16, files: &Files, sequences: &[u8]) -> Vec<u8> {
     let LineEncoding { line_base, line_range, .. } = OPCODES.encoding;
     out.extend([0, 0, 0, 0, 1, 1, 1, line_base as u8, line_range, OPCODES.first_special]);
     out.extend(OPERAND_COUNTS);
-    files.write(&mut out, version);
+    // Version 5 allows paths in the table too, but compilers put none there, and `debugedit` reads none.
+    let (mut paths, mut path_fields) = (Vec::new(), Vec::new());
+    files.write(&mut out, version, |out, path| {
+        if version < 5 {
+            return out.string(path);
+        }
+        path_fields.push(out.len());
+        out.fixed(paths.len() as u64, 4);
+        paths.string(path);
+    });
     out.set_length(header);
     out.extend(sequences);
     out.set_length(0);
-    out
+    Table { bytes: out, paths, path_fields }
 }

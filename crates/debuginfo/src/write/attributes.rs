@@ -216,6 +216,7 @@ fn constant<'a>(new: &mut NewEntry, source: &Source<'a>, attribute: &Attribute<R
         Value::DebugInfoRefSup(offset) => fixed(dw::DW_FORM_ref_sup4, offset.0 as u64, 4),
         Value::DebugStrRefSup(offset) => fixed(attribute.form(), offset.0 as u64, 4),
         Value::DebugStrRef(offset) if !source.is_split() => fixed(dw::DW_FORM_strp, offset.0 as u64, 4),
+        Value::DebugLineStrRef(offset) if !source.is_split() => fixed(dw::DW_FORM_line_strp, offset.0 as u64, 4),
         Value::DebugStrOffsetsIndex(index) if !source.is_split() => {
             fixed(dw::DW_FORM_strp, dwarf.string_offset(&source.unit, index)?.0 as u64, 4)
         }

@@ -3,6 +3,7 @@
 use crate::bytes::{Put, padded};
 use crate::code::Span;
 use crate::error::{Damage, Result};
+use crate::lines::new::Table;
 use gimli::{DwAt, DwForm, DwTag, SectionId, constants as dw};
 use rustc_hash::FxHashMap;
 
@@ -199,7 +200,7 @@ impl Buffer {
     }
 
     /// Closes the root. Entries that were referred to and never written become one without a value.
-    pub fn finish(mut self, line_table: Vec<u8>) -> Result<Vec<Share>> {
+    pub fn finish(mut self, lines: Table) -> Result<Vec<Share>> {
         let lacks = |(_, hole): &(usize, Hole)| matches!(hole, Hole::Entry(label) | Hole::EntryLeb128(label) | Hole::FarEntry(label) if !self.has(*label));
         let waiting = self.waiting.iter().flat_map(|waiting| &waiting.0.values.holes);
         let missing =
@@ -235,10 +236,12 @@ impl Buffer {
             Ok(Share { section, bytes: data, relocations })
         };
         let plain = |data| Bytes { data, holes: Vec::new() };
+        let paths = lines.path_fields.iter().map(|&at| (at, Hole::Share(SectionId::DebugLineStr)));
         let shares = [
             (SectionId::DebugInfo, self.entries),
             (SectionId::DebugAbbrev, plain(self.abbreviations)),
-            (SectionId::DebugLine, plain(line_table)),
+            (SectionId::DebugLine, Bytes { data: lines.bytes, holes: paths.collect() }),
+            (SectionId::DebugLineStr, plain(lines.paths)),
             (ranges, self.ranges),
             (locations, self.locations),
         ];

@@ -91,9 +91,9 @@ impl<'a> Writer<'_, 'a> {
         for name in
             [dw::DW_AT_producer, dw::DW_AT_language, dw::DW_AT_name, dw::DW_AT_comp_dir, dw::DW_AT_identifier_case]
         {
-            if let Some((source, attribute)) =
-                entries.iter().find_map(|(source, entry)| Some((source, entry.attr(name)?)))
-            {
+            // A split unit's strings can only be repeated in a form that `debugedit` cannot change.
+            let mut sources = entries.iter().rev();
+            if let Some((source, attribute)) = sources.find_map(|(source, entry)| Some((source, entry.attr(name)?))) {
                 self.attribute(&mut root, &Context::plain(source), attribute)?;
             }
         }

@@ -1,155 +1,122 @@
-//! The output's program headers.
-//!
-//! They stay where they are, since GNU `strip` and programs that read their own headers expect
-//! them there. Room for more is made by moving what follows them into a new segment.
-//! Only where nothing can move, as in files that other rewriters made, do they move themselves.
+//! The output's program headers, and where its new segments are in the file.
 
-use super::write::kept_bytes;
-use super::{Elf, LE, ProgramHeader, Section};
+use super::room::{FILLER_BYTES, Move, PAGE_BYTES, Room, Table};
+use super::{Elf, LE, ProgramHeader};
 use crate::Address;
+use crate::error::{Error, Result};
 use object::elf::{self, ProgramFlags, ProgramType};
 use object::{U32, U64};
 use std::ops::Range;
 
-pub const PAGE_BYTES: u32 = 4096;
-const HEADER_BYTES: usize = size_of::<ProgramHeader>();
+/// A static PIE is seldom another program's loader, so it is made fit for that only if it costs little.
+const SMALL_BSS_BYTES: usize = 256 << 10;
 
-/// How the new program headers are accommodated.
-#[derive(Default)]
-pub struct Room {
-    /// The sections here move. Only headers and the dynamic section refer to them.
-    pub displaced: Range<Address>,
-    /// Whether new constants get a segment that is not executable.
-    pub separate_code: bool,
-    /// If the headers move, the bytes that they need at the start of the new constants.
-    pub new_table_bytes: usize,
-    /// The headers of notes that give up their slots.
-    dropped: Vec<usize>,
+/// Whether the kernel may load the file as a program's `PT_INTERP`.
+///
+/// Before 6.7, Linux gives a loader zeroed memory only after the data of its last segment, and must be
+/// able to write there unless that ends with a page. So a loader's `.bss` becomes zeros in the file, and
+/// its new code is padded. Programs and libraries need neither.
+pub fn may_be_loader(elf: &Elf) -> bool {
+    let is_pie = elf.dynamic_value(elf::DT_FLAGS_1).is_some_and(|flags| flags & elf::DF_1_PIE.0 != 0);
+    let bss = elf.loads.last().map_or(0, |last| last.addresses.len() - last.bytes.len());
+    elf.position_independent
+        && elf.header.e_entry.get(LE) != 0
+        && elf.segment(elf::PT_INTERP).is_none()
+        && elf.dynamic_value(elf::DT_NEEDED).is_none()
+        && (!is_pie || bss <= SMALL_BSS_BYTES)
 }
 
-fn can_move(section: &Section) -> bool {
-    let for_loader = matches!(
-        section.kind,
-        elf::SHT_NOTE
-            | elf::SHT_HASH
-            | elf::SHT_GNU_HASH
-            | elf::SHT_DYNSYM
-            | elf::SHT_STRTAB
-            | elf::SHT_GNU_VERSYM
-            | elf::SHT_GNU_VERNEED
-            | elf::SHT_GNU_VERDEF
-    );
-    for_loader || section.name == b".interp"
-}
-
-fn image_base(elf: &Elf) -> Address {
-    elf.loads.first().map_or(0, |load| load.addresses.start.saturating_sub(load.offset as Address) & !(PAGE_BYTES - 1))
-}
-
-impl Room {
-    pub fn find(elf: &Elf, counting: bool, is_mentioned: impl Fn(Range<Address>) -> bool) -> Self {
-        let essential = 1 + usize::from(counting) + usize::from(elf.segment(elf::PT_GNU_EH_FRAME).is_none());
-        let new_table_bytes = (elf.segments.len() + essential + 1) * HEADER_BYTES;
-        Self::in_place(elf, essential, is_mentioned).unwrap_or(Self {
-            separate_code: true,
-            new_table_bytes,
-            ..Self::default()
-        })
-    }
-
-    /// The lowest address for the new segments.
-    pub fn first_address(&self, elf: &Elf) -> u64 {
-        let after_file = (self.new_table_bytes > 0).then(|| u64::from(image_base(elf)) + kept_bytes(elf) as u64);
-        after_file.unwrap_or(0).max(elf.memory_end().into())
-    }
-
-    /// Where in the file the new segments begin. Older kernels, and programs, find moved headers by
-    /// adding their offset to the address of the file's start.
-    pub fn first_offset(&self, elf: &Elf, address: Address) -> usize {
-        if self.new_table_bytes > 0 {
-            (address - image_base(elf)) as usize
-        } else {
-            kept_bytes(elf).next_multiple_of(PAGE_BYTES as usize)
-        }
-    }
-
-    fn in_place(elf: &Elf, essential: usize, is_mentioned: impl Fn(Range<Address>) -> bool) -> Option<Self> {
-        let table_offset = elf.header.e_phoff.get(LE) as usize;
-        let table_end = table_offset + size_of_val(elf.segments);
-        let load =
-            elf.loads.iter().find(|load| load.offset <= table_offset && table_end <= load.offset + load.bytes.len())?;
-        let address_of = |offset: usize| load.addresses.start + (offset - load.offset) as Address;
-        let offset_of = |section: &Section| section.header.sh_offset.get(LE) as usize;
-        let mut following: Vec<&Section> = elf.sections.iter().filter(|section| !section.bytes.is_empty()).collect();
-        following.sort_by_key(|section| offset_of(section));
-        following.retain(|section| offset_of(section) + section.bytes.len() > table_offset);
-        let is_clear = following.first().is_none_or(|first| offset_of(first) >= table_end);
-        (is_clear && elf.header.e_shoff.get(LE) as usize >= table_end).then_some(())?;
-        let movable = following
-            .iter()
-            .take_while(|s| {
-                can_move(s) && load.addresses.contains(&s.address) && s.is_loaded() && !is_mentioned(s.range())
-            })
-            .count();
-        let limit =
-            following.get(movable).map_or(usize::MAX, |fixed| offset_of(fixed)).min(load.offset + load.bytes.len());
-        let spare = (limit - table_end) / HEADER_BYTES;
-
-        // A note of properties has a second header. The build id's is the one that tools need most.
-        let mut notes: Vec<usize> =
-            (0..elf.segments.len()).filter(|&index| elf.segments[index].p_type.get(LE) == elf::PT_NOTE).collect();
-        let property = elf.segment(elf::PT_GNU_PROPERTY).map(|property| property.p_offset.get(LE));
-        let duplicates = |index: &usize| Some(elf.segments[*index].p_offset.get(LE)) == property;
-        notes.sort_by_key(|index| !duplicates(index));
-        let separate_code = spare + notes.iter().filter(|index| duplicates(index)).count() > essential;
-        let needed = essential + usize::from(separate_code);
-        let dropped = notes.get(..needed.saturating_sub(spare))?.to_vec();
-
-        let start = address_of(table_end);
-        let mut end = start + ((needed - dropped.len()) * HEADER_BYTES) as Address;
-        let mut displaced = 0..0;
-        for section in &following[..movable] {
-            if section.address < end {
-                displaced = if displaced.is_empty() { section.address } else { displaced.start }..section.range().end;
-                // One header may cover several notes.
-                let covering = elf
-                    .segments
-                    .iter()
-                    .filter(|s| s.p_type.get(LE) == elf::PT_NOTE && s.p_vaddr.get(LE) == section.address.into());
-                end = covering
-                    .fold(end, |end, note| end.max(section.address.saturating_add(note.p_filesz.get(LE) as Address)));
-            }
-        }
-        Some(Self { displaced, separate_code, new_table_bytes: 0, dropped })
-    }
-}
-
-/// The addresses of what is added.
+/// The addresses of what is added or moved.
 #[derive(Default)]
 pub struct Segments {
     pub room: Room,
-    pub displaced_to: Address,
+    pub moves: Vec<Move>,
+    /// The hash tables that get longer: the old address, and by how much.
+    pub grown: Vec<(Address, usize)>,
     pub constants: Range<Address>,
     pub code: Range<Address>,
     pub counters: Range<Address>,
     pub frame_index: Range<Address>,
+    /// The new `.sframe`, if there is one.
+    pub simple_frames: Range<Address>,
+    /// A loader's `.bss`, which the file now holds.
+    pub stored_zeros: Range<Address>,
+    /// The address of the file's start.
+    base: Address,
     /// Where the constants are in the file. The code follows as it does in memory.
-    pub offset: usize,
+    offset: usize,
+}
+
+/// How much of the input's start the output keeps. A payload is found by its old offset or from
+/// the file's end, so it stays in both places.
+pub fn kept_bytes(elf: &Elf) -> usize {
+    if elf.payload().is_empty() { elf.loaded_end() } else { elf.data.len() }
 }
 
 impl Segments {
-    pub fn offset_of(&self, address: Address) -> usize {
-        self.offset + (address - self.constants.start) as usize
+    /// Decides where the new segments begin, and leaves them empty.
+    pub fn new(elf: &Elf, room: Room) -> Result<Self> {
+        let base = elf.loads.first().map_or(0, |load| load.addresses.start.saturating_sub(load.offset as Address));
+        let mut this = Self { base: base & !(PAGE_BYTES - 1), moves: room.slid.clone(), room, ..Self::default() };
+        let mut file_end = kept_bytes(elf);
+        if let Some(last) =
+            elf.loads.last().filter(|last| last.bytes.len() < last.addresses.len() && may_be_loader(elf))
+        {
+            if last.offset + last.bytes.len() != file_end {
+                return Err(Error::Refused(
+                    "it may be a loader, and other bytes follow its data, where its .bss must go",
+                ));
+            }
+            this.stored_zeros = last.addresses.start + last.bytes.len() as Address..last.addresses.end;
+            file_end += this.stored_zeros.len();
+        }
+        let page = u64::from(PAGE_BYTES);
+        let mut start = u64::from(elf.memory_end()).next_multiple_of(page);
+        this.offset = file_end.next_multiple_of(PAGE_BYTES as usize);
+        if this.room.table == Table::InNewSegment {
+            // GNU strip packs the table right behind the old data, so it has that place within a page.
+            start = start.max(u64::from(this.base) + this.offset as u64) + (file_end as u64) % page;
+            this.offset = (start - u64::from(this.base)) as usize;
+        }
+        let start = super::to_address(start).ok_or(Error::Limit("the output would have addresses above 2 GiB"))?;
+        this.constants = start..start;
+        Ok(this)
     }
 
-    pub fn table_offset(&self, elf: &Elf) -> u64 {
-        if self.room.new_table_bytes > 0 { self.offset as u64 } else { elf.header.e_phoff.get(LE) }
+    /// Lets the new constants begin a little later.
+    pub fn skip_to(&mut self, start: Address) {
+        self.offset = self.offset_of(start);
+        self.constants = start..start;
+    }
+
+    /// For an address in the new segments or in the first page.
+    pub fn offset_of(&self, address: Address) -> usize {
+        match address.checked_sub(self.constants.start) {
+            Some(distance) => self.offset + distance as usize,
+            None => (address - self.base) as usize,
+        }
+    }
+
+    pub fn table(&self, elf: &Elf) -> Range<Address> {
+        let start = match self.room.table {
+            Table::InPlace => self.base + elf.header.e_phoff.get(LE) as Address,
+            Table::Behind(address) => address.next_multiple_of(8),
+            Table::InNewSegment => self.constants.start,
+        };
+        start..start + self.room.table_bytes
+    }
+
+    /// GNU `strip` finds the bounds of a segment by its sections, so a table between two has one on each side.
+    pub fn fillers(&self, elf: &Elf) -> Option<[Range<Address>; 2]> {
+        let (Table::Behind(start), table) = (self.room.table, self.table(elf)) else { return None };
+        Some([start..table.start, table.end..table.end + FILLER_BYTES])
     }
 
     /// Where an address of the input is in the output, if its section moved.
     pub fn displacement_of(&self, address: u64) -> Option<Address> {
-        let address = super::to_address(address).filter(|address| self.room.displaced.contains(address))?;
-        Some(address - self.room.displaced.start + self.displaced_to)
+        let address = super::to_address(address)?;
+        let moved = self.moves.iter().find(|moved| moved.from.contains(&address))?;
+        Some(address - moved.from.start + moved.to)
     }
 
     fn header(&self, kind: ProgramType, flags: u32, range: Range<Address>, alignment: u32) -> ProgramHeader {
@@ -158,7 +125,7 @@ impl Segments {
         ProgramHeader {
             p_type: U32::new(LE, kind),
             p_flags: U32::new(LE, ProgramFlags(flags)),
-            p_offset: U64::new(LE, if in_file { self.offset_of(range.start) as u64 } else { 0 }),
+            p_offset: U64::new(LE, self.offset_of(range.start) as u64),
             p_vaddr: number(range.start),
             p_paddr: number(range.start),
             p_filesz: number(if in_file { range.end - range.start } else { 0 }),
@@ -167,40 +134,82 @@ impl Segments {
         }
     }
 
-    pub fn program_headers(&self, elf: &Elf) -> Vec<ProgramHeader> {
-        let (read, write, execute) = (elf::PF_R.0, elf::PF_W.0, elf::PF_X.0);
-        let frame_index = self.header(elf::PT_GNU_EH_FRAME, read, self.frame_index.clone(), 4);
-        let kept = elf.segments.iter().enumerate().filter(|(index, _)| !self.room.dropped.contains(index));
-        let mut headers: Vec<ProgramHeader> =
-            kept.map(|(_, &header)| header).filter(|header| header.p_type.get(LE) != elf::PT_GNU_EH_FRAME).collect();
-        for header in headers.iter_mut().filter(|header| header.p_type.get(LE) != elf::PT_LOAD) {
-            if let Some(address) = self.displacement_of(header.p_vaddr.get(LE)) {
-                header.p_vaddr.set(LE, address.into());
-                header.p_paddr.set(LE, address.into());
-                header.p_offset.set(LE, self.offset_of(address) as u64);
-            }
+    /// An old header for other addresses.
+    fn covering(&self, old: &ProgramHeader, range: Range<Address>) -> ProgramHeader {
+        ProgramHeader { p_align: old.p_align, ..self.header(old.p_type.get(LE), old.p_flags.get(LE).0, range, 0) }
+    }
+
+    /// The first segment reaches to the end of what was put into its page, and is cut before a table in its middle.
+    fn first_segment(&self, elf: &Elf, old: &ProgramHeader) -> Vec<ProgramHeader> {
+        let (table, range) = (self.table(elf), &elf.loads[0].addresses);
+        let ends = self.room.slid.iter().map(|moved| moved.to + moved.from.len() as Address);
+        match self.room.table {
+            Table::Behind(_) => vec![
+                self.covering(old, range.start..table.start),
+                self.covering(old, table.start..range.end.max(table.end + FILLER_BYTES)),
+            ],
+            Table::InPlace => match ends.fold(table.end, Address::max) {
+                end if end > range.end => vec![self.covering(old, range.start..end)],
+                _ => vec![*old],
+            },
+            Table::InNewSegment => vec![*old],
         }
+    }
+
+    fn new_segments(&self) -> impl Iterator<Item = ProgramHeader> {
+        let (read, write, execute) = (elf::PF_R.0, elf::PF_W.0, elf::PF_X.0);
         let code_start = if self.room.separate_code { self.code.start } else { self.constants.start };
         let loads = [
             (read, self.constants.start..self.constants.end.min(code_start)),
             (read | execute, code_start..self.code.end),
             (read | write, self.counters.clone()),
         ];
-        let loads = loads
-            .into_iter()
-            .filter(|load| !load.1.is_empty())
-            .map(|(flags, range)| self.header(elf::PT_LOAD, flags, range, PAGE_BYTES));
-        let after_loads =
-            headers.iter().rposition(|header| header.p_type.get(LE) == elf::PT_LOAD).map_or(0, |last| last + 1);
-        headers.splice(after_loads..after_loads, loads);
-        headers.push(frame_index);
-        let size = size_of_val(&headers[..]) as u64;
-        for header in headers.iter_mut().filter(|header| header.p_type.get(LE) == elf::PT_PHDR) {
-            if self.room.new_table_bytes > 0 {
-                *header = self.header(elf::PT_PHDR, read, self.constants.clone(), 8);
+        let loads = loads.into_iter().filter(|load| !load.1.is_empty());
+        loads.map(|(flags, range)| self.header(elf::PT_LOAD, flags, range, PAGE_BYTES))
+    }
+
+    /// The old ones keep their order.
+    pub fn program_headers(&self, elf: &Elf) -> Vec<ProgramHeader> {
+        let (mut headers, mut loads) = (Vec::new(), 0);
+        let first_notes = elf.segment(elf::PT_NOTE).filter(|_| self.room.spared.first_notes);
+        for old in elf.segments {
+            match old.p_type.get(LE) {
+                elf::PT_LOAD => {
+                    loads += 1;
+                    headers.extend(if loads == 1 { self.first_segment(elf, old) } else { vec![*old] });
+                    if loads == elf.loads.len() {
+                        if let Some(last) = headers.last_mut().filter(|_| !self.stored_zeros.is_empty()) {
+                            last.p_filesz = last.p_memsz;
+                        }
+                        headers.extend(self.new_segments());
+                    }
+                }
+                elf::PT_PHDR if self.room.spared.table => {}
+                elf::PT_NOTE if let Some(first) = first_notes => {
+                    let start = first.p_vaddr.get(LE);
+                    let start = self.displacement_of(start).unwrap_or(start as Address);
+                    let size = (old.p_vaddr.get(LE) - first.p_vaddr.get(LE)).saturating_add(old.p_memsz.get(LE));
+                    let both = self.covering(old, start..start.saturating_add(size as Address));
+                    headers.extend((!std::ptr::eq(first, old)).then_some(both));
+                }
+                elf::PT_GNU_EH_FRAME => headers.push(self.covering(old, self.frame_index.clone())),
+                elf::PT_GNU_SFRAME if !self.simple_frames.is_empty() => {
+                    headers.push(self.covering(old, self.simple_frames.clone()))
+                }
+                elf::PT_INTERP | elf::PT_NOTE | elf::PT_GNU_PROPERTY => {
+                    let moved = self.displacement_of(old.p_vaddr.get(LE));
+                    let size = old.p_memsz.get(LE) as Address;
+                    headers.push(moved.map_or(*old, |start| self.covering(old, start..start.saturating_add(size))));
+                }
+                _ => headers.push(*old),
             }
-            header.p_filesz.set(LE, size);
-            header.p_memsz.set(LE, size);
+        }
+        if elf.segment(elf::PT_GNU_EH_FRAME).is_none() {
+            headers.push(self.header(elf::PT_GNU_EH_FRAME, elf::PF_R.0, self.frame_index.clone(), 4));
+        }
+        let table = self.table(elf).start..self.table(elf).start + size_of_val(&headers[..]) as Address;
+        for header in headers.iter_mut().filter(|header| header.p_type.get(LE) == elf::PT_PHDR) {
+            *header = self.covering(header, table.clone());
         }
         headers
     }

@@ -1,9 +1,12 @@
 //! A validated view of the input file. Once it is parsed, no header points outside the file.
 
+pub mod code_names;
 pub mod edit;
-mod headers;
+pub mod headers;
 pub mod probes;
 pub mod relocations;
+pub mod room;
+pub mod sections;
 pub mod symbols;
 pub mod write;
 
@@ -23,6 +26,20 @@ pub type Dynamic = elf::Dyn64<LittleEndian>;
 /// Leaves room for the sections that are added.
 const SECTION_LIMIT: usize = 60_000;
 const SEGMENT_LIMIT: usize = 256;
+
+/// The tables that the loader finds through the dynamic section, by the tag of their address and their type of section.
+const LOADER_TABLES: [(elf::DynamicTag, SectionType); 10] = [
+    (elf::DT_HASH, elf::SHT_HASH),
+    (elf::DT_GNU_HASH, elf::SHT_GNU_HASH),
+    (elf::DT_SYMTAB, elf::SHT_DYNSYM),
+    (elf::DT_STRTAB, elf::SHT_STRTAB),
+    (elf::DT_VERSYM, elf::SHT_GNU_VERSYM),
+    (elf::DT_VERNEED, elf::SHT_GNU_VERNEED),
+    (elf::DT_VERDEF, elf::SHT_GNU_VERDEF),
+    (elf::DT_RELA, elf::SHT_RELA),
+    (elf::DT_JMPREL, elf::SHT_RELA),
+    (elf::DT_RELR, elf::SHT_RELR),
+];
 
 pub struct Elf<'a> {
     pub data: &'a [u8],
@@ -245,6 +262,20 @@ impl<'a> Elf<'a> {
 
     pub fn dynamic_value(&self, tag: elf::DynamicTag) -> Option<u64> {
         self.dynamic.iter().find(|entry| entry.d_tag.get(LE) == tag).map(|entry| entry.d_val.get(LE))
+    }
+
+    /// Whether the loader finds a section through the dynamic section, and reads it as a table of its own.
+    pub fn is_loader_table(&self, section: &Section) -> bool {
+        let leads_here =
+            |&(tag, kind): &(_, _)| kind == section.kind && self.dynamic_value(tag) == Some(section.address.into());
+        // One run of relocations may span several sections.
+        let is_whole = |(start, size)| {
+            let (Some(start), Some(size)) = (self.dynamic_value(start), self.dynamic_value(size)) else { return true };
+            let (run, own) = (start..start.saturating_add(size), section.address.into()..section.range().end.into());
+            run == own || run.end <= own.start || own.end <= run.start
+        };
+        let runs = [(elf::DT_RELA, elf::DT_RELASZ), (elf::DT_JMPREL, elf::DT_PLTRELSZ), (elf::DT_RELR, elf::DT_RELRSZ)];
+        !section.range().is_empty() && LOADER_TABLES.iter().any(leads_here) && runs.into_iter().all(is_whole)
     }
 
     fn load_at(&self, address: Address) -> Option<&Load<'a>> {

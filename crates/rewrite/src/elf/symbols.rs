@@ -4,9 +4,11 @@ use super::{LE, Symbol, SymbolTable, symbol_address};
 use crate::Address;
 use crate::survey::Survey;
 use crate::survey::regions::{is_function, name_table};
+use hotcold_debuginfo::separate;
 use object::elf::{STB_LOCAL, STT_FUNC, SymbolInfo};
 use object::{U32, U64};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::borrow::Cow;
 use std::ops::Range;
 
 pub struct Fragment {
@@ -18,13 +20,12 @@ pub struct Fragment {
     pub size: u32,
 }
 
+#[derive(Clone)]
 pub struct Symbols<'a> {
     pub entries: Vec<Symbol>,
     /// The new entries, which end the local ones. They lack their section.
     pub added: Range<usize>,
-    /// Other entries that now name a copy, and lack their section too.
-    pub moved: Vec<usize>,
-    pub old_strings: &'a [u8],
+    pub old_strings: Cow<'a, [u8]>,
     pub new_strings: Vec<u8>,
 }
 
@@ -95,39 +96,33 @@ pub fn extend_table<'a>(names: &Names<'_, 'a>, fragments: impl Iterator<Item = F
     }
     let added = first_added..entries.len();
     entries.extend(&table.entries[locals..]);
-    Symbols { entries, added, moved: Vec::new(), old_strings, new_strings }
+    Symbols { entries, added, old_strings: old_strings.into(), new_strings }
 }
 
 impl Symbols<'_> {
-    /// Gives a copy all of its function's names, and the global ones to it alone; the old code keeps
-    /// them as local names. A debugger shows a function's arguments from its caller's description
-    /// only if the symbol that the caller names leads to the function that is running.
-    pub fn follow_copies(&mut self, copy_of: impl Fn(Address) -> Address) {
-        let fragments: FxHashMap<_, _> =
-            self.entries[self.added.clone()].iter().map(|new| (new.st_value, *new)).collect();
-        let (mut locals, mut repeated) = (Vec::new(), FxHashSet::default());
-        for index in (0..self.added.start).chain(self.added.end..self.entries.len()) {
-            let old = self.entries[index];
-            let address = symbol_address(&old).filter(|_| old.st_info.st_type() == STT_FUNC);
-            let Some(copy) = address.and_then(|address| fragments.get(&U64::new(LE, copy_of(address).into()))) else {
-                continue;
-            };
-            let new = Symbol { st_value: copy.st_value, st_size: copy.st_size, st_shndx: copy.st_shndx, ..old };
-            repeated.insert((new.st_value, new.st_name));
-            if index < self.added.start {
-                locals.push(new);
-            } else {
-                locals.push(Symbol { st_info: copy.st_info, ..old });
-                self.entries[index] = new;
-                self.moved.push(index - self.added.end);
-            }
-        }
-        locals.extend(
-            self.entries[self.added.clone()].iter().filter(|new| !repeated.contains(&(new.st_value, new.st_name))),
-        );
-        let end = self.added.start + locals.len();
-        self.entries.splice(self.added.clone(), locals);
-        self.added.end = end;
-        self.moved.iter_mut().for_each(|index| *index += end);
+    /// Gives a copy all of its function's names, as local ones. A global symbol keeps its address, which
+    /// linkers and programs may read from this table.
+    pub fn repeat_aliases(&mut self, copy_of: impl Fn(Address) -> Address) {
+        let added = &self.entries[self.added.clone()];
+        let fragments: FxHashMap<_, _> = added.iter().map(|new| (new.st_value, *new)).collect();
+        let mut known: FxHashSet<_> = added.iter().map(|new| (new.st_value, new.st_name)).collect();
+        let alias = |old: &Symbol| {
+            let address = symbol_address(old).filter(|_| old.st_info.st_type() == STT_FUNC)?;
+            let copy = fragments.get(&U64::new(LE, copy_of(address).into()))?;
+            known.insert((copy.st_value, old.st_name)).then_some(Symbol { st_name: old.st_name, ..*copy })
+        };
+        let aliases: Vec<_> = self.entries.iter().filter_map(alias).collect();
+        // Symbolizers take the last of a function's names, so that stays the same.
+        self.added.end += aliases.len();
+        self.entries.splice(self.added.start..self.added.start, aliases);
+    }
+
+    pub fn into_owned(self) -> Symbols<'static> {
+        Symbols { old_strings: self.old_strings.into_owned().into(), ..self }
+    }
+
+    pub fn for_debug_file(&self) -> separate::SymbolTable<'_> {
+        let strings = [&self.old_strings[..], &self.new_strings];
+        separate::SymbolTable { entries: self.entries.clone(), locals: self.added.end, strings }
     }
 }

@@ -1,16 +1,17 @@
 //! Tells `hotcold_debuginfo` what was copied, and puts its results where the input had its own.
 
 use super::Linker;
+use super::mini_debug::symbol_table;
 use crate::Address;
 use crate::chunk::Place;
+use crate::elf::sections::NewSection;
 use crate::elf::symbols::{self, Names, Symbols};
-use crate::elf::write::NewSection;
-use crate::elf::{LE, SymbolTable, records};
-use crate::origins::{self, Origins};
+use crate::elf::{Elf, LE};
+use crate::origins;
 use crate::survey::regions::{RegionId, name_table};
 use crate::x86_64::{END_BRANCH, instruction_bytes};
 use hotcold_debuginfo::locate::{self, Found, LINK_SECTION};
-use hotcold_debuginfo::{Extended, File, Function, JUMP_BYTES, Job, Kind, Run, Span, separate};
+use hotcold_debuginfo::{Extended, File, Function, JUMP_BYTES, Job, Kind, Run, Span, mini, separate};
 use rayon::prelude::*;
 use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
@@ -56,6 +57,11 @@ pub struct Debugging {
     package: Option<Found>,
 }
 
+/// Whether the file itself has debug information, for which its copies need their origins.
+pub fn has_debug_information(elf: &Elf) -> bool {
+    File::parse(elf.data).is_some_and(|file| file.describes_code())
+}
+
 fn is_same_file(a: &Path, b: &Path) -> bool {
     let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
     identity(a).is_some_and(|a| Some(a) == identity(b))
@@ -64,12 +70,13 @@ fn is_same_file(a: &Path, b: &Path) -> bool {
 impl Linker<'_, '_> {
     fn debug_symbols<'n>(&self, names: &Names<'_, 'n>) -> Symbols<'n> {
         let mut symbols = symbols::extend_table(names, self.fragments());
-        symbols.follow_copies(|old| self.copy_of(old));
+        symbols.repeat_aliases(|old| self.copy_of(old));
         symbols
     }
 
-    fn debug_functions<'n>(&self, origins: &Origins, names: &Names<'_, 'n>) -> Vec<Function<'n>> {
+    fn debug_functions<'n>(&self, names: &Names<'_, 'n>) -> Vec<Function<'n>> {
         let (survey, elf) = (self.survey, &self.survey.elf);
+        let runs = origins::decode(self.runs());
         let span = |range: &std::ops::Range<Address>| Span::from(range.start.into()..range.end.into());
         let instruction = |at: Address| span(&(at..at + instruction_bytes(elf.bytes_at(at))));
         let run = |origins::Run { new, origin }: &origins::Run| {
@@ -91,6 +98,7 @@ impl Linker<'_, '_> {
                 fragments: Vec::new(),
                 runs: Vec::new(),
                 forwards: Vec::new(),
+                has_unwind_table: false,
             }
         };
         let copies = self.program.functions.par_iter().enumerate().filter_map(|(index, function)| {
@@ -103,7 +111,7 @@ impl Linker<'_, '_> {
             fragments.sort_unstable_by_key(|fragment| fragment.start);
             let runs = fragments
                 .iter()
-                .flat_map(|fragment| crate::survey::within(&origins.runs, fragment.clone(), |run| run.new.start));
+                .flat_map(|fragment| crate::survey::within(&runs, fragment.clone(), |run| run.new.start));
             let forward = |&(jump, _): &(Address, Place)| {
                 let marker = jump.saturating_sub(END_BRANCH.len() as Address);
                 let is_marked = elf.bytes_at(marker).starts_with(END_BRANCH) && self.copy_of(marker) != marker;
@@ -114,13 +122,12 @@ impl Linker<'_, '_> {
                 runs: runs.map(run).collect(),
                 fragments: fragments.iter().map(span).collect(),
                 forwards: function.forwards.iter().map(forward).collect(),
+                has_unwind_table: !function.descriptions.is_empty(),
                 ..without_copy(id)
             })
         });
-        let inlined = origins
-            .runs
-            .iter()
-            .filter(|run| run.origin.inlined_at.is_some() && run.origin.kind != origins::Kind::Added);
+        let inlined =
+            runs.iter().filter(|run| run.origin.inlined_at.is_some() && run.origin.kind != origins::Kind::Added);
         let mut staying: BTreeSet<_> = inlined.filter_map(|run| survey.function_at(run.origin.old)).collect();
         staying.retain(|&id| {
             let entry = survey.regions.range(id).start;
@@ -140,13 +147,16 @@ impl Debugging {
         let (elf, mut this) = (&linker.survey.elf, Self::default());
         let Some(program) = File::parse(elf.data).filter(|_| !options.keep_old) else { return (this, Vec::new()) };
         let mut sections = Vec::new();
-        if program.has_dwarf() {
+        if program.describes_code() {
             let names = Names::of_table(name_table(elf));
             sections = this.extend(linker, options, &program, &names).sections;
             if this.info.functions > 0 {
                 *symbols = linker.debug_symbols(&names);
             }
-        } else if let Some((input, output)) = options.input.as_ref().zip(options.output.as_ref()) {
+        }
+        if let Some((input, output)) = options.input.as_ref().zip(options.output.as_ref())
+            && !program.has_dwarf()
+        {
             this.find_separate(&program, input, output, &options.folders);
         }
         if this.separate.is_some() {
@@ -154,6 +164,17 @@ impl Debugging {
             let names = Names::of_input(linker.survey);
             *symbols =
                 symbols::extend_table(&names, linker.fragments().filter(|part| names.at(part.function).is_some()));
+        }
+        if program.section(mini::SECTION).is_some() {
+            match linker.mini_debug_info(&program, this.has_lines()) {
+                Some((contents, all)) => {
+                    sections.push(hotcold_debuginfo::NewSection::plain(mini::SECTION, Some(contents)));
+                    if elf.symbols.section.is_none() && this.separate.is_none() {
+                        *symbols = all;
+                    }
+                }
+                None => this.info.notes.push(format!("{} is damaged, so it names only old code", mini::SECTION)),
+            }
         }
         // A link to the old debug file would let a debugger take it for the output's.
         let link = this.separate.as_ref().map(|(_, path)| separate::link_to(path));
@@ -182,14 +203,11 @@ impl Debugging {
     }
 
     fn extend<'f>(&mut self, linker: &Linker, options: &DebugOptions, file: &File<'f>, names: &Names) -> Extended<'f> {
-        let Some(origins) = linker.origins().and_then(|section| Origins::parse(&section)) else {
-            return Extended::default();
-        };
         self.package = locate::package(options.input.iter().chain(&options.output).map(PathBuf::as_path));
         let code = &linker.survey.elf.code;
         let job = Job {
             old_code: code.start.into()..code.end.into(),
-            functions: &linker.debug_functions(&origins, names),
+            functions: &linker.debug_functions(names),
             package: self.package.as_ref().map(|package| &package.bytes[..]),
             folder: options.input.as_deref().and_then(Path::parent),
         };
@@ -230,17 +248,11 @@ impl Debugging {
         image: &mut [u8],
     ) -> Option<Vec<u8>> {
         let file = File::parse(&found.bytes)?;
-        let own = file.section(".symtab").and_then(|table| {
-            let strings = file.sections.get(table.header.sh_link.get(LE) as usize)?.bytes;
-            Some(SymbolTable { section: None, entries: records(table.bytes), strings })
-        });
-        let names = Names::of_table(own.unwrap_or_else(|| name_table(&linker.survey.elf)));
+        let names = Names::of_table(symbol_table(&file).unwrap_or_else(|| name_table(&linker.survey.elf)));
         let mut sections = self.extend(linker, options, &file, &names).sections;
         sections.extend(locate::shared_link(&file, &found.path));
         let symbols = linker.debug_symbols(&names);
-        let strings = [symbols.old_strings, &symbols.new_strings];
-        let symbols = separate::SymbolTable { entries: symbols.entries, locals: symbols.added.end, strings };
-        let contents = separate::debug_file(image, &file, &sections, symbols)?;
+        let contents = separate::debug_file(image, &file, &sections, symbols.for_debug_file())?;
 
         let link = *File::parse(image)?.section(LINK_SECTION)?.header;
         let end = (link.sh_offset.get(LE) + link.sh_size.get(LE)) as usize;

@@ -3,11 +3,16 @@
 mod debug;
 mod layout;
 mod manifest;
+mod mini_debug;
+pub mod names;
+mod uses;
 
 use crate::body::Note;
 use crate::chunk::{Area, Assembled, Chunk, Place, Target};
+use crate::elf::code_names::Tables;
 use crate::elf::edit::Editor;
-use crate::elf::write::{NewSection, Output};
+use crate::elf::sections::{NewSection, Sections};
+use crate::elf::write::Output;
 use crate::elf::{probes, symbols};
 use crate::error::Result;
 use crate::origins;
@@ -17,7 +22,7 @@ use crate::x86_64::encode::{JUMP, TRAP};
 use crate::x86_64::runtime::Routine;
 use crate::{Address, SECTION_PREFIX};
 use debug::Debugging;
-pub use debug::{Companion, DebugInfo, DebugOptions};
+pub use debug::{Companion, DebugInfo, DebugOptions, has_debug_information};
 use hotcold_profile::Fingerprint;
 pub use layout::Layout;
 use rayon::prelude::*;
@@ -75,9 +80,15 @@ pub fn link(survey: &Survey, program: &Program, debug: &DebugOptions) -> Result<
     let (debugging, debug_sections) = Debugging::begin(&linker, debug, &mut symbols);
     unloaded.extend(debug_sections);
     // Valgrind looks for lines only within `.text`, and most frames are now in new code.
-    let loaded = linker.layout.sections(debugging.has_lines());
-    let output = Output::new(&survey.elf, &linker.layout.segments, loaded, unloaded, symbols);
-    let mut image = output.write(|editor| linker.edit_old(editor), |image| linker.write_new(image))?;
+    let mut sections = linker.layout.sections(&survey.elf, debugging.has_lines());
+    sections.extend(unloaded);
+    let fill = |sections: &Sections, image: &mut [u8]| {
+        linker.write_new(image);
+        linker.write_names(sections, image);
+        linker.write_simple_frames(image);
+    };
+    let output = Output::new(&survey.elf, &linker.layout.segments, sections, symbols);
+    let mut image = output.write(|editor| linker.edit_old(editor), fill)?;
     let debug_info = debugging.finish(&linker, debug, &mut image);
     Ok((image, debug_info))
 }
@@ -151,6 +162,29 @@ impl Linker<'_, '_> {
         encode::write_index(&mut image[offset(place.start)..][..place.len()], place.start, layout.frames.start, &index);
     }
 
+    fn write_names(&self, sections: &Sections, image: &mut [u8]) {
+        let (layout, segments) = (&self.layout, &self.layout.segments);
+        let Some(tables) = Tables::of(&self.survey.elf, layout.names.len()) else { return };
+        let place = |name: &names::Name| {
+            let start = layout.address(name.function, name.start);
+            (start..start + name.size, name.symbol)
+        };
+        let mut names: Vec<_> = layout.names.iter().map(place).collect();
+        names.par_sort_unstable_by_key(|name| name.0.start);
+        let offset_of = |table: &crate::elf::Section| {
+            segments.offset_of(segments.displacement_of(table.address.into()).unwrap_or(table.address))
+        };
+        let section_at = |address: Address| sections.section_at(address.into());
+        tables.write(names.into_iter(), layout.frames.start, section_at, offset_of, image);
+    }
+
+    fn write_simple_frames(&self, image: &mut [u8]) {
+        let Some(frames) = &self.layout.simple_frames else { return };
+        let place = &self.layout.segments.simple_frames;
+        let bytes = frames.bytes(place.start, |function, place| self.layout.address(function, place));
+        image[self.layout.segments.offset_of(place.start)..][..place.len()].copy_from_slice(&bytes);
+    }
+
     fn edit_old(&self, editor: &mut Editor) {
         let distance = |field: Address, to: Address| to.wrapping_sub(field + 4).to_le_bytes();
         for (number, function) in self.program.functions.iter().enumerate() {
@@ -180,13 +214,17 @@ impl Linker<'_, '_> {
         })
     }
 
-    fn origins(&self) -> Option<Vec<u8>> {
-        let fragments = self.program.functions.iter().enumerate().flat_map(|(index, function)| {
+    /// The address and the encoded runs of each fragment that has them.
+    fn runs(&self) -> impl Iterator<Item = (Address, &[u8])> {
+        self.program.functions.iter().enumerate().flat_map(move |(index, function)| {
             (0..)
                 .zip(&function.origins)
                 .map(move |(chunk, runs)| (self.layout.address(index, Place { chunk, offset: 0 }), &runs[..]))
-        });
-        Some(origins::section(self.program.input?, fragments))
+        })
+    }
+
+    fn origins(&self) -> Option<Vec<u8>> {
+        Some(origins::section(self.program.input?, self.runs()))
     }
 
     fn notes(&self) -> impl Iterator<Item = (Address, Note)> {

@@ -5,6 +5,7 @@ pub mod encode;
 pub mod frames;
 pub mod lsda;
 pub mod rows;
+pub mod sframe;
 
 use crate::Address;
 use crate::error::SkipReason;

@@ -195,3 +195,8 @@ pub fn disassemble(bytes: &[u8], address: Address) -> impl Iterator<Item = (Addr
         (instruction.ip32(), text)
     })
 }
+
+/// Whether code may end with a call that can be known not to return: a direct one, or one through the GOT.
+pub fn may_end_with_call(code: &[u8]) -> bool {
+    matches!(code, [.., 0xe8, _, _, _, _] | [.., 0xff, 0x15, _, _, _, _])
+}

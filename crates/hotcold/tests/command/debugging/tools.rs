@@ -90,7 +90,8 @@ pub fn symbolizes_alike(scratch: &Scratch, tool: &str) {
 pub fn gdb(scratch: &Scratch, file: &str, script: &str) -> String {
     let settings =
         "set width 0\nset print frame-info location\nset debuginfod enabled off\nset breakpoint pending on\n";
-    scratch.write("script", format!("{settings}{script}"));
+    // gdb knows `main` by its global symbol, so it would end only the original's backtraces there.
+    scratch.write("script", format!("{settings}set backtrace past-main on\n{script}"));
     let output = scratch.run(&format!(
         "gdb -nx -q -batch -iex 'set auto-load off' -iex 'set debug-file-directory .' -x script ./{file} 2>&1"
     ));

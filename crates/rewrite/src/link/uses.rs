@@ -1,0 +1,58 @@
+//! Whether the program knows the address of a section that would have to make room for program headers.
+
+use crate::Address;
+use crate::elf::room::Uses;
+use crate::elf::{LE, SymbolTable};
+use crate::survey::Survey;
+use object::elf;
+use rayon::prelude::*;
+use std::ops::Range;
+
+/// The C library's start files name their note, and never use the name.
+const UNUSED_SYMBOL: &[u8] = b"__abi_tag";
+
+/// The addresses in the first page that the file gives or may give, found in one pass.
+pub struct FirstPageUses<'s, 'a> {
+    survey: &'s Survey<'a>,
+    given: Vec<Address>,
+    numbers: Vec<u64>,
+}
+
+impl<'s, 'a> FirstPageUses<'s, 'a> {
+    pub fn of(survey: &'s Survey<'a>) -> Self {
+        let file = &survey.elf;
+        let start = file.loads.first().map_or(0, |load| load.addresses.start);
+        let is_near = |address: u64| address.wrapping_sub(start.into()) < crate::elf::room::PAGE_BYTES.into();
+        let named = |table: SymbolTable<'a>| {
+            let near = table.defined().filter(move |&(_, symbol, address)| {
+                is_near(address.into())
+                    && symbol.st_info.st_type() != elf::STT_SECTION
+                    && table.name(symbol) != UNUSED_SYMBOL
+            });
+            near.map(|(_, _, address)| address)
+        };
+        let pointers = survey.relocations.pointers.iter().map(|pointer| pointer.value);
+        let given =
+            pointers.filter(|&value| is_near(value.into())).chain(named(file.exports)).chain(named(file.symbols));
+
+        let data = file.sections.par_iter().filter(|section| {
+            let is_data = section.header.sh_type.get(LE) == elf::SHT_PROGBITS && !section.is_code();
+            !file.position_independent && section.is_loaded() && is_data
+        });
+        let numbers = data.flat_map_iter(|section| {
+            let aligned = section.bytes.get(section.address.wrapping_neg() as usize % 8..).unwrap_or_default();
+            aligned.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).filter(|&word| is_near(word))
+        });
+        Self { survey, given: given.collect(), numbers: numbers.collect() }
+    }
+}
+
+impl Uses for FirstPageUses<'_, '_> {
+    fn mentions(&self, range: Range<Address>) -> bool {
+        self.survey.next_data_start(range.start - 1) < range.end || self.given.iter().any(|at| range.contains(at))
+    }
+
+    fn may_hold(&self, range: Range<Address>) -> bool {
+        self.numbers.iter().any(|&number| range.contains(&(number as Address)))
+    }
+}

@@ -23,6 +23,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import old_kernel
+
 ROOT = Path(__file__).resolve().parent.parent
 HOTCOLD = os.environ.get("HOTCOLD", str(ROOT / "target/release/hotcold"))
 STRESS = ["--all-functions", "--split-strategy", "all"]
@@ -255,6 +257,13 @@ def itself(scratch: Path, sample: bool) -> str:
     return compare_modes(scratch, [copy], script, lambda text: re.sub(r"hotcold: \w+ing.*\n", "", text))
 
 
+def debian_kernel(scratch: Path, sample: bool) -> str:
+    summary, wrong = old_kernel.check(scratch, run, HOTCOLD)
+    if wrong:
+        raise Failed("\n".join([summary, *wrong]))
+    return summary
+
+
 def generated(functions: int, steps: int) -> str:
     """Assembly for a program whose functions each have two blocks a step."""
     lines = [".text", ".globl main", "main: .cfi_startproc", "xor %eax, %eax"]
@@ -286,7 +295,7 @@ def scale(scratch: Path, sample: bool) -> str:
 
 
 def main() -> int:
-    everything = [system_files, csmith, python, postgres, node, openssl, libc, rustc, itself, scale]
+    everything = [system_files, csmith, python, postgres, node, openssl, libc, rustc, itself, debian_kernel, scale]
     checks = {check.__name__: check for check in everything}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--sample", action="store_true")

@@ -1,10 +1,12 @@
 //! The original's loaded bytes must be in the output, changed only where there is a cause that is verified.
 
-use crate::file::LE;
+use crate::code::Code;
+use crate::file::{File, LE};
 use crate::manifest::FORWARD_BYTES;
-use crate::sections::Pairing;
+use crate::sections::{PAGE_BYTES, Pairing};
 use crate::walk::same_place;
 use crate::{Fault, Pair, loader_tables, segments};
+use object::elf;
 use object::read::elf::ProgramHeader;
 use std::ops::Range;
 
@@ -16,6 +18,7 @@ pub fn check(pair: &Pair) -> Result<(), Fault> {
     let mut excused = vec![segments::check(old, new, &pairing)?];
     excused.extend(loader_tables::check(old, new, &pairing)?);
     excused.extend(excused_ranges(pair)?);
+    excused.extend(loader_ends(pair)?);
     excused.sort_unstable_by_key(|range| range.start);
 
     // The segments are known to be right, so those that begin before the original's end are its own.
@@ -33,6 +36,31 @@ pub fn check(pair: &Pair) -> Result<(), Fault> {
         }
     }
     Ok(())
+}
+
+/// glibc's loader takes `_end` for the end of its mapping, so each `lea` of that must give the output's end.
+fn loader_ends(pair: &Pair) -> Result<Vec<Range<u64>>, Fault> {
+    let (old, new) = (&pair.old, &pair.new);
+    let names = old.dynamic_value(elf::DT_STRTAB).zip(old.dynamic_value(elf::DT_STRSZ));
+    let names = names.and_then(|(start, size)| old.bytes_at(start).get(..size as usize)).unwrap_or_default();
+    let stands_alone = old.dynamic_value(elf::DT_NEEDED).is_none() && old.header.e_entry.get(LE) != 0;
+    if !stands_alone || !names.split(|&byte| byte == 0).any(|name| name == b"_rtld_global") {
+        return Ok(Vec::new());
+    }
+    let end = |file: &File| file.loads().last().map_or(0, |last| last.p_vaddr(LE).wrapping_add(last.p_memsz(LE)));
+    let gives = |code: &Code, at: u64, value: u64| {
+        let load = code.decode(at);
+        load.code() == iced_x86::Code::Lea_r64_m
+            && load.is_ip_rel_memory_operand()
+            && load.len() == 7
+            && load.ip_rel_memory_address() == value
+    };
+    let places = old.code().flat_map(|(start, bytes)| start..start + bytes.len() as u64);
+    let verify = |at| match gives(new, at, end(new).next_multiple_of(PAGE_BYTES)) {
+        true => Ok(at + 3..at + 7),
+        false => Err(Fault::Changed(at)),
+    };
+    places.filter(|&at| gives(old, at, end(old))).map(verify).collect()
 }
 
 /// Verifies each changed field, and returns where the bytes may differ.

@@ -50,6 +50,8 @@ pub enum SkipReason {
     BoundedSection,
     #[error("it belongs to V8's embedded builtins")]
     EmbeddedBuiltin,
+    #[error("it tells the loader where its own segments end")]
+    LoaderEnd,
     #[error("its unwind data cannot be copied: {0}")]
     Unwind(&'static str),
     #[error("a copy would be no faster")]

@@ -28,6 +28,7 @@ macro_rules! scripts {
 }
 
 scripts! {
+    backtrace_through_the_loader,
     breakpoint_in_instrumented_file,
     build_id_in_first_page,
     checker_rejects_damage,

@@ -1,5 +1,6 @@
 //! The output's program headers, and where its new segments are in the file.
 
+use super::loader::may_be_loader;
 use super::room::{FILLER_BYTES, Move, PAGE_BYTES, Room, Table};
 use super::{Elf, LE, ProgramHeader};
 use crate::Address;
@@ -7,24 +8,6 @@ use crate::error::{Error, Result};
 use object::elf::{self, ProgramFlags, ProgramType};
 use object::{U32, U64};
 use std::ops::Range;
-
-/// A static PIE is seldom another program's loader, so it is made fit for that only if it costs little.
-const SMALL_BSS_BYTES: usize = 256 << 10;
-
-/// Whether the kernel may load the file as a program's `PT_INTERP`.
-///
-/// Before 6.7, Linux gives a loader zeroed memory only after the data of its last segment, and must be
-/// able to write there unless that ends with a page. So a loader's `.bss` becomes zeros in the file, and
-/// its new code is padded. Programs and libraries need neither.
-pub fn may_be_loader(elf: &Elf) -> bool {
-    let is_pie = elf.dynamic_value(elf::DT_FLAGS_1).is_some_and(|flags| flags & elf::DF_1_PIE.0 != 0);
-    let bss = elf.loads.last().map_or(0, |last| last.addresses.len() - last.bytes.len());
-    elf.position_independent
-        && elf.header.e_entry.get(LE) != 0
-        && elf.segment(elf::PT_INTERP).is_none()
-        && elf.dynamic_value(elf::DT_NEEDED).is_none()
-        && (!is_pie || bss <= SMALL_BSS_BYTES)
-}
 
 /// The addresses of what is added or moved.
 #[derive(Default)]

@@ -3,6 +3,7 @@
 pub mod code_names;
 pub mod edit;
 pub mod headers;
+pub mod loader;
 pub mod probes;
 pub mod relocations;
 pub mod room;

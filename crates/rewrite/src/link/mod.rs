@@ -11,9 +11,10 @@ use crate::body::Note;
 use crate::chunk::{Area, Assembled, Chunk, Place, Target};
 use crate::elf::code_names::Tables;
 use crate::elf::edit::Editor;
+use crate::elf::room::PAGE_BYTES;
 use crate::elf::sections::{NewSection, Sections};
 use crate::elf::write::Output;
-use crate::elf::{probes, symbols};
+use crate::elf::{loader, probes, symbols};
 use crate::error::Result;
 use crate::origins;
 use crate::survey::{Survey, within};
@@ -196,6 +197,9 @@ impl Linker<'_, '_> {
         for branch in &self.program.branches {
             let field = branch.instruction.end - 4;
             editor.put(field, &distance(field, self.copy_of(branch.to)));
+        }
+        for field in loader::mentions_of_end(&self.survey.elf) {
+            editor.put(field, &distance(field, self.layout.segments.counters.end.next_multiple_of(PAGE_BYTES)));
         }
         if self.program.counting.as_ref().is_some_and(|counting| counting.hooks_init) {
             editor.set_dynamic(object::elf::DT_INIT, self.resolve(0, Target::Routine(Routine::Init)));

@@ -45,6 +45,9 @@ pub fn find(survey: &Survey) -> Hazards {
             .map(|section| (section.range(), SkipReason::BoundedSection)),
     );
     pins.extend(embedded_builtins(survey));
+    pins.extend(
+        crate::elf::loader::mentions_of_end(&survey.elf).into_iter().map(|at| pin_at(at, SkipReason::LoaderEnd)),
+    );
     let overlapped = survey.regions.iter().filter(|region| region.overlapped);
     pins.extend(overlapped.map(|region| (region.range.clone(), SkipReason::Unwind("two descriptions overlap"))));
 

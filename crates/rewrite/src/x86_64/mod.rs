@@ -200,3 +200,13 @@ pub fn disassemble(bytes: &[u8], address: Address) -> impl Iterator<Item = (Addr
 pub fn may_end_with_call(code: &[u8]) -> bool {
     matches!(code, [.., 0xe8, _, _, _, _] | [.., 0xff, 0x15, _, _, _, _])
 }
+
+/// The displacement of each `lea target(%rip), %reg` in `code`, which lies at `start`.
+pub fn address_loads(code: &[u8], start: Address, target: Address) -> impl Iterator<Item = Address> {
+    (start + 3..).zip(code.array_windows()).filter_map(
+        move |(field, &[rex, opcode, operands, distance @ ..]): (_, &[u8; 7])| {
+            let is_load = rex & !4 == 0x48 && opcode == 0x8d && operands & 0xc7 == 5;
+            (is_load && (field + 4).wrapping_add_signed(i32::from_le_bytes(distance)) == target).then_some(field)
+        },
+    )
+}

@@ -214,7 +214,7 @@ impl Shape<'_, '_> {
         let mut stored = placed.clone().filter(|section| section.sh_type(LE) != elf::SHT_NOBITS);
         let stayed = self.pairing.kept.iter().filter(|(before, after)| before.sh_addr == after.sh_addr);
         let stayed =
-            stayed.filter(|(_, after)| !has_flag(after, elf::SHF_TLS)).map(|(_, after)| (extent(after), false));
+            stayed.filter(|(_, after)| after.sh_type(LE) != elf::SHT_NOBITS).map(|(_, after)| (extent(after), false));
         let new = placed.map(|section| extent(section)).chain([self.table.0.clone()]).map(|range| (range, true));
         let mut all: Vec<_> = stayed.chain(new).filter(|(range, _)| !range.is_empty()).collect();
         all.sort_by_key(|(range, _)| range.start);

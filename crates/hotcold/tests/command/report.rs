@@ -121,10 +121,15 @@ fn the_figures_are_those_of_a_trace() {
             for (key, reported) in report[side].as_object().unwrap().iter().filter(|pair| pair.0 != "estimated") {
                 // The start files have a few dozen instructions in no function, and `exit` does not return.
                 let (reported, real) = (number(reported), figures.get(key).copied().unwrap_or(0));
+                // A static program walks its program headers when it starts, and the instrumented file has five more.
+                let for_headers = u64::from(flags.contains("-static"));
                 let (reported, slack) = match key.as_str() {
                     "cache_lines_100" => (reported, 8),
-                    key if key.starts_with("pages") || key.starts_with("cache_lines") => (reported, 1),
-                    _ => (reported / weight, 50 + real / 2000),
+                    key if key.starts_with("pages") || key.starts_with("cache_lines") => (reported, 1 + for_headers),
+                    _ => (
+                        reported / weight,
+                        50 + real / 2000 + 400 * for_headers / if key == "instructions" { 1 } else { 5 },
+                    ),
                 };
                 assert!(reported.abs_diff(real) <= slack, "{flags} {options}: {key} {side} is {real}, not {reported}");
             }

@@ -2,6 +2,7 @@
 // build: gcc -O2 -rdynamic -o prog $SRC $LDFLAGS
 // train: ./prog
 // run: ./prog rare
+// copied: exported own
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <setjmp.h>

@@ -278,7 +278,9 @@ fn valgrind_and_perf() {
     // The kernel may refuse to sample.
     if scratch.run("perf record -N -e cpu-clock:u -F 5000 -o samples ./new 30000000 1").status.success() {
         let report = scratch.must("perf report -i samples --stdio --dsos new --sort symbol,srcline -q");
-        let lines: Vec<_> = report.lines().filter(|line| line.contains("[.]")).collect();
+        // By chance a sample falls into the PLT or the start files, which have no lines.
+        let is_own = |line: &&str| ["[.] geo::", "[.] run"].iter().any(|name| line.contains(name));
+        let lines: Vec<_> = report.lines().filter(is_own).collect();
         assert!(lines.iter().any(|line| line.contains("geo::Path::walk")), "{report}");
         assert!(lines.iter().all(|line| line.contains(".cpp:") || line.contains(".h:")), "{report}");
     }

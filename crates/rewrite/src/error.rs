@@ -60,6 +60,8 @@ pub enum SkipReason {
     KnownByOffset(Address),
     #[error("its copy failed its check")]
     FailedCheck,
+    #[error("it tells the loader where its own segments end")]
+    LoaderEnd,
     #[error("its unwind data cannot be copied: {0}")]
     Unwind(&'static str),
     #[error("a copy would be no faster")]

@@ -8,6 +8,7 @@ pub mod frames;
 pub mod lsda;
 pub mod lsda_encode;
 pub mod rows;
+pub mod sframe;
 
 use crate::Address;
 use crate::error::SkipReason;

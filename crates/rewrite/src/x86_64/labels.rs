@@ -32,12 +32,9 @@ pub fn mark_mentions(survey: &Survey, listing: &mut Listing) -> Result<(Labels, 
                     listing.mark_entrance(listing.require(reference.to)?)
                 }
                 (Mention::Taken, Some(line)) if !own => listing.mark_entrance(line),
-                (Mention::Taken, Some(line))
-                    if reference.from == reference.to && is_large_model_base(listing, line) => {}
+                (Mention::Taken, Some(line)) if own && is_large_model_base(survey, listing, line) => {}
                 (Mention::Taken | Mention::Immediate, Some(line))
-                    if own
-                        && listing.follows_barrier(line)
-                        && *saves.get_or_insert_with(|| saves_stack_pointer(listing)) =>
+                    if own && resumption.get_or_insert_with(|| Resumption::of(listing)).may_be_at(listing, line) =>
                 {
                     labels.taken = true;
                     labels.lines.push(line);

@@ -14,6 +14,7 @@ mod progress;
 mod replay;
 mod sampled;
 mod set;
+mod silence;
 mod stale;
 mod stand_in;
 mod steps;
@@ -21,6 +22,7 @@ mod summary;
 mod survivors;
 mod train;
 mod watch;
+mod witness;
 
 use clap::Parser;
 use std::io::Write;

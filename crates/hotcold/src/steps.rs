@@ -95,6 +95,7 @@ pub fn optimize(
     options: &Options,
 ) -> Result<Optimized> {
     let mut options = options.clone();
+    options.instrumented = profile.and_then(|(path, profile)| crate::silence::instrumented(path, profile));
     (options.debug.input, options.debug.output) = (Some(input.path.clone()), output.map(Path::to_path_buf));
     match (
         during("rewriting", || hotcold_rewrite::optimize(&input.bytes, profile.map(|pair| pair.1), &options)),
@@ -102,9 +103,13 @@ pub fn optimize(
     ) {
         (Err(Error::ForeignProfile), Some((path, _))) => Err(crate::stale::foreign_profile(path, &input.path)),
         (Ok(_), Some((path, profile))) if profile.is_empty() && !options.all_functions => {
+            let blind = crate::silence::blind_spots(input, &options.selection, &[]).map(|spots| spots.description);
             bail!(
-                "{}: the profile holds no counts; run the instrumented file first, as a user who may write to the profile",
-                named(path)
+                "{}: the profile holds no counts; run the instrumented file first, as a user who may write to the profile{}",
+                named(path),
+                blind
+                    .map(|spots| format!(". If it did run, it ran only code that is not counted: {spots}"))
+                    .unwrap_or_default()
             )
         }
         (result, _) => result.with_context(|| named(&input.path)),

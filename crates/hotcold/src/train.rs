@@ -4,17 +4,17 @@ use crate::files::{self, Input, Pending, Scratch, ensure_programs_run_in, named}
 use crate::launch::{Launch, Trial, Way};
 use crate::linking::Linking;
 use crate::progress::note;
+use crate::silence::Use;
 use crate::stand_in::{Swap, mount};
+use crate::witness::Witness;
 use crate::{steps, survivors};
 use anyhow::{Context, Result};
 use hotcold_profile::{PRIVATE_WORD, Probe, Profile};
 use hotcold_rewrite::Selection;
-use rustix::fs::inotify;
 use rustix::process::geteuid;
 use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
 use std::io::{self, IsTerminal, Write};
-use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -46,16 +46,15 @@ pub struct Trainee {
     private_at: u64,
     /// Whether every run opens the profile, whichever functions it calls.
     always_counts: bool,
-    /// Tell whether the copy and the profile were opened.
-    opened: [Option<OwnedFd>; 2],
+    /// Of the copy and the profile.
+    witness: Witness,
     folders: [Scratch; 2],
 }
 
 /// What a training left in one profile.
 pub struct Counted {
     pub profile: Profile,
-    /// Why nothing was counted although the command did open the file.
-    pub silence: Option<String>,
+    pub usage: Use,
     bytes: Vec<u8>,
     mode: u32,
 }
@@ -80,7 +79,7 @@ impl Trainee {
         Ok(Self {
             original: input.path.clone(),
             always_counts: Linking::of(&input.bytes).is_some_and(counts_at_start),
-            opened: [&instrumented, &profile].map(|path| watch_opening(path)),
+            witness: Witness::of([instrumented.as_path(), &profile]),
             instrumented,
             profile,
             private_at,
@@ -93,8 +92,11 @@ impl Trainee {
     }
 
     pub fn finish(self) -> Result<Counted> {
-        let has_event = |events: &OwnedFd| rustix::io::read(events, &mut [0; 256]).is_ok();
-        let opened = self.opened.each_ref().map(|events| events.as_ref().is_some_and(has_event));
+        let usage = match self.witness.opened()[..] {
+            [false, _] => Use::Unopened,
+            [true, false] if self.always_counts => Use::CutOff,
+            _ => Use::Opened,
+        };
         let mut bytes = files::read_profile_bytes(&self.profile)?;
         bytes.get_mut(self.private_at as usize).into_iter().for_each(|mark| *mark = 0);
         let profile = Profile::parse(&bytes).with_context(|| named(&self.profile))?;
@@ -105,17 +107,7 @@ impl Trainee {
                 named(&self.original)
             ));
         }
-        let unreachable = "could not open its profile, as under chroot or with a private /tmp";
-        let silence = match opened {
-            [false, _] => None,
-            [true, true] => Some("none of the functions that hotcold could instrument ran".into()),
-            [true, false] if self.always_counts => Some(format!("it was only read, or it {unreachable}")),
-            [true, false] => {
-                Some(format!("it ran no function that hotcold found and could instrument, or {unreachable}"))
-            }
-        };
-        let silence = silence.filter(|_| profile.is_empty());
-        Ok(Counted { profile, silence, bytes, mode: files::mode_of_data_from(&[&self.original]) })
+        Ok(Counted { profile, usage, bytes, mode: files::mode_of_data_from(&[&self.original]) })
     }
 
     pub fn keep_profile(self, path: &Path) -> Result<()> {
@@ -141,9 +133,4 @@ impl Counted {
             Err(_) => error,
         })
     }
-}
-
-fn watch_opening(path: &Path) -> Option<OwnedFd> {
-    let events = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK).ok()?;
-    inotify::add_watch(&events, path, inotify::WatchFlags::OPEN).ok().map(|_| events)
 }

@@ -10,6 +10,7 @@ use crate::launch::{Launch, Way};
 use crate::progress::note;
 use crate::replay::Replay;
 use crate::set::{Member, Set};
+use crate::silence::{self, Use};
 use crate::stand_in::loader;
 use crate::steps;
 use crate::train::{self, Counted, Trainee};
@@ -91,9 +92,9 @@ impl Search<'_> {
             }
         }
         work.ensure_any(&candidates, "")?;
-        let (counted, way) = work.train(trainees)?;
-        let chosen = work.choose(candidates, counted, &usage, way)?;
-        let (mut members, done): (Vec<Member>, Vec<Done>) = work.rewrite(chosen)?.into_iter().unzip();
+        let trained = work.train(trainees)?;
+        let chosen = work.choose(candidates, trained, &usage)?;
+        let (mut members, done): (Vec<Member>, Vec<Done>) = work.rewrite(chosen, &usage)?.into_iter().unzip();
         work.watch.ensure_undisturbed()?;
         Set::replace(self.folder, staging.path(), &mut members)?;
         Ok(Outcome { members, done, left: work.left, is_sampled: usage.is_conclusive() })
@@ -150,7 +151,7 @@ impl Work<'_> {
         Ok(())
     }
 
-    fn train(&mut self, trainees: Vec<Trainee>) -> Result<(Vec<Counted>, Way)> {
+    fn train(&mut self, trainees: Vec<Trainee>) -> Result<Trained> {
         self.watch.ensure_undisturbed()?;
         train::announce("second run");
         let mut launch = self.search.prepare(train::launch(self.search.command, &trainees, false)?, &self.stdin)?;
@@ -161,23 +162,12 @@ impl Work<'_> {
             bail!("{fault} in its second run, so nothing was written{advice}");
         }
         self.stdin.ensure_whole()?;
-        let finish = |trainee: Trainee| {
-            let missed = missed.iter().find(|(original, _)| original == trainee.swap().original);
-            let mut counted = trainee.finish()?;
-            counted.silence = missed.map(|(_, reason)| reason.clone()).or(counted.silence);
-            Ok(counted)
-        };
-        Ok((trainees.into_iter().map(finish).collect::<Result<_>>()?, way))
+        Ok(Trained { counted: trainees.into_iter().map(Trainee::finish).collect::<Result<_>>()?, way, missed })
     }
 
     /// Where the samples were too few, the training's exact counts decide.
-    fn choose(
-        &mut self,
-        candidates: Vec<Candidate>,
-        counted: Vec<Counted>,
-        usage: &Usage,
-        way: Way,
-    ) -> Result<Vec<Chosen>> {
+    fn choose(&mut self, candidates: Vec<Candidate>, trained: Trained, usage: &Usage) -> Result<Vec<Chosen>> {
+        let Trained { counted, way, missed } = trained;
         let total: f64 = counted.iter().map(|counted| branches(&counted.profile)).sum();
         let mut chosen = Vec::new();
         for (number, (Candidate { input, share: sampled }, counted)) in candidates.into_iter().zip(counted).enumerate()
@@ -189,8 +179,18 @@ impl Work<'_> {
             } else if !profile.is_empty() && share >= self.search.least_share {
                 counted.keep(&path)?;
                 chosen.push(Chosen { input, share, path, profile: counted.into_profile() });
+            } else if profile.is_empty()
+                && counted.usage == Use::Opened
+                && let Some(reason) =
+                    silence::for_want_of_counters(&input, &usage.samples_in(&input.path, &input.bytes))
+            {
+                self.left.push(Left { path: input.path, share: sampled, reason });
             } else if profile.is_empty() && sampled >= self.search.least_share {
-                let reason = counted.silence.unwrap_or(NOT_REPEATED.into());
+                let reason = match missed.iter().find(|(original, _)| *original == input.path) {
+                    Some((_, reason)) => reason.clone(),
+                    None if counted.usage == Use::CutOff => silence::CUT_OFF.into(),
+                    None => NOT_REPEATED.into(),
+                };
                 self.left.push(Left { path: input.path, share: sampled, reason });
             }
         }
@@ -211,17 +211,18 @@ impl Work<'_> {
         Ok(chosen)
     }
 
-    fn rewrite(&mut self, chosen: Vec<Chosen>) -> Result<Vec<(Member, Done)>> {
+    fn rewrite(&mut self, chosen: Vec<Chosen>, usage: &Usage) -> Result<Vec<(Member, Done)>> {
         let mut results = Vec::new();
         for Chosen { input, share, path, profile } in chosen {
             self.watch.ensure_undisturbed()?;
             let output = path.with_extension("");
-            let written =
-                steps::optimize(&input, None, Some((&path, &profile)), &self.search.options).and_then(|optimized| {
-                    steps::write_checked(&input, &output, &optimized.image, false)?.finish()?;
-                    steps::write_debug_files(&input, &optimized)?;
-                    Ok(Done { share, summary: optimized.summary, listing: optimized.listing })
-                });
+            let options =
+                Options { samples: usage.samples_in(&input.path, &input.bytes), ..self.search.options.clone() };
+            let written = steps::optimize(&input, None, Some((&path, &profile)), &options).and_then(|optimized| {
+                steps::write_checked(&input, &output, &optimized.image, false)?.finish()?;
+                steps::write_debug_files(&input, &optimized)?;
+                Ok(Done { share, summary: optimized.summary, listing: optimized.listing })
+            });
             let name = output.file_name().unwrap_or_default().display().to_string();
             results.extend(match written {
                 Ok(done) => Some((Member::new(&input, name), done)),
@@ -232,6 +233,14 @@ impl Work<'_> {
         self.ensure_any(&results, "")?;
         Ok(results)
     }
+}
+
+struct Trained {
+    /// One for each candidate.
+    counted: Vec<Counted>,
+    way: Way,
+    /// The originals that no stand-in reached, each with the reason.
+    missed: Vec<(PathBuf, String)>,
 }
 
 struct Chosen {

@@ -22,6 +22,7 @@ mod summary;
 mod survivors;
 mod train;
 mod watch;
+mod witness;
 
 use clap::Parser;
 use std::io::Write;

@@ -1,10 +1,21 @@
 //! Why a training counted nothing in a file. That the command never ran it is only one cause.
 
-use crate::files::Input;
+use crate::files::{Input, named};
 use hotcold_profile::{Profile, Sample};
 use hotcold_report::coverage::{self, MOSTLY_BLIND};
 use hotcold_rewrite::Selection;
 use std::path::Path;
+
+pub const CUT_OFF: &str = "it was only read, or it could not open its profile, as under chroot or with a private /tmp";
+
+/// What a command did with an instrumented copy.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Use {
+    Unopened,
+    Opened,
+    /// It was opened, and every run of it opens the profile, but nothing did.
+    CutOff,
+}
 
 /// The code of a file that has no counters.
 pub struct BlindSpots {
@@ -27,10 +38,22 @@ pub fn for_want_of_counters(input: &Input, samples: &[Sample]) -> Option<String>
     Some(format!("nothing was counted in it: {}", spots.description))
 }
 
-/// Adds to what the training saw the code that had no counters, if any.
-pub fn with_blind_spots(cause: &str, input: &Input, selection: &Selection) -> String {
-    let spots = blind_spots(input, selection, &[]);
-    spots.map_or_else(|| cause.into(), |spots| format!("{cause} ({})", spots.description))
+pub fn cause(input: &Input, selection: &Selection, usage: Use) -> String {
+    match usage {
+        Use::Unopened => return never_ran(&named(&input.path)),
+        Use::CutOff => return format!("the command opened {}, but {CUT_OFF}", named(&input.path)),
+        Use::Opened => {}
+    }
+    let cause = match blind_spots(input, selection, &[]) {
+        Some(BlindSpots { description, is_likely_cause: true }) => format!("nothing was counted in it: {description}"),
+        Some(BlindSpots { description, .. }) => {
+            format!(
+                "called none of its counted functions ({description}), or could not open the profile, as under chroot"
+            )
+        }
+        None => "called none of its functions, or could not open the profile, as under chroot".into(),
+    };
+    format!("the command opened {}, but {cause}", named(&input.path))
 }
 
 /// The functions that had counters, if the file at `path` from which a profile came tells.

@@ -9,7 +9,6 @@ mod interval;
 mod output_file;
 mod strays;
 pub mod verdict;
-mod witness;
 
 pub use heat::Method;
 
@@ -19,6 +18,7 @@ use crate::progress::{during, note};
 use crate::replay::Replay;
 use crate::stand_in::{Swap, loader};
 use crate::watch::Watch;
+use crate::witness::Witness;
 use anyhow::{Result, bail, ensure};
 use behaviour::{Behaviour, STREAMS};
 use clock::Blindness;
@@ -32,7 +32,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 use strays::Strays;
-use witness::Witness;
 
 /// A short command is repeated within a round, so that one slow start does not count for much.
 const ROUND_SECONDS: f64 = 0.2;

@@ -53,6 +53,13 @@ pub fn counting(pair: &Pair, first: &Instruction, next: &Instruction, at_start: 
     let at_counter = first.memory_base() == Register::RIP
         && first.segment_prefix() == Register::None
         && is_counter(pair, first.memory_displacement64(), 8);
+    // The training watches the old entries, to see whether the program changes them.
+    let reads_old_code = || {
+        let is_plain = first.memory_base() == Register::RIP && first.segment_prefix() == Register::None;
+        let after_forward =
+            |back| pair.manifest.forwards.binary_search(&first.memory_displacement64().wrapping_sub(back)).is_ok();
+        is_plain && first.code() == Code::Cmp_rm32_imm32 && [1, 3u64.wrapping_neg()].into_iter().any(after_forward)
+    };
     let mut found = Counting {
         steps: [Some((first.ip(), 0)), None, None, None, None],
         changed_flags: first.rflags_modified(),
@@ -61,7 +68,7 @@ pub fn counting(pair: &Pair, first: &Instruction, next: &Instruction, at_start: 
     };
     match first.code() {
         Code::Inc_rm64 if at_counter => Some(found),
-        Code::Cmp_rm64_imm8 if at_counter => {
+        Code::Cmp_rm64_imm8 | Code::Cmp_rm32_imm32 if at_counter || reads_old_code() => {
             let (equal, other) = outcomes(&pair.new, first, ConditionCode::e)?;
             found.steps[1] = Some((first.next_ip(), 0));
             Some(Counting { next: other, other_next: Some(equal), ..found })

@@ -138,7 +138,12 @@ impl Job {
 
 impl Narrowing {
     pub fn selection(&self) -> Selection {
-        Selection { only: self.only.clone(), skip: self.skip.clone(), max_functions: self.max_functions }
+        Selection {
+            only: self.only.clone(),
+            skip: self.skip.clone(),
+            max_functions: self.max_functions,
+            ..Selection::default()
+        }
     }
 }
 

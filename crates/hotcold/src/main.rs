@@ -11,6 +11,7 @@ mod launch;
 mod linking;
 mod profiles;
 mod progress;
+mod proof;
 mod replay;
 mod sampled;
 mod set;

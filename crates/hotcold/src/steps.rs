@@ -3,10 +3,11 @@
 use crate::cli::Job;
 use crate::files::{self, Input, Pending, named};
 use crate::progress::{during, note};
+use crate::proof::proven;
 use crate::{linking, summary};
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use hotcold_profile::{Blank, Profile};
-use hotcold_rewrite::{Companion, Error, Optimized, Options, Selection, Summary};
+use hotcold_rewrite::{Companion, Error, Instrumented, Optimized, Options, Selection, Summary};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -24,17 +25,24 @@ pub fn open(job: &Job, profiles: &[&Path]) -> Result<(Input, PathBuf)> {
     Ok((input, files::destination(&job.output, &[&[job.file.as_path()], profiles].concat())?))
 }
 
-/// Writes an image under a temporary name while the checker reads it.
-pub fn write_checked(input: &Input, output: &Path, image: &[u8], privileged: bool) -> Result<Pending> {
-    let (written, checked) = during("checking and writing", || {
-        rayon::join(|| Pending::program(output, image), || hotcold_check::check(&input.bytes, image))
-    });
-    checked.map_err(|fault| anyhow!("{}: nothing was written, as the result failed its check: {fault}. Please report this; --skip leaves a function out", named(&input.path)))?;
-    let written = written?;
+/// Writes an image that has passed the checker, under a temporary name.
+pub fn write_program(input: &Input, output: &Path, image: &[u8], privileged: bool) -> Result<Pending> {
+    let written = during("writing", || Pending::program(output, image))?;
     if let Some(rights) = input.lost_rights(written.inherit(input, privileged)?) {
         note(&format!("{} does not get the {rights} of {}", named(output), named(&input.path)));
     }
     Ok(written)
+}
+
+/// Makes an instrumented copy in memory, and checks it.
+pub fn instrumented(
+    input: &Input,
+    selection: &Selection,
+    instrument: impl Fn(&Selection) -> Result<Instrumented, Error>,
+) -> Result<Instrumented> {
+    let make =
+        |selection: &Selection| during("instrumenting", || instrument(selection)).with_context(|| named(&input.path));
+    proven(input, selection, make, |made| &made.image)
 }
 
 /// The caller creates the profile, and then gives the copy its name.
@@ -44,11 +52,10 @@ pub fn instrument(
     profile: &Path,
     selection: &Selection,
 ) -> Result<(Pending, Blank, Summary)> {
-    let instrumented = during("instrumenting", || {
-        hotcold_rewrite::instrument(&input.bytes, profile.as_os_str().as_bytes(), selection)
-    });
-    let instrumented = instrumented.with_context(|| named(&input.path))?;
-    Ok((write_checked(input, output, &instrumented.image, false)?, instrumented.profile, instrumented.summary))
+    let path = profile.as_os_str().as_bytes();
+    let instrumented =
+        instrumented(input, selection, |selection| hotcold_rewrite::instrument(&input.bytes, path, selection))?;
+    Ok((write_program(input, output, &instrumented.image, false)?, instrumented.profile, instrumented.summary))
 }
 
 /// Refuses a place from which an instrumented library could reach all the library's users.
@@ -87,7 +94,7 @@ pub fn write_debug_files(input: &Input, optimized: &Optimized) -> Result<()> {
     Ok(())
 }
 
-/// Makes the output in memory. Given its path, it makes the debug files that belong beside it too.
+/// Makes the output in memory, and checks it. Given its path, it makes the debug files that belong beside it too.
 pub fn optimize(
     input: &Input,
     output: Option<&Path>,
@@ -97,8 +104,17 @@ pub fn optimize(
     let mut options = options.clone();
     options.instrumented = profile.and_then(|(path, profile)| crate::silence::instrumented(path, profile));
     (options.debug.input, options.debug.output) = (Some(input.path.clone()), output.map(Path::to_path_buf));
+    let selection = options.selection.clone();
+    let make = |selection: &Selection| {
+        options.selection = selection.clone();
+        attempt(input, profile, &options)
+    };
+    proven(input, &selection, make, |made| &made.image)
+}
+
+fn attempt(input: &Input, profile: Option<(&Path, &Profile)>, options: &Options) -> Result<Optimized> {
     match (
-        during("rewriting", || hotcold_rewrite::optimize(&input.bytes, profile.map(|pair| pair.1), &options)),
+        during("rewriting", || hotcold_rewrite::optimize(&input.bytes, profile.map(|pair| pair.1), options)),
         profile,
     ) {
         (Err(Error::ForeignProfile), Some((path, _))) => Err(crate::stale::foreign_profile(path, &input.path)),
@@ -129,7 +145,7 @@ pub fn rewrite(
 
 /// Writes the output and prints the summary.
 pub fn deliver(job: &Job, input: &Input, output: &Path, optimized: Optimized, json: bool) -> Result<()> {
-    let program = write_checked(input, output, &optimized.image, true)?;
+    let program = write_program(input, output, &optimized.image, true)?;
     write_debug_files(input, &optimized)?;
     program.finish()?;
     linking::lost_libraries(input, output).iter().for_each(|warning| note(warning));

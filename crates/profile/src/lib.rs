@@ -1,13 +1,13 @@
 //! What is known of how one file ran: exact counts, samples, or both.
 //!
-//! An instrumented program counts in a file of format 1 (`live`). Format 2 (`stored`) holds any
+//! An instrumented program counts in a file of format 3, or formerly 1 (`live`). Format 2 (`stored`) holds any
 //! profile. `docs/profile-format.md` gives both layouts.
 
 mod live;
 mod merge;
 mod stored;
 
-pub use live::{Blank, PAGE_BYTES, PRIVATE_WORD, Probe, RESERVED_WORDS, TARGET_SLOTS};
+pub use live::{Blank, CODE_CHANGED_WORD, PAGE_BYTES, PRIVATE_WORD, Probe, RESERVED_WORDS, TARGET_SLOTS};
 pub use merge::Sum;
 
 use xxhash_rust::xxh3::xxh3_128;
@@ -41,12 +41,14 @@ impl Fingerprint {
 pub enum Error {
     #[error("not a hotcold profile")]
     NotAProfile,
-    #[error("the profile has format version {0}, and this hotcold reads up to {newest}", newest = stored::VERSION)]
+    #[error("the profile has format version {0}, and this hotcold reads up to {newest}", newest = live::VERSION)]
     Version(u32),
     #[error("the profile is damaged: {0}")]
     Damaged(&'static str),
     #[error("the profiles were made for different files or builds")]
     DifferentInputs,
+    #[error("the program changed its own code during the training, so it cannot be rewritten safely")]
+    ChangedOwnCode,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,12 +97,14 @@ pub struct Profile {
     pub branches: Vec<Transfer>,
     /// Stretches that were seen to run with no branch taken, from the first instruction to the last.
     pub runs: Vec<Transfer>,
+    /// The training saw the file's code change, or become writable. Such a profile is not added to others.
+    pub changed_own_code: bool,
 }
 
 impl Profile {
     pub fn new(input: Fingerprint) -> Self {
         let (arrivals, edges, indirect, samples, outcomes, branches, runs) = Default::default();
-        Self { input, arrivals, edges, indirect, samples, outcomes, branches, runs }
+        Self { input, arrivals, edges, indirect, samples, outcomes, branches, runs, changed_own_code: false }
     }
 
     /// Whether a file that begins so claims to be a profile.
@@ -112,7 +116,7 @@ impl Profile {
     pub fn parse(file: &[u8]) -> Result<Self, Error> {
         let version = file.strip_prefix(MAGIC).ok_or(Error::NotAProfile)?.first_chunk().ok_or(SHORT)?;
         match u32::from_le_bytes(*version) {
-            live::VERSION => live::parse(file),
+            live::FIRST_VERSION | live::VERSION => live::parse(file),
             stored::VERSION => stored::parse(file),
             version => Err(Error::Version(version)),
         }

@@ -1,4 +1,4 @@
-//! Format 1: a header, a list of probes, and the words that a running program counts in.
+//! Formats 1 and 3: a header, a list of probes, and the words that a running program counts in.
 //!
 //! The probes name addresses of the input file, so a profile can be read without knowing how the
 //! program was instrumented.
@@ -6,7 +6,9 @@
 use crate::{Arrival, COUNT_CAP, Error, Fingerprint, MAGIC, Profile, SHORT, Transfer};
 use xxhash_rust::xxh3::xxh3_64;
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 3;
+/// It is the same, but that its program never set [`CODE_CHANGED_WORD`].
+pub const FIRST_VERSION: u32 = 1;
 const HEADER_BYTES: usize = 64;
 /// The words start at a multiple of this, so that a program can map them.
 pub const PAGE_BYTES: usize = 4096;
@@ -15,6 +17,8 @@ pub const RESERVED_WORDS: u32 = 8;
 /// A reserved word that is set in the file of a training, which nobody else knows and so nobody
 /// shortens. The program then needs no handler of SIGBUS. It is zero in every profile that is kept.
 pub const PRIVATE_WORD: u32 = 3;
+/// A reserved word that the program sets if its code was changed or made writable.
+pub const CODE_CHANGED_WORD: u32 = 4;
 /// How many targets an indirect call or jump remembers.
 pub const TARGET_SLOTS: u32 = 4;
 const CHECKED_HEADER_BYTES: usize = 48;
@@ -111,10 +115,11 @@ pub fn parse(file: &[u8]) -> Result<Profile, Error> {
         return Err(Error::Damaged("its checksum is wrong"));
     }
     let counters = words.get((8 + records.len()).next_multiple_of(PAGE_BYTES / 8)..).ok_or(SHORT)?;
+    let changed_own_code = counters.get(CODE_CHANGED_WORD as usize).is_some_and(|&word| word != [0; 8]);
     let mut counters = counters.get(RESERVED_WORDS as usize..header[5] as usize).ok_or(SHORT)?;
 
     let input = Fingerprint(u128::from(header[2]) | u128::from(header[3]) << 64);
-    let mut profile = Profile::new(input);
+    let mut profile = Profile { changed_own_code, ..Profile::new(input) };
     for &record in records {
         let probe = Probe::decode(u64::from_le_bytes(record));
         profile.add_probe(probe, counters.split_off(..probe.words() as usize).ok_or(SHORT)?);
@@ -130,7 +135,8 @@ impl Profile {
     pub fn instrumented_entries(file: &[u8], input: Fingerprint) -> Option<Vec<u32>> {
         let (words, _) = file.as_chunks::<8>();
         let header = words.first_chunk::<8>()?;
-        if file[MAGIC.len()..][..4] != VERSION.to_le_bytes() || header[2..4].as_flattened() != input.to_bytes() {
+        let is_live = [FIRST_VERSION, VERSION].iter().any(|version| header[1].starts_with(&version.to_le_bytes()));
+        if !is_live || header[2..4].as_flattened() != input.to_bytes() {
             return None;
         }
         let records = words[8..].get(..u64::from_le_bytes(header[4]) as usize)?;

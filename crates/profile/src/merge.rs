@@ -106,6 +106,9 @@ impl Sum {
         if profile.input != total.input {
             return Err(Error::DifferentInputs);
         }
+        if profile.changed_own_code {
+            return Err(Error::ChangedOwnCode);
+        }
         append(&mut total.arrivals, &profile.arrivals, weight);
         append(&mut total.samples, &profile.samples, weight);
         total.transfers_mut().into_iter().zip(profile.transfers()).for_each(|(list, more)| append(list, more, weight));

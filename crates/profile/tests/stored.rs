@@ -49,6 +49,7 @@ fn version_2_opens_and_is_written_the_same() {
         branches: vec![transfer(OUTSIDE, 0x1133, 5), transfer(0x1170, OUTSIDE, 4)],
         outcomes: vec![transfer(0x1164, 0x1151, 2)],
         runs: vec![transfer(0x1133, 0x115a, 9)],
+        changed_own_code: false,
     };
     assert_eq!(Profile::parse(VERSION_2).as_ref(), Ok(&profile));
     assert_eq!(profile.into_bytes(), VERSION_2);
@@ -74,6 +75,7 @@ fn any_profile() -> impl Strategy<Value = Profile> {
     let samples = prop::collection::vec((address(), count()).prop_map(|(at, count)| Sample { at, count }), 0..12);
     (arrivals, samples, std::array::from_fn::<_, 5, _>(|_| transfers())).prop_map(
         |(arrivals, samples, [edges, indirect, branches, runs, outcomes])| Profile {
+            changed_own_code: false,
             input: Fingerprint::of(b"input"),
             arrivals,
             edges,

@@ -18,6 +18,9 @@ pub enum Target {
     /// The address, and the number in the profile, of one of the function's counting words.
     Word(u32),
     WordNumber(u32),
+    /// The same of the word that tells that the program changed its code.
+    CodeChanged,
+    CodeChangedNumber,
     Routine(Routine),
 }
 

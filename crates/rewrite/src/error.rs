@@ -26,6 +26,11 @@ pub enum Error {
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// A copy would not see the change, and in other runs the program may change other functions.
+pub fn ensure_code_is_constant(profile: &hotcold_profile::Profile) -> Result<()> {
+    if profile.changed_own_code { Err(Error::Refused("it changed its own code during the training")) } else { Ok(()) }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SkipReason {
     #[error("the bytes at {0:#x} are not a known instruction")]

@@ -17,6 +17,8 @@ pub struct Selection {
     pub skip: Vec<String>,
     /// Of the rest, only so many are copied, by address.
     pub max_functions: Option<usize>,
+    /// The entries of functions whose copies failed the checker. They are neither copied nor inlined.
+    pub unproven: Vec<crate::Address>,
 }
 
 impl Selection {

@@ -3,7 +3,6 @@
 
 use super::flags::Flags;
 use crate::files::{self, Input, Pending, named};
-use crate::progress::during;
 use crate::{steps, summary};
 use anyhow::{Context, Result, ensure};
 use hotcold_profile::{Blank, Profile};
@@ -27,20 +26,19 @@ pub fn run(flags: &Flags, input: &Input, output: &Path, selection: &Selection, j
     input.ensure_no_checksum_file()?;
     let destination = files::destination(output, &[&input.path])?;
     steps::ensure_fit_for_instrumented(input, &destination)?;
-    let instrumented = during("instrumenting", || {
+    let instrumented = steps::instrumented(input, selection, |selection| {
         hotcold_rewrite::instrument_carrying(
             &input.bytes,
             |blank| path_for(blank).as_os_str().as_bytes().into(),
             selection,
         )
-    });
-    let instrumented = instrumented.with_context(|| named(&input.path))?;
+    })?;
     let path = path_for(&instrumented.profile);
     let has_folder = path.parent().is_some_and(|folder| folder.as_os_str().is_empty() || folder.is_dir());
     if has_folder {
         files::destination(&path, &[&input.path, output])?;
     }
-    let program = steps::write_checked(input, &destination, &instrumented.image, false)?;
+    let program = steps::write_program(input, &destination, &instrumented.image, false)?;
     make_way(&path, &instrumented.profile)?;
     // The program would create it open to all, with the names of its functions inside.
     let mode = files::mode_of_data_from(&[&input.path]);

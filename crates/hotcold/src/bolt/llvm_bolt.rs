@@ -136,6 +136,7 @@ fn selection(flags: &Flags, input: &Input) -> Result<Selection> {
         only: only.unwrap_or_default(),
         skip: functions::find(flags, "skip-funcs", input)?.unwrap_or_default(),
         max_functions: flags.number("max-funcs")?.map(|most| most as usize),
+        ..Selection::default()
     })
 }
 

@@ -83,7 +83,7 @@ impl Program {
             &Options::default(),
         )?;
         self.deliver(|staged| {
-            steps::write_checked(&self.original, staged, &optimized.image, false)?.finish()?;
+            steps::write_program(&self.original, staged, &optimized.image, false)?.finish()?;
             steps::write_debug_files(&self.original, &optimized)
         })?;
         Ok(optimized.summary)

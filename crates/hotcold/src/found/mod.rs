@@ -219,7 +219,7 @@ impl Work<'_> {
             let options =
                 Options { samples: usage.samples_in(&input.path, &input.bytes), ..self.search.options.clone() };
             let written = steps::optimize(&input, None, Some((&path, &profile)), &options).and_then(|optimized| {
-                steps::write_checked(&input, &output, &optimized.image, false)?.finish()?;
+                steps::write_program(&input, &output, &optimized.image, false)?.finish()?;
                 steps::write_debug_files(&input, &optimized)?;
                 Ok(Done { share, summary: optimized.summary, listing: optimized.listing })
             });

@@ -64,6 +64,7 @@ pub struct Load<'a> {
     pub addresses: Range<Address>,
     pub offset: usize,
     pub bytes: &'a [u8],
+    readable: bool,
     writable: bool,
 }
 
@@ -325,6 +326,10 @@ impl<'a> Elf<'a> {
         self.dynamic_value(elf::DT_NEEDED).is_none()
     }
 
+    pub fn is_readable(&self, address: Address) -> bool {
+        self.load_at(address).is_some_and(|load| load.readable)
+    }
+
     pub fn is_got(&self, address: Address) -> bool {
         self.got.contains(&address)
     }
@@ -406,6 +411,7 @@ fn parse_loads<'a>(data: &'a [u8], segments: &[ProgramHeader]) -> Result<Vec<Loa
             addresses: start as Address..end,
             offset: segment.p_offset.get(LE) as usize,
             bytes,
+            readable: flags & elf::PF_R.0 != 0,
             writable,
         });
     }

@@ -26,9 +26,12 @@ pub(super) fn write(linker: &Linker) -> Vec<u8> {
     };
     record(Record::Version, &[VERSION]);
     if linker.program.counting.is_some() {
-        for (routine, arguments, keeps_flags) in
-            [(Routine::Count, 1, true), (Routine::Record, 2, false), (Routine::FirstRun, 1, false)]
-        {
+        for (routine, arguments, keeps_flags) in [
+            (Routine::Count, 1, true),
+            (Routine::Record, 2, false),
+            (Routine::FirstRun, 1, false),
+            (Routine::Watch, 1, false),
+        ] {
             record(Record::Routine, &[linker.resolve(0, Target::Routine(routine)), arguments, keeps_flags.into()]);
         }
     }

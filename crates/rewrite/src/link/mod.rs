@@ -24,7 +24,7 @@ use crate::x86_64::runtime::Routine;
 use crate::{Address, SECTION_PREFIX};
 use debug::Debugging;
 pub use debug::{Companion, DebugInfo, DebugOptions, has_debug_information};
-use hotcold_profile::Fingerprint;
+use hotcold_profile::{CODE_CHANGED_WORD, Fingerprint};
 pub use layout::Layout;
 use rayon::prelude::*;
 use std::ops::Range;
@@ -107,6 +107,8 @@ impl Linker<'_, '_> {
             Target::Fixed(address) => address,
             Target::Word(number) => self.layout.segments.counters.start + 8 * word(number),
             Target::WordNumber(number) => word(number),
+            Target::CodeChanged => self.layout.segments.counters.start + 8 * CODE_CHANGED_WORD,
+            Target::CodeChangedNumber => CODE_CHANGED_WORD,
             Target::Routine(routine) => self.layout.address(0, Place { chunk: 0, offset: routine.offset() }),
             Target::Piece(_) | Target::Table(_) => unreachable!("assembly replaces these by chunks"),
         }

@@ -102,10 +102,12 @@ struct Copy {
 /// The profile decides what goes where; whatever it holds, the output does what the input does.
 pub fn optimize(input: &[u8], profile: Option<&Profile>, options: &Options) -> Result<Optimized> {
     let (survey, fingerprint) = rayon::join(|| Survey::new(input), || Fingerprint::of(input));
-    let survey = survey?;
+    let mut survey = survey?;
+    survey.leave_alone(&options.selection.unproven, SkipReason::FailedCheck);
     if profile.is_some_and(|profile| profile.input != fingerprint) {
         return Err(Error::ForeignProfile);
     }
+    profile.map_or(Ok(()), crate::error::ensure_code_is_constant)?;
     let resolved = profile.map(|profile| counts::resolve(&survey, profile));
     let (given, profile) = (profile, resolved.as_deref());
     let mut summary = Summary::default();

@@ -73,6 +73,7 @@ pub fn carry_over<'a>(profile: &Profile, old: &Build<'a>, new: &Build<'a>) -> Re
     if profile.input != old.fingerprint {
         return Err(Error::ForeignProfile);
     }
+    crate::error::ensure_code_is_constant(profile)?;
     let (input, old, new) = (new.fingerprint, &old.survey, &new.survey);
     let profile = &*resolve(old, profile);
     let counted = profile.arrivals.iter().map(|arrival| arrival.at).chain(profile.edges.iter().map(|edge| edge.from));

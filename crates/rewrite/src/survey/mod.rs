@@ -83,6 +83,7 @@ pub struct Survey<'a> {
     pub regions: Regions,
     pub facts: Vec<Facts>,
     pub probes: Vec<TraceProbe<'a>>,
+    pub imports_mprotect: bool,
     /// Sorted.
     references: Vec<Reference>,
     /// The data addresses that code mentions, sorted. A table ends before the next one.
@@ -109,6 +110,7 @@ impl<'a> Survey<'a> {
         data_starts.dedup();
         let probes = probes::read(&elf);
         let mut survey = Self {
+            imports_mprotect: elf.imports_any(&["mprotect", "pkey_mprotect"]),
             elf,
             frames,
             relocations,

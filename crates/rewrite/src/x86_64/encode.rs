@@ -169,8 +169,13 @@ pub fn short_branch(body: &mut Body, opcode: &[u8], taken: Target) {
 }
 
 /// Changes the flags.
-pub fn increment(body: &mut Body, word: u32) {
-    instruction(body, WIDE, 0xff, 0, Place::Relative(Target::Word(word)), 0);
+pub fn increment(body: &mut Body, word: Target) {
+    instruction(body, WIDE, 0xff, 0, Place::Relative(word), 0);
+}
+
+/// Compares four bytes of the old code with the field that the caller appends.
+pub fn compare_old_code(body: &mut Body, address: Address) {
+    instruction(body, NARROW, 0x81, 7, Place::Relative(Target::Fixed(address)), 4);
 }
 
 pub fn compare_with_zero(body: &mut Body, word: u32) {
@@ -179,7 +184,13 @@ pub fn compare_with_zero(body: &mut Body, word: u32) {
 }
 
 /// Calls a counting routine, which changes no register and pops its arguments.
-pub fn call_routine(body: &mut Body, routine: Routine, word: u32, argument: Option<Operand>, keep_red_zone: bool) {
+pub fn call_routine(
+    body: &mut Body,
+    routine: Routine,
+    word_number: Target,
+    argument: Option<Operand>,
+    keep_red_zone: bool,
+) {
     let move_stack = |body: &mut Body, displacement: i32| {
         if keep_red_zone {
             instruction(
@@ -199,7 +210,7 @@ pub fn call_routine(body: &mut Body, routine: Routine, word: u32, argument: Opti
         body.pushed(8);
     }
     body.bytes.push(0x68);
-    body.field(|at| Fixup::from_anchor(at, Target::WordNumber(word), 0));
+    body.field(|at| Fixup::from_anchor(at, word_number, 0));
     body.pushed(8);
     call(body, Target::Routine(routine));
     body.pushed(if argument.is_some() { -16 } else { -8 });

@@ -17,10 +17,11 @@ use std::ops::Range;
 
 /// A callee up to this size is followed too.
 const HELPER_BYTES: usize = 1024;
+const PAGE_MASK: u64 = !0xfff;
 
-/// Library functions that read the bytes which their arguments point at.
-const READERS: [&[u8]; 9] =
-    [b"memcpy", b"memmove", b"memcmp", b"bcmp", b"__memcpy_chk", b"memmem", b"write", b"fwrite", b"crc32"];
+/// Library functions that read the bytes which their arguments point at, or prepare to change them.
+const READERS: [&[u8]; 10] =
+    [b"mprotect", b"memcpy", b"memmove", b"memcmp", b"bcmp", b"__memcpy_chk", b"memmem", b"write", b"fwrite", b"crc32"];
 /// Those that take a range of code and never look at its bytes.
 const RANGE_TAKERS: [&[u8]; 4] = [b"monstartup", b"__monstartup", b"profil", b"sprofil"];
 /// Those that tell, for a program counter, where its function starts.
@@ -194,6 +195,7 @@ impl<'t> Tracer<'t, '_> {
             Mnemonic::Mov => constant.or(operand(1)),
             Mnemonic::Lea => constant.or(pointer),
             Mnemonic::Add | Mnemonic::Inc => operand(0).or(operand(1)).or(constant),
+            Mnemonic::And if instruction.try_immediate(1).is_ok_and(|mask| mask == PAGE_MASK) => operand(0),
             Mnemonic::Sub | Mnemonic::Cmp => {
                 let subtracts = instruction.mnemonic() == Mnemonic::Sub;
                 match (operand(0), operand(1).or(constant)) {

@@ -4,12 +4,14 @@ use crate::Address;
 use crate::chunk::{Area, Assembled, Chunk, Fixup, Place, Target};
 use crate::unwind::encode::describe_leaf;
 use hotcold_profile::{Blank, PRIVATE_WORD, TARGET_SLOTS};
+use std::ops::Range;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Routine {
     Count,
     Record,
     FirstRun,
+    Watch,
     Init,
 }
 
@@ -25,6 +27,7 @@ const OPEN_FLAGS: u32 = WORDS + 8;
 const CARRIED: u32 = WORDS + 9;
 const DESCRIPTION_BYTES: u32 = WORDS + 10;
 const TRAILER_BYTES: u32 = WORDS + 11;
+const CODE_START: u32 = WORDS + 12;
 
 /// `O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC`.
 const OPEN: u32 = 0x80902;
@@ -37,6 +40,7 @@ std::arch::global_asm!(
     tried = const TRIED,
     init = const INIT,
     span = const SPAN,
+    code_start = const CODE_START,
     last_bytes = const LAST_BYTES,
     words_bytes = const WORDS_BYTES,
     words_offset = const WORDS_OFFSET,
@@ -50,14 +54,14 @@ std::arch::global_asm!(
 );
 
 /// The offset of each routine and of their end. The routines follow it.
-type Directory = [[u8; 4]; 5];
+type Directory = [[u8; 4]; 6];
 
 unsafe extern "C" {
     safe static hotcold_runtime: Directory;
 }
 
 fn code() -> &'static [u8] {
-    let length = u32::from_le_bytes(hotcold_runtime[4]) as usize;
+    let length = u32::from_le_bytes(hotcold_runtime[5]) as usize;
     // SAFETY: `runtime.s` places that many constant bytes right after the directory.
     unsafe { std::slice::from_raw_parts((&raw const hotcold_runtime).add(1).cast(), length) }
 }
@@ -68,11 +72,17 @@ impl Routine {
     }
 }
 
-/// The routines, for a file whose code ends at `code_end` and whose `DT_INIT` is `init`.
+/// The routines, for a file whose code is `old_code` and whose `DT_INIT` is `init`.
 /// The byte after the profile's words tells whether the process has tried to map them, and the
 /// next word holds the handler of SIGBUS that another instrumented file had installed.
 /// Given a `trailer`, the program carries its profile, and creates it with that after the words.
-pub fn assemble(profile: &Blank, path: &[u8], trailer: Option<&[u8]>, code_end: Address, init: Address) -> Assembled {
+pub fn assemble(
+    profile: &Blank,
+    path: &[u8],
+    trailer: Option<&[u8]>,
+    old_code: &Range<Address>,
+    init: Address,
+) -> Assembled {
     let mut chunk = Chunk::new(Area::Hot, 64);
     chunk.bytes.extend(code());
     let words_bytes = (profile.file_bytes - profile.words_offset) as u32;
@@ -84,7 +94,8 @@ pub fn assemble(profile: &Blank, path: &[u8], trailer: Option<&[u8]>, code_end: 
             BASE => relative(Target::Fixed(0)),
             TRIED => relative(Target::Word(words_bytes / 8)),
             INIT => relative(Target::Fixed(init)),
-            SPAN => number(code_end),
+            SPAN => number(old_code.end),
+            CODE_START => number(old_code.start),
             LAST_BYTES => number(profile.file_bytes as u32 - 16),
             WORDS_BYTES => number(words_bytes),
             WORDS_OFFSET => number(profile.words_offset as u32),

@@ -8,7 +8,8 @@
     .globl hotcold_runtime
     .hidden hotcold_runtime
 hotcold_runtime:
-    .long .Lcount - .Lstart, .Lrecord - .Lstart, .Lfirst_run - .Lstart, .Linit - .Lstart, .Lend - .Lstart
+    .long .Lcount - .Lstart, .Lrecord - .Lstart, .Lfirst_run - .Lstart, .Lwatch - .Lstart
+    .long .Linit - .Lstart, .Lend - .Lstart
 .Lstart:
 
 # count(word): adds one, and keeps the flags.
@@ -58,6 +59,27 @@ hotcold_runtime:
 3:  mov -8(%rsp), %rax
     mov -16(%rsp), %rcx
     ret $16
+
+# watch(word): before mprotect(start, length, rights), adds one if that would make the file's code writable.
+.Lwatch:
+    mov %rax, -8(%rsp)
+    mov %rcx, -16(%rsp)
+    test $2, %dl                # PROT_WRITE
+    jz 1f
+    lea {base}(%rip), %rax
+    neg %rax
+    add %rdi, %rax
+    cmp ${span}, %rax
+    jae 1f
+    add %rsi, %rax
+    cmp ${code_start}, %rax
+    jbe 1f
+    mov 8(%rsp), %rax
+    lea {words}(%rip), %rcx
+    incq (%rcx,%rax,8)
+1:  mov -8(%rsp), %rax
+    mov -16(%rsp), %rcx
+    ret $8
 
 # first_run(word): maps the profile if this process has not tried yet, and stamps the next word.
 .Lfirst_run:

@@ -4,6 +4,8 @@
 //! need fewer counters but subtracts, which turns the increments that racing threads lose into
 //! large counts for code that never ran.
 
+mod watch;
+
 use crate::assemble::{Fragment, Plan, assemble};
 use crate::body::{Body, Edge, End, PieceId};
 use crate::chunk::{Area, Assembled, Target};
@@ -22,6 +24,7 @@ use crate::x86_64::{Condition, encode};
 use crate::{Address, elf};
 use hotcold_profile::{Blank, Fingerprint, PAGE_BYTES, Probe, RESERVED_WORDS};
 use rayon::prelude::*;
+use watch::Watch;
 
 pub struct Instrumented {
     pub image: Image,
@@ -50,7 +53,8 @@ fn instrument_with(
     selection: &Selection,
 ) -> Result<Instrumented> {
     let (survey, fingerprint) = rayon::join(|| Survey::new(input), || Fingerprint::of(input));
-    let survey = survey?;
+    let mut survey = survey?;
+    survey.leave_alone(&selection.unproven, crate::SkipReason::FailedCheck);
     let (chosen, excluded) = selection.apply(&survey, survey.functions().collect())?;
     let is_described = link::has_debug_information(&survey.elf);
     let copy = |function| counted_copy(&survey, &function, is_described);
@@ -79,7 +83,7 @@ fn instrument_with(
     }
     let init = survey.elf.dynamic_value(object::elf::DT_INIT).and_then(elf::to_address);
     let (path, names) = (profile_path(&profile), carries.then(|| crate::fdata::directory(&survey)));
-    functions[0] = runtime::assemble(&profile, &path, names.as_deref(), survey.elf.code.end, init.unwrap_or(0));
+    functions[0] = runtime::assemble(&profile, &path, names.as_deref(), &survey.elf.code, init.unwrap_or(0));
     summary.add_copies(&survey, &functions[1..]);
     let uncounted = summary.skipped.iter().filter_map(|skipped| survey.function_at(skipped.address)).collect();
     summary.coverage = crate::optimize::coverage::without_counters(&survey, uncounted);
@@ -95,7 +99,7 @@ fn instrument_with(
 fn counted_copy(survey: &Survey, function: &Function, is_described: bool) -> (Assembled, Counter) {
     let mut out = Lowering::new(&survey.elf, function);
     out.body.keeps_origins = is_described || link::names::may_vary(&survey.elf, function);
-    let mut counter = Counter::default();
+    let mut counter = Counter { watch: Watch::new(survey, function), ..Counter::default() };
     let mut in_table = vec![false; function.blocks.len()];
     function.tables.iter().flat_map(|table| &table.blocks).for_each(|&block| in_table[block as usize] = true);
     counter.count_entry(&mut out);
@@ -123,6 +127,7 @@ struct Stub {
 
 #[derive(Default)]
 struct Counter {
+    watch: Watch,
     probes: Vec<Probe>,
     words: u32,
     unwritten: Vec<Stub>,
@@ -162,10 +167,10 @@ impl Counter {
             encode::compare_with_zero(&mut out.body, word);
             let (first_time, again) = out.fork(Condition::EQUAL, 0, 0);
             out.body.begin(first_time, 0, state);
-            encode::call_routine(&mut out.body, Routine::FirstRun, word, None, true);
+            encode::call_routine(&mut out.body, Routine::FirstRun, Target::WordNumber(word), None, true);
             out.body.end(End::Jump(Edge::to_piece(again, 0)));
             self.aside.push(first_time);
-            piece = again;
+            piece = self.watch.at_entry(out, again, state, &mut self.aside);
         }
         write_stub(out, &Stub { piece, word, to: Destination::Block(entry), state, is_landing: !stamps });
     }
@@ -207,22 +212,29 @@ fn write_stub(out: &mut Lowering, stub: &Stub) {
     }
     // Code of other functions may expect the flags, as a fragment does.
     if stub.to.block().is_some_and(|block| !out.function.block(block).flags_live_in) {
-        encode::increment(&mut out.body, stub.word);
+        encode::increment(&mut out.body, Target::Word(stub.word));
     } else if out.function.unwind.rows.allows_call(stub.state.row) {
-        encode::call_routine(&mut out.body, Routine::Count, stub.word, None, true);
+        encode::call_routine(&mut out.body, Routine::Count, Target::WordNumber(stub.word), None, true);
     }
     out.body.end(End::Jump(Edge { to: stub.to.target(), count: 0 }));
 }
 
 impl Transformation for Counter {
     fn site(&mut self, out: &mut Lowering, site: &Site) -> bool {
+        self.watch.before(out, site.at);
         if let Role::Indirect(indirect) = site.role
             && !indirect.flags_live
             && !(indirect.is_jump && indirect.operand.uses_stack_pointer())
             && out.function.unwind.rows.allows_call(out.body.state().row)
         {
             let word = self.add(Probe::Indirect { at: site.at });
-            encode::call_routine(&mut out.body, Routine::Record, word, Some(indirect.operand), indirect.is_jump);
+            encode::call_routine(
+                &mut out.body,
+                Routine::Record,
+                Target::WordNumber(word),
+                Some(indirect.operand),
+                indirect.is_jump,
+            );
         }
         false
     }
@@ -230,6 +242,9 @@ impl Transformation for Counter {
     fn edge(&mut self, out: &mut Lowering, from: BlockId, side: usize, to: Destination) -> Edge {
         let block = out.function.block(from);
         if matches!(block.exit, Exit::Next(_)) {
+            if !block.last.is_empty() {
+                self.watch.before(out, block.last.start);
+            }
             return Edge { to: to.target(), count: 0 };
         }
         let (probe, state) =

@@ -1,0 +1,88 @@
+//! Lets no output pass without the checker. A function that fails costs that function, not the file.
+
+use crate::files::{Input, named};
+use crate::progress::{during, note};
+use anyhow::{Result, bail};
+use hotcold_check::Fault;
+use hotcold_rewrite::Selection;
+
+/// Leaving a function out changes its callers, so another may fail in the next round.
+const ROUNDS: usize = 4;
+/// Of more faults in one round, only the number is given.
+const SHOWN: usize = 5;
+
+/// Calls `make` until its image passes, each time without the functions that failed before.
+pub fn proven<T>(
+    input: &Input,
+    selection: &Selection,
+    make: impl FnMut(&Selection) -> Result<T>,
+    image: impl Fn(&T) -> &[u8],
+) -> Result<T> {
+    let examine = |made: &T| during("checking", || hotcold_check::examine(&input.bytes, image(made)).map(drop));
+    repeat(&named(&input.path), selection.clone(), make, examine, note)
+}
+
+fn repeat<T>(
+    file: &str,
+    mut selection: Selection,
+    mut make: impl FnMut(&Selection) -> Result<T>,
+    examine: impl Fn(&T) -> Result<(), Vec<Fault>>,
+    mut warn: impl FnMut(&str),
+) -> Result<T> {
+    let mut round = 0;
+    loop {
+        let made = make(&selection)?;
+        let Err(faults) = examine(&made) else { return Ok(made) };
+        round += 1;
+        for fault in &faults {
+            match fault {
+                Fault::Code { function, .. } if round < ROUNDS => selection.unproven.push(*function as u32),
+                _ => bail!("{file}: nothing was written, as the result failed its check: {fault}. Please report this"),
+            }
+        }
+        for fault in faults.iter().take(SHOWN) {
+            warn(&format!(
+                "warning: {file}: a function failed its check and is left alone; please report this: {fault}"
+            ));
+        }
+        if faults.len() > SHOWN {
+            warn(&format!("warning: {file}: so are {} more", faults.len() - SHOWN));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use hotcold_check::Mismatch;
+
+    fn outcome(faults: impl Fn(&[u32]) -> Vec<Fault>) -> (Result<Vec<u32>>, Vec<String>) {
+        let mut warnings = Vec::new();
+        let examine =
+            |left_out: &Vec<u32>| Some(faults(left_out)).filter(|faults| !faults.is_empty()).map_or(Ok(()), Err);
+        let make = |selection: &Selection| Ok(selection.unproven.clone());
+        (repeat("prog", Selection::default(), make, examine, |text| warnings.push(text.to_owned())), warnings)
+    }
+
+    fn fault_in(function: u64) -> Fault {
+        Fault::Code { function, old: function, new: 0x9000, mismatch: Mismatch::Register }
+    }
+
+    #[test]
+    fn functions_that_fail_are_left_out_loudly() {
+        let (made, warnings) =
+            outcome(|left_out| [0x10, 0x20].get(left_out.len()).map(|&at| fault_in(at)).into_iter().collect());
+        assert_eq!(made.unwrap(), [0x10, 0x20]);
+        assert!(
+            warnings.len() == 2 && warnings[1].contains("failed its check") && warnings[1].contains("0x20"),
+            "{warnings:?}"
+        );
+    }
+
+    #[test]
+    fn a_fault_of_the_file_or_one_that_stays_is_an_error() {
+        for fault in [|| Fault::Changed(0x10), || fault_in(0x10)] {
+            assert!(outcome(|_| vec![fault()]).0.unwrap_err().to_string().contains("nothing was written"));
+        }
+    }
+}

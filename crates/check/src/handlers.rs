@@ -64,10 +64,11 @@ pub fn read(file: &File, lsda: u64, code: Range<u64>, personality: Pointer) -> O
     // With basic-block sections, the length of one part's call sites takes in the tables of later parts.
     let is_next_table = |at: u64| {
         let padding = file.bytes_at(at).iter().take(3).take_while(|&&byte| byte == 0).count();
-        let mut header = Stream { file, at: at + padding as u64 };
+        let mut headers = (at..=at + padding as u64).map(|at| Stream { file, at });
         base_encoding != OMIT
-            && header.take(Reader::read_u8) == Some(base_encoding)
-            && header.encoded(base_encoding) == Some(pad_base)
+            && headers.any(|mut header| {
+                header.take(Reader::read_u8) == Some(base_encoding) && header.encoded(base_encoding) == Some(pad_base)
+            })
     };
     let type_encoding = stream.take(Reader::read_u8)?;
     let types = if type_encoding == OMIT { 0 } else { stream.place()? };

@@ -42,7 +42,7 @@ impl Walker<'_, '_> {
             Dispatch::recognize(pair, old, &load).filter(|found| found.is_bare && number < found.claim.entries);
         let dispatch = dispatch.ok_or(Mismatch::Successor)?;
         let (case, _) = dispatch.entry(pair, number).ok_or(Mismatch::Successor)?;
-        self.arrive(&dispatch, number, case, equal)?;
+        self.arrive(&dispatch, number, (case, equal), |_| true)?;
         self.branch(Path { new: other, ..*path })
     }
 
@@ -70,7 +70,8 @@ impl Walker<'_, '_> {
                     self.same_marker(old, new)?;
                 }
                 self.targets.lists[list].push(old);
-                self.arrive(&dispatch, number, old, new)?;
+                // An entry that is the old one leaves the old values.
+                self.arrive(&dispatch, number, (old, new), |held| old != new || held == Held::Index)?;
             }
         }
         self.tables.dispatches.push(dispatch);
@@ -78,10 +79,17 @@ impl Walker<'_, '_> {
     }
 
     /// Goes on at an entry's targets. Each register that differs is put right there, or has to be dead.
-    fn arrive(&mut self, dispatch: &Dispatch, number: u64, old: u64, new: u64) -> Result<(), Mismatch> {
+    fn arrive(
+        &mut self,
+        dispatch: &Dispatch,
+        number: u64,
+        (old, new): (u64, u64),
+        differs: impl Fn(Held) -> bool,
+    ) -> Result<(), Mismatch> {
         let pair = self.pair;
         let mut path = Path { old, new, inlined: None, came_from: Some(dispatch.jumps().0) };
-        let mut changed = dispatch.changes.iter().fold(0, |all, change| all | location(change.0));
+        let mut changed =
+            dispatch.changes.iter().filter(|change| differs(change.1)).fold(0, |all, change| all | location(change.0));
         while changed != 0 && pair.is_new_code(path.new) {
             let repair = resting(&pair.new, path.new);
             let repaired = dispatch.repaired_by(&repair, number, old).map_or(0, location) & changed;

@@ -54,6 +54,10 @@ impl Repairs {
                     return arrival(body, to);
                 }
                 let needs_index = changes.iter().any(|change| matches!(change, Change::Index(_)));
+                if let (Destination::Outside(old), false) = (to, needs_index) {
+                    // The old entry leaves the old values.
+                    return Target::Fixed(old);
+                }
                 Target::Piece(*shared.entry((to, needs_index.then_some(index))).or_insert_with(|| {
                     let piece = body.reserve();
                     repairs.entry(to).or_default().push(Repair { piece, changes, index, anchor, jump });

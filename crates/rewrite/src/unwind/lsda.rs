@@ -101,7 +101,7 @@ impl<'a> Cursor<'a> {
             next.pointer(encoding, elf).map(|base| base.address)
         };
         let padding = self.rest.iter().take(3).take_while(|&&byte| byte == 0).count();
-        base_at(self.address() + padding as u64) == Some(pad_base)
+        (0..=padding as u64).any(|skipped| base_at(self.address() + skipped) == Some(pad_base))
     }
 
     fn pointer(&mut self, encoding: DwEhPe, elf: &Elf) -> Option<Pointer> {

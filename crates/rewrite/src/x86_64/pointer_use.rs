@@ -232,7 +232,8 @@ impl<'t> Tracer<'t, '_> {
         let is_read = READERS.contains(&name) || self.found.read.len() > known;
         let certain = passed.clone().filter(|value| value.certain).map(|value| value.address);
         if let Some((lowest, highest)) = certain.clone().min().zip(certain.max()) {
-            let ends_at_label = survey.regions.starting_at(highest).is_none();
+            // A label within a function is more likely left over from a computed goto.
+            let ends_at_label = survey.regions.at(highest).is_none();
             self.found.read.extend((is_read || ends_at_label).then_some(lowest..highest));
         }
         self.found

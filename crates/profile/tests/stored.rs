@@ -9,6 +9,8 @@ use proptest::test_runner::RngSeed;
 /// Of a program whose `main` calls `odd(n)` through a pointer for `n` from 0 to 6.
 const VERSION_1: &[u8] = include_bytes!("version1.profile");
 const VERSION_2: &[u8] = include_bytes!("version2.profile");
+/// Of a program that calls a function three times, and patches it in between.
+const VERSION_3: &[u8] = include_bytes!("version3.profile");
 
 #[test]
 fn version_1_opens() {
@@ -121,4 +123,12 @@ proptest! {
         let profile = Profile::parse(&file).unwrap();
         prop_assert_eq!((profile.input, profile.edges), (Fingerprint::of(b"input"), counted.collect()));
     }
+}
+
+#[test]
+fn version_3_opens_and_tells_of_changed_code() {
+    let (first, third) = (Profile::parse(VERSION_1).unwrap(), Profile::parse(VERSION_3).unwrap());
+    assert!(!first.changed_own_code && third.changed_own_code);
+    assert!(third.arrivals.iter().any(|arrival| arrival.count == 3), "{third:?}");
+    assert_eq!(Sum::default().add(&third, 1), Err(Error::ChangedOwnCode));
 }

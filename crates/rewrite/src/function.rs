@@ -141,6 +141,8 @@ pub enum Role {
     Indirect(Indirect),
     Dispatch(Dispatch),
     TraceProbe,
+    /// The system call `mprotect`.
+    Protect,
 }
 
 /// An indirect call, or an indirect jump that is not resolved.

@@ -5,9 +5,12 @@
 // copied: exported own
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <execinfo.h>
 #include <setjmp.h>
 #include <stdio.h>
 
+// It asks the unwinder, as the caller of a function that reads its return address is left alone.
+#define CALLER ({ void *frames[2]; backtrace(frames, 2); frames[1]; })
 #define CALLED __attribute__((noipa))
 static jmp_buf back;
 static volatile int rare, sink;
@@ -17,10 +20,10 @@ static void name(const char *what, void *address) {
   printf("%s: %s\n", what, dladdr(address, &info) && info.dli_sname ? info.dli_sname : "none");
 }
 
-CALLED void report(const char *what) { name(what, __builtin_return_address(0)); }
-CALLED __attribute__((cold)) void complain(const char *what) { name(what, __builtin_return_address(0)); }
+CALLED void report(const char *what) { name(what, CALLER); }
+CALLED __attribute__((cold)) void complain(const char *what) { name(what, CALLER); }
 CALLED __attribute__((noreturn)) void leave(const char *what) {
-  name(what, __builtin_return_address(0));
+  name(what, CALLER);
   longjmp(back, 1);
 }
 

@@ -77,6 +77,6 @@ fn an_indirect_tail_call_is_promoted_in_its_callers() {
         let summary = scratch.json(&format!("hotcold rewrite prog --profile p -o out --json {options}"));
         summary["calls"]["bouncing"].as_u64().unwrap()
     };
-    // Of the two such calls in a round, one hands on the scratch register, and has to bounce.
-    assert_eq!(bouncing("--without inline") - bouncing(""), 50000);
+    // A round has two such calls, of which one hands on an argument in r11.
+    assert_eq!(bouncing("--without inline") - bouncing(""), 2 * 50000);
 }

@@ -147,7 +147,7 @@ fn no_profile_can_steer_the_output_into_wrong_code() {
     let mut random = crate::bad_input::Random(1);
     for _ in 0..20 {
         let mut forged = honest.clone();
-        for word in forged[honest.len() - 4096..].as_chunks_mut().0 {
+        for word in &mut forged[honest.len() - 4096..].as_chunks_mut().0[hotcold_profile::RESERVED_WORDS as usize..] {
             let function = functions[random.below(functions.len())];
             *word = [0, 1, function, function, function + 1, u64::MAX >> 1, u64::MAX][random.below(7)].to_le_bytes();
         }

@@ -14,14 +14,12 @@ use crate::survey::{Mention, Survey};
 use crate::unwind::FrameState;
 use crate::x86_64::encode::{self, JUMP, JUMP_BYTES};
 use crate::x86_64::runtime::Routine;
-use crate::x86_64::{Condition, END_BRANCH, Operand, inspect};
+use crate::x86_64::{Condition, END_BRANCH, Operand};
 
 #[derive(Default)]
 pub struct Watch {
-    /// The calls of `mprotect` and the jumps to it, sorted.
+    /// The calls of `mprotect`, the jumps to it and the system calls that may be it, sorted.
     sites: Vec<Address>,
-    /// It is the wrapper of that system call itself.
-    is_wrapper: bool,
     /// The forwarding jump that stands for its entry, if the program can know that.
     forward: Option<Address>,
 }
@@ -40,20 +38,21 @@ impl Watch {
                 |block| matches!(block.exit, Exit::Next(Destination::Outside(to)) if protects(survey.import_name(to))),
             );
             sites.extend(calls.map(|call| call.at).chain(jumps.map(|jump| jump.last.start)));
-            sites.sort_unstable();
         }
+        let system_calls = function.sites.iter().filter(|site| matches!(site.role, Role::Protect));
+        sites.extend(system_calls.map(|call| call.at));
+        sites.sort_unstable();
         let entry = function.address();
         let is_value = |kind| !matches!(kind, Mention::Jump | Mention::ConditionalJump | Mention::Call);
         let is_known = survey.references_into(entry..entry + 1).iter().any(|mention| is_value(mention.kind));
         let forward = function.forwards.iter().find(|forward| forward.to == function.entry).map(|forward| forward.at);
-        let is_wrapper = inspect::wraps_mprotect(survey, function.id);
-        Self { sites, is_wrapper, forward: forward.filter(|_| is_known && survey.elf.is_readable(entry)) }
+        Self { sites, forward: forward.filter(|_| is_known && survey.elf.is_readable(entry)) }
     }
 
     /// Writes what has to come before the call or jump at `at`.
     pub fn before(&self, out: &mut Lowering, at: Address) {
         if self.sites.binary_search(&at).is_ok() && out.function.unwind.rows.allows_call(out.body.state().row) {
-            call_watch(out);
+            encode::call_routine(&mut out.body, Routine::Watch, Target::CodeChangedNumber, None, true);
         }
     }
 
@@ -70,13 +69,6 @@ impl Watch {
             out.body.begin(piece, 0, state);
             out.body.set_origin(Kind::Added, entry);
         };
-        if self.is_wrapper {
-            let next = out.body.reserve();
-            begin(out, piece);
-            call_watch(out);
-            out.body.end(End::Jump(Edge::to_piece(next, 0)));
-            piece = next;
-        }
         let Some(forward) = self.forward else { return piece };
         // The first byte is left out, since debuggers put their breakpoints there.
         let marker =
@@ -99,8 +91,4 @@ impl Watch {
         }
         piece
     }
-}
-
-fn call_watch(out: &mut Lowering) {
-    encode::call_routine(&mut out.body, Routine::Watch, Target::CodeChangedNumber, None, true);
 }

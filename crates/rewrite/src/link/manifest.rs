@@ -30,7 +30,7 @@ pub(super) fn write(linker: &Linker) -> Vec<u8> {
             (Routine::Count, 1, true),
             (Routine::Record, 2, false),
             (Routine::FirstRun, 1, false),
-            (Routine::Watch, 1, false),
+            (Routine::Watch, 1, true),
         ] {
             record(Record::Routine, &[linker.resolve(0, Target::Routine(routine)), arguments, keeps_flags.into()]);
         }

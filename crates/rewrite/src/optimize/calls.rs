@@ -192,7 +192,7 @@ impl Transformation for CallOptimizer<'_, '_> {
 
     fn site(&mut self, out: &mut Lowering, site: &Site) -> bool {
         let count = out.body.open_piece().count;
-        self.calls.total += u128::from(count);
+        self.calls.total += if matches!(site.role, Role::Protect) { 0 } else { u128::from(count) };
         self.site = site.at..site.end();
         match site.role {
             Role::Call(target) if self.plt_slot(target, count).is_some() || self.inlines(target, count).is_some() => {

@@ -43,7 +43,9 @@ pub struct Hazards {
 }
 
 pub fn find(survey: &Survey) -> Result<Hazards> {
-    let mut pins = by_mention(survey);
+    // Of two reasons at one address the first is given, so the more telling ones come first.
+    let mut pins = by_signal_handlers(survey);
+    pins.extend(by_mention(survey));
     let uses = pointer_uses(survey);
     text_bounds::check(survey, &uses)?;
     let read = uses.iter().flat_map(|(_, used)| &used.read);
@@ -51,7 +53,6 @@ pub fn find(survey: &Survey) -> Result<Hazards> {
     pins.extend(by_function_starts(survey, &uses));
     pins.extend(exported_labels(survey));
     pins.extend(debugger_hooks(survey));
-    pins.extend(by_signal_handlers(survey));
     pins.extend(
         survey
             .elf

@@ -21,13 +21,14 @@ const MALFORMED: Failure = "its exception table has an unknown layout";
 const CHAIN_LIMIT: usize = 1024;
 const TYPE_LIMIT: u64 = 1 << 16;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Handler {
     pub pad: Option<Address>,
     /// An index into [`ExceptionTable::actions`]; none for a pure cleanup.
     pub action: Option<u32>,
 }
 
+#[derive(Debug)]
 pub struct ExceptionTable<'a> {
     pub handlers: Vec<Handler>,
     /// Chains of filters.

@@ -7,6 +7,8 @@ pub mod encode;
 pub mod frames;
 pub mod lsda;
 pub mod lsda_encode;
+#[cfg(test)]
+mod lsda_round_trip;
 pub mod rows;
 pub mod sframe;
 

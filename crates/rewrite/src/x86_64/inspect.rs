@@ -23,20 +23,6 @@ pub fn starts_instruction(survey: &Survey, address: Address) -> bool {
         .is_some_and(|instruction| instruction.ip32() == address)
 }
 
-/// Whether a function does little but the system call `mprotect`, as a C library's own wrapper does.
-pub fn wraps_mprotect(survey: &Survey, region: RegionId) -> bool {
-    const NUMBER: u64 = 10;
-    const LONGEST: u32 = 24;
-    let asks = |instruction: Instruction| {
-        (instruction.code(), instruction.op0_register()) == (Code::Mov_r32_imm32, iced_x86::Register::EAX)
-            && instruction.immediate(1) == NUMBER
-    };
-    survey.facts[region as usize].instructions <= LONGEST
-        && memchr::memmem::find(survey.elf.bytes(survey.regions.range(region)), b"\x0f\x05").is_some()
-        && instructions(survey, region).any(|instruction| instruction.code() == Code::Syscall)
-        && instructions(survey, region).any(asks)
-}
-
 pub fn only_returns(function: &[u8]) -> bool {
     let mut work = decoder(function, 0).into_iter().filter(|it| !is_padding(it) && it.code() != Code::Endbr64);
     work.next().is_some_and(|first| first.code() == Code::Retnq)

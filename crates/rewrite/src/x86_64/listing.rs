@@ -12,12 +12,8 @@ use std::ops::Range;
 /// The field of the thread's control block that `-fsplit-stack` code compares the stack pointer with.
 const SPLIT_STACK_LIMIT: u64 = 0x70;
 const RT_SIGRETURN: u64 = 15;
-
-fn asks_for_signal_return(instruction: &Instruction) -> bool {
-    instruction.mnemonic() == Mnemonic::Mov
-        && instruction.op0_register().full_register() == Register::RAX
-        && instruction.try_immediate(1).is_ok_and(|number| number == RT_SIGRETURN)
-}
+const MPROTECT: u64 = 10;
+const PKEY_MPROTECT: u64 = 329;
 
 #[derive(Clone, Copy)]
 pub struct Line {
@@ -120,11 +116,11 @@ impl Listing {
             Flow::Return if self.ends_in_split_stack_call() => {
                 return Err(SkipReason::UsesReturnAddress(self.lines[self.lines.len() - 1].address));
             }
-            _ if instruction.code() == Code::Syscall
-                && self.instructions.last().is_some_and(asks_for_signal_return) =>
-            {
-                return Err(SkipReason::SignalRestorer);
-            }
+            _ if instruction.code() == Code::Syscall => match self.system_call_number() {
+                Some(RT_SIGRETURN) => return Err(SkipReason::SignalRestorer),
+                Some(MPROTECT | PKEY_MPROTECT) => site.role = Role::Protect,
+                _ => {}
+            },
             _ if matches!(instruction.code(), Code::Xbegin_rel16 | Code::Xbegin_rel32) => return Err(immovable),
             _ => {}
         }
@@ -145,7 +141,10 @@ impl Listing {
             }
             _ => {}
         }
-        if site.relative.is_some() || matches!(flow, Flow::IndirectCall | Flow::IndirectJump) {
+        if site.relative.is_some()
+            || matches!(site.role, Role::Protect)
+            || matches!(flow, Flow::IndirectCall | Flow::IndirectJump)
+        {
             self.sites.push(site);
         }
         self.instructions.push(instruction);
@@ -164,6 +163,13 @@ impl Listing {
             inherits_proof: false,
         });
         Ok(())
+    }
+
+    /// The number that the last few instructions have put into `rax`, if they have.
+    fn system_call_number(&self) -> Option<u64> {
+        let mut before = self.instructions.iter().rev().take(8);
+        let writer = before.find(|instruction| instruction.op0_register().full_register() == Register::RAX)?;
+        writer.try_immediate(1).ok().filter(|_| writer.mnemonic() == Mnemonic::Mov)
     }
 
     /// `__morestack` resumes its caller after the `ret` that follows the call, and takes its arguments in

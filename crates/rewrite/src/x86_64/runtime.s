@@ -61,9 +61,13 @@ hotcold_runtime:
     ret $16
 
 # watch(word): before mprotect(start, length, rights), adds one if that would make the file's code writable.
+# It keeps the flags.
 .Lwatch:
     mov %rax, -8(%rsp)
     mov %rcx, -16(%rsp)
+    lahf
+    seto %al
+    mov %eax, -24(%rsp)
     test $2, %dl                # PROT_WRITE
     jz 1f
     lea {base}(%rip), %rax
@@ -77,7 +81,10 @@ hotcold_runtime:
     mov 8(%rsp), %rax
     lea {words}(%rip), %rcx
     incq (%rcx,%rax,8)
-1:  mov -8(%rsp), %rax
+1:  mov -24(%rsp), %eax
+    add $0x7f, %al              # overflows if seto wrote 1
+    sahf
+    mov -8(%rsp), %rax
     mov -16(%rsp), %rcx
     ret $8
 

@@ -112,6 +112,18 @@ def generated(scratch: Path, sample: bool) -> str:
     return try_seeds(scratch, range(60 if sample else 5000))
 
 
+def mutants(scratch: Path, sample: bool) -> str:
+    """Runs the tests that damage outputs at random, with more mutants of each output."""
+    tests = ["cargo", "test", "--quiet", "--release", "--package", "hotcold", "--test", "command", "mutants::"]
+    log = run(["env", f"MUTANTS={50 if sample else 500}", *tests, "--", "--show-output"], ROOT)
+    tally: collections.Counter[str] = collections.Counter()
+    for count, outcome in re.findall(r"^mutants: (\d+) (.*)$", log, re.MULTILINE):
+        tally[outcome] += int(count)
+    if tally.total() < (1000 if sample else 10_000):
+        raise Failed(f"only {tally.total()} mutants were tried")
+    return "\n".join([f"{tally.total()} mutants", *(f"  {count}: {outcome}" for outcome, count in tally.most_common())])
+
+
 def compare_modes(scratch: Path, targets: list[Path], script: str, digest: Callable[[str], str] = str) -> str:
     """Runs a script on the originals, and then with each kind of output bound over them."""
     scratch.chmod(0o755)
@@ -279,7 +291,7 @@ def scale(scratch: Path, sample: bool) -> str:
 
 def main() -> int:
     everything = [system_files, csmith, generated, python, postgres, node, openssl, libc, rustc, itself]
-    everything += [debian_kernel, scale]
+    everything += [mutants, debian_kernel, scale]
     checks = {check.__name__: check for check in everything}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--sample", action="store_true")

@@ -4,8 +4,6 @@ use crate::Pair;
 use crate::liveness::{Locations, STATUS_FLAGS};
 use iced_x86::{Code, ConditionCode, Instruction, Mnemonic, OpKind, Register};
 
-/// The most bytes that a counting routine changes, from the word whose number it is given.
-const COUNTED_BYTES: u64 = 64;
 const RED_ZONE: i64 = 128;
 
 /// Whether operand `first` of one instruction and `second` of the other are one register or one word.
@@ -38,7 +36,8 @@ pub fn outcomes(file: &crate::Code, comparison: &Instruction, condition: Conditi
 /// Code that only counts.
 pub struct Counting {
     /// Each instruction's address, and how much the sequence has pushed before it.
-    pub steps: [Option<(u64, i64)>; 5],
+    /// A call is listed by its last byte too, where an unwinder looks it up.
+    pub steps: [Option<(u64, i64)>; 6],
     pub changed_flags: Locations,
     pub next: u64,
     pub other_next: Option<u64>,
@@ -58,21 +57,24 @@ pub fn counting(pair: &Pair, first: &Instruction, next: &Instruction, at_start: 
         let is_plain = first.memory_base() == Register::RIP && first.segment_prefix() == Register::None;
         let after_forward =
             |back| pair.manifest.forwards.binary_search(&first.memory_displacement64().wrapping_sub(back)).is_ok();
-        is_plain && first.code() == Code::Cmp_rm32_imm32 && [1, 3u64.wrapping_neg()].into_iter().any(after_forward)
+        let expects_it = pair.new.signed_at(first.memory_displacement64()) == Some((first.immediate32() as i32).into());
+        is_plain && expects_it && [1, 3u64.wrapping_neg()].into_iter().any(after_forward)
     };
-    let mut found = Counting {
-        steps: [Some((first.ip(), 0)), None, None, None, None],
+    let found = Counting {
+        steps: [Some((first.ip(), 0)), None, None, None, None, None],
         changed_flags: first.rflags_modified(),
         next: first.next_ip(),
         other_next: None,
     };
+    let with_branch = |mut found: Counting| {
+        let (equal, other) = outcomes(&pair.new, first, ConditionCode::e)?;
+        found.steps[1] = Some((first.next_ip(), 0));
+        Some(Counting { next: other, other_next: Some(equal), ..found })
+    };
     match first.code() {
         Code::Inc_rm64 if at_counter => Some(found),
-        Code::Cmp_rm64_imm8 | Code::Cmp_rm32_imm32 if at_counter || reads_old_code() => {
-            let (equal, other) = outcomes(&pair.new, first, ConditionCode::e)?;
-            found.steps[1] = Some((first.next_ip(), 0));
-            Some(Counting { next: other, other_next: Some(equal), ..found })
-        }
+        Code::Cmp_rm64_imm8 if at_counter && first.immediate(1) == 0 => with_branch(found),
+        Code::Cmp_rm32_imm32 if reads_old_code() => with_branch(found),
         Code::Lea_r64_m | Code::Push_rm64 | Code::Pushq_imm32 => routine_call(pair, *first, next, at_start),
         _ => None,
     }
@@ -89,8 +91,8 @@ fn routine_call(pair: &Pair, mut instruction: Instruction, next: &Instruction, a
             == (Code::Lea_r64_m, Register::RSP, Register::RSP, Register::None)
             && instruction.memory_displacement64() as i64 == by
     };
-    let mut steps = [None; 5];
-    let mut unused = steps.iter_mut();
+    let mut steps = [None; 6];
+    let mut unused = steps[1..].iter_mut();
     let mut step = |instruction: &mut Instruction, depth: i64| {
         *unused.next()? = Some((instruction.ip(), depth));
         *instruction = pair.new.decode(instruction.next_ip());
@@ -101,25 +103,15 @@ fn routine_call(pair: &Pair, mut instruction: Instruction, next: &Instruction, a
         step(&mut instruction, 0)?;
     }
     let mut pushed = 0;
-    for code in [Code::Push_rm64, Code::Pushq_imm32] {
-        if instruction.code() == code {
-            // Reading anything but the coming jump's or call's own operand could fault.
-            let is_harmless = match code {
-                Code::Push_rm64 => {
-                    matches!(next.code(), Code::Call_rm64 | Code::Jmp_rm64)
-                        && same_operand((&instruction, 0), (next, 0))
-                }
-                _ => is_counter(
-                    pair,
-                    pair.manifest.counters.start.wrapping_add(instruction.immediate(0).wrapping_mul(8)),
-                    COUNTED_BYTES,
-                ),
-            };
-            is_harmless.then_some(())?;
-            step(&mut instruction, skipped + 8 * pushed)?;
-            pushed += 1;
-        }
+    if instruction.code() == Code::Push_rm64 {
+        // Reading anything but the coming jump's or call's own operand could fault.
+        let is_own = matches!(next.code(), Code::Call_rm64 | Code::Jmp_rm64) && same_operand((&instruction, 0), (next, 0));
+        is_own.then(|| step(&mut instruction, skipped))??;
+        pushed += 1;
     }
+    let word = (instruction.code() == Code::Pushq_imm32).then(|| instruction.immediate(0))?;
+    step(&mut instruction, skipped + 8 * pushed)?;
+    pushed += 1;
     let routine = pair
         .manifest
         .routines
@@ -128,10 +120,13 @@ fn routine_call(pair: &Pair, mut instruction: Instruction, next: &Instruction, a
     if routine.arguments != pushed as u64 || skipped == 0 && !at_start && !next.is_call_near_indirect() {
         return None;
     }
-    step(&mut instruction, skipped + 8 * pushed)?;
+    is_counter(pair, pair.manifest.counters.start.wrapping_add(word.wrapping_mul(8)), 8 * routine.words).then_some(())?;
+    let last_byte = (instruction.next_ip() - 1, skipped + 8 * pushed);
+    step(&mut instruction, last_byte.1)?;
     if skipped != 0 {
         moves_stack(&instruction, RED_ZONE).then(|| step(&mut instruction, RED_ZONE))??;
     }
+    steps[0] = Some(last_byte);
     Some(Counting {
         steps,
         changed_flags: if routine.keeps_flags { 0 } else { STATUS_FLAGS },

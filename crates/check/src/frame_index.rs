@@ -67,15 +67,19 @@ pub fn check(old: &File, new: &File) -> Result<Vec<(u64, usize)>, Fault> {
     let (before, after) = Entries::of(old).zip(Entries::of(new)).ok_or(Fault::Unreadable("unwind table"))?;
     let mut kept = Kept::default();
     let end = kept.compare(&before, &after).ok_or(Fault::Structure("the old code's unwind data was changed"))?;
-    let mut added = Vec::new();
+    let (mut added, mut extents) = (Vec::new(), Vec::new());
     let on_fde = |fde: &Fde| {
         let start = fde.initial_address();
         added.push((start, fde.offset()));
-        (old.bytes_at(start).is_empty() && fde.len() <= new.code_at(start).len() as u64).then_some(())
+        extents.push(start..fde.end_address());
+        let is_new_code = old.bytes_at(start).is_empty() && (1..=new.code_at(start).len() as u64).contains(&fde.len());
+        (is_new_code && fde.cie().offset() >= end && means_one_thing(fde, &after)).then_some(())
     };
     let end = after.visit(end, |cie| is_usual(cie, &after, &kept.personalities).then_some(()), on_fde);
-    if end.and_then(|end| after.bytes.get(end..)) != Some(&[0; 4]) {
-        return Err(Fault::Structure("a new CIE, or the bounds of a new FDE, are wrong"));
+    extents.sort_unstable_by_key(|extent| extent.start);
+    let are_apart = extents.array_windows().all(|[first, next]| first.end <= next.start);
+    if end.and_then(|end| after.bytes.get(end..)) != Some(&[0; 4]) || !are_apart {
+        return Err(Fault::Structure("a new CIE or FDE is wrong"));
     }
     added.sort_unstable();
     kept.fdes.extend(&added);
@@ -158,6 +162,23 @@ fn is_usual(cie: &Cie, entries: &Entries, personalities: &[gimli::Pointer]) -> b
         _ => return false,
     };
     rest.strip_prefix(&ROW_AT_CALL).is_some_and(|padding| padding.iter().all(|&byte| byte == 0))
+}
+
+/// Whether a new FDE keeps to the instructions that all unwinders read alike.
+fn means_one_thing(fde: &Fde, entries: &Entries) -> bool {
+    use gimli::CallFrameInstruction::*;
+    // The length of its augmentation data follows two distances and a size.
+    let data_bytes = if fde.cie().has_lsda() { 4 } else { 0 };
+    let mut instructions = fde.instructions(&entries.section, &entries.bases);
+    loop {
+        match instructions.next() {
+            Ok(None) => return entries.bytes.get(fde.offset() + 16) == Some(&data_bytes),
+            // GCC's unwinder takes a restored register for unsaved, whatever the CIE says.
+            Ok(Some(Restore { register: gimli::X86_64::RA })) => return false,
+            Ok(Some(SetLoc { .. } | RememberState | RestoreState | NegateRaState)) | Err(_) => return false,
+            Ok(Some(_)) => {}
+        }
+    }
 }
 
 /// Whether `.eh_frame_hdr` has the one form that all unwinders search, and these entries.

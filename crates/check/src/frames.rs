@@ -3,7 +3,7 @@
 use crate::file::{File, LE};
 use crate::handlers::{self, Handler};
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameHdr, EhFrameOffset, EndianSlice, LittleEndian, Register,
+    BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameHdr, EhFrameOffset, EndianSlice, LittleEndian, Pointer, Register,
     RegisterRule, UnwindSection, UnwindTableRow, X86_64,
 };
 use object::read::elf::{ProgramHeader, SectionHeader};
@@ -43,6 +43,8 @@ impl Row {
 pub struct State {
     pub row: Option<Row>,
     pub handler: Handler,
+    /// Stands for the personality routine. Zero is none.
+    pub personality: u64,
 }
 
 pub struct Frames<'a> {
@@ -50,6 +52,7 @@ pub struct Frames<'a> {
     bases: BaseAddresses,
     /// Where each description's code starts, and its offset, sorted.
     index: Vec<(u64, usize)>,
+    is_output: bool,
 }
 
 impl<'a> Frames<'a> {
@@ -58,6 +61,7 @@ impl<'a> Frames<'a> {
             section: EhFrame::new(bytes, LittleEndian),
             bases: BaseAddresses::default().set_eh_frame(address),
             index: Vec::new(),
+            is_output: false,
         }
     }
 
@@ -84,7 +88,7 @@ impl<'a> Frames<'a> {
         let bases = BaseAddresses::default().set_eh_frame_hdr(address);
         let header = EhFrameHdr::new(file.bytes_at(address), LittleEndian).parse(&bases, 8).ok()?;
         let start = header.eh_frame_ptr().pointer();
-        let mut frames = Self::new(file.bytes_at(start), start);
+        let mut frames = Self { is_output: true, ..Self::new(file.bytes_at(start), start) };
         if let Some(table) = header.table() {
             let mut entries = table.iter(&bases);
             while let Some((code, description)) = entries.next().ok()? {
@@ -92,6 +96,12 @@ impl<'a> Frames<'a> {
             }
         }
         frames.index.is_sorted_by_key(|entry| entry.0).then_some(frames)
+    }
+
+    /// Where the code of the description that covers `address` starts.
+    pub fn start_of(&self, address: u64) -> Option<u64> {
+        let &(start, offset) = self.index[..self.index.partition_point(|entry| entry.0 <= address)].last()?;
+        self.description(offset)?.contains(address).then_some(start)
     }
 
     fn description(&self, offset: usize) -> Option<Description<'a>> {
@@ -143,6 +153,7 @@ impl gimli::UnwindContextStorage<usize> for Storage {
 #[derive(Default)]
 struct Table {
     end: u64,
+    personality: u64,
     rows: Vec<(u64, Row)>,
     handlers: Vec<(u64, Handler)>,
 }
@@ -217,6 +228,7 @@ impl<'f, 'a> Cursor<'f, 'a> {
             let state = State {
                 row: value_at(&table.rows, address, &mut range),
                 handler: value_at(&table.handlers, address, &mut range).unwrap_or_default(),
+                personality: table.personality,
             };
             (range, state)
         } else {
@@ -227,16 +239,21 @@ impl<'f, 'a> Cursor<'f, 'a> {
     fn read(&mut self, offset: usize) -> Option<Table> {
         let frames = self.frames;
         let description = frames.description(offset)?;
-        let mut table = Table { end: description.end_address(), ..Table::default() };
+        let routine = |pointer: Pointer| digest((pointer.pointer(), matches!(pointer, Pointer::Indirect(_)))) | 1;
+        let personality = description.personality().map_or(0, routine);
+        let mut table = Table { end: description.end_address(), personality, ..Table::default() };
         let mut rows = description.rows(&frames.section, &frames.bases, &mut self.context).ok()?;
         while let Some(row) = rows.next_row().ok()? {
-            table.rows.push((row.start_address(), frames.row(row)?));
+            let found = frames.row(row)?;
+            let rest = found.rest ^ u64::from(description.is_signal_trampoline());
+            table.rows.push((row.start_address(), Row { rest, ..found }));
             if row.end_address() >= table.end {
                 break;
             }
         }
-        if let Some((lsda, personality)) = frames.lsda(&description).zip(description.personality()) {
-            table.handlers = handlers::read(self.file, lsda, description.initial_address()..table.end, personality)?;
+        if let Some(lsda) = frames.lsda(&description).filter(|_| personality != 0) {
+            (!frames.is_output || handlers::is_usual(self.file, lsda)).then_some(())?;
+            table.handlers = handlers::read(self.file, lsda, description.initial_address()..table.end)?;
         }
         Some(table)
     }

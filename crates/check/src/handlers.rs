@@ -2,13 +2,16 @@
 
 use crate::file::File;
 use crate::frames::digest;
-use gimli::{EndianSlice, LittleEndian, Pointer, Reader};
+use gimli::{EndianSlice, LittleEndian, Reader};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
 const OMIT: u8 = 0xff;
 const ABSOLUTE: u8 = 0x00;
 const UNSIGNED_8: u8 = 0x04;
+const UNSIGNED_4: u8 = 0x03;
+/// Four signed bytes that count from their own address.
+const RELATIVE: u8 = 0x1b;
 const INDIRECT: u8 = 0x80;
 const LIST_LIMIT: usize = 1 << 16;
 
@@ -17,7 +20,7 @@ pub enum Handler {
     #[default]
     PassThrough,
     Terminate,
-    /// `action` stands for the personality, the filters, and the types that they name.
+    /// `action` stands for the filters and the types that they name.
     Land {
         pad: u64,
         action: u64,
@@ -56,8 +59,14 @@ impl<'a> Stream<'_, 'a> {
     }
 }
 
+/// Whether a new table has a form that all run times read. Several know no base for landing pads.
+pub fn is_usual(file: &File, lsda: u64) -> bool {
+    let &[OMIT, types, ..] = file.bytes_at(lsda) else { return false };
+    file.is_constant(lsda) && (types == OMIT || types & !INDIRECT == RELATIVE || types == UNSIGNED_4 && file.is_fixed())
+}
+
 /// Each address of `code` at which the handler changes.
-pub fn read(file: &File, lsda: u64, code: Range<u64>, personality: Pointer) -> Option<Vec<(u64, Handler)>> {
+pub fn read(file: &File, lsda: u64, code: Range<u64>) -> Option<Vec<(u64, Handler)>> {
     let mut stream = Stream { file, at: lsda };
     let base_encoding = stream.take(Reader::read_u8)?;
     let pad_base = if base_encoding == OMIT { code.start } else { stream.encoded(base_encoding)? };
@@ -73,7 +82,8 @@ pub fn read(file: &File, lsda: u64, code: Range<u64>, personality: Pointer) -> O
     let type_encoding = stream.take(Reader::read_u8)?;
     let types = if type_encoding == OMIT { 0 } else { stream.place()? };
     let encoding = stream.take(Reader::read_u8)?;
-    let actions = stream.place()?;
+    // Call sites are plain numbers.
+    let actions = stream.place().filter(|_| encoding & 0xf0 == 0)?;
 
     let type_at = |number: u64| {
         let size = if matches!(type_encoding & 0x0f, 0x03 | 0x0b) { 4 } else { 8 };
@@ -91,7 +101,7 @@ pub fn read(file: &File, lsda: u64, code: Range<u64>, personality: Pointer) -> O
         Some(if address == 0 { 0 } else { digest((address, type_encoding & INDIRECT)) })
     };
     let action_at = |action: u64| {
-        let mut sum = digest((personality.pointer(), matches!(personality, Pointer::Indirect(_))));
+        let mut sum = 1u64;
         let mut next = action.checked_sub(1).and_then(|offset| actions.checked_add(offset));
         for _ in 0..LIST_LIMIT {
             let Some(at) = next else { return Some(sum) };

@@ -13,8 +13,11 @@ mod handlers;
 mod liveness;
 mod loader_tables;
 mod manifest;
+mod names;
+mod old_branches;
 mod old_bytes;
 mod premises;
+mod routines;
 mod sections;
 mod segments;
 mod sframe;
@@ -24,6 +27,8 @@ use code::Code;
 use file::File;
 use frames::Frames;
 use manifest::Manifest;
+use names::Names;
+use old_branches::OldBranches;
 use rayon::prelude::*;
 
 const FUNCTIONS_PER_TASK: usize = 64;
@@ -62,6 +67,8 @@ pub enum Mismatch {
     Marker,
     #[error("control reaches the middle of a forwarding jump")]
     InsideForward,
+    #[error("`dladdr` would give another name")]
+    Name,
 }
 
 #[derive(Debug)]
@@ -107,11 +114,14 @@ fn walk_all(original: &[u8], output: &[u8]) -> Result<(usize, Vec<Result<u64, Fa
     let new_frames = new_frames.ok_or(Fault::Structure("the output's unwind index is damaged or out of order"))?;
     let pair = || Pair { old: Code::new(&old), new: Code::new(&new), manifest: &manifest };
     let unwind_tables = || sframe::check(&old, &new, &frame_index::check(&old, &new)?);
-    let (old_bytes, unwind_tables) = rayon::join(|| old_bytes::check(&pair()), unwind_tables);
+    let old_code = || rayon::join(|| old_bytes::check(&pair()), || OldBranches::find(&pair(), &old_frames));
+    let ((old_bytes, old_branches), unwind_tables) = rayon::join(old_code, unwind_tables);
     old_bytes.and(unwind_tables)?;
+    routines::check(&pair(), &new_frames)?;
+    let names = Names::of(&old, &new);
     let walk = |functions: &[manifest::Function]| {
         let pair = pair();
-        let mut walker = walk::Walker::new(&pair, &old_frames, &new_frames);
+        let mut walker = walk::Walker::new(&pair, (&old_frames, &new_frames), &old_branches, names.as_ref());
         functions.iter().map(|function| walker.function(function)).collect::<Vec<_>>()
     };
     let walks = manifest.functions.par_chunks(FUNCTIONS_PER_TASK).flat_map_iter(walk).collect();

@@ -3,7 +3,8 @@
 //! The search runs forward over the original alone, with the set that is still changed, until that
 //! set is empty on every path. A place is searched again only for members that are new there, so
 //! the search ends at a fixpoint. A call, a return or an indirect jump reads every register. Flags
-//! are followed into direct callees and to the function's own table targets and labels.
+//! are followed into direct callees and to the function's own table targets and labels. A
+//! return reads those that a direct caller is seen to read.
 
 use crate::Code;
 use crate::frames::Cursor;
@@ -54,7 +55,7 @@ impl Access {
 }
 
 /// A shift or a repeated instruction leaves the flags alone if its count is zero, and the kernel restores them.
-fn replaced_flags(instruction: &Instruction) -> Locations {
+pub fn replaced_flags(instruction: &Instruction) -> Locations {
     let modified = instruction.rflags_modified() & STATUS_FLAGS;
     let may_keep = || match instruction.mnemonic() {
         Mnemonic::Sal | Mnemonic::Shl | Mnemonic::Shr | Mnemonic::Sar => instruction.op1_kind() == OpKind::Register,
@@ -66,12 +67,14 @@ fn replaced_flags(instruction: &Instruction) -> Locations {
     if modified == 0 || may_keep() { 0 } else { modified }
 }
 
-/// Where the indirect jumps of one function lead within the original.
+/// Where the indirect jumps and the returns of one function lead within the original.
 #[derive(Default)]
 pub struct IndirectTargets {
     /// For the address of a jump, the number of its list.
     pub jumps: FxHashMap<u64, usize>,
     pub lists: Vec<Vec<u64>>,
+    /// The flags that its callers read once it has returned.
+    pub returned_flags: Locations,
 }
 
 pub struct Search {
@@ -112,6 +115,9 @@ impl Search {
                 let instruction = file.decode(at);
                 let (mut reads, mut replaces) = (instruction.rflags_read(), replaced_flags(&instruction));
                 let flow = instruction.flow_control();
+                if flow == FlowControl::Return {
+                    reads |= targets.returned_flags;
+                }
                 if changed & REGISTERS != 0 {
                     let stays = matches!(
                         flow,

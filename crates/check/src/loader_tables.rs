@@ -77,7 +77,7 @@ fn words(bytes: &[u8]) -> &[object::U32<LittleEndian>] {
     pod::slice_from_all_bytes(&bytes[..bytes.len() & !3]).unwrap_or_default()
 }
 
-fn symbols(bytes: &[u8]) -> &[Symbol] {
+pub fn symbols(bytes: &[u8]) -> &[Symbol] {
     pod::slice_from_bytes(bytes, bytes.len() / size_of::<Symbol>()).map_or(&[], |found| found.0)
 }
 

@@ -1,6 +1,7 @@
 //! What the output claims about itself. `docs/safety.md` has the format.
 
 use crate::file::{File, LE};
+use crate::sections::{PAGE_BYTES, extent};
 use object::read::elf::SectionHeader;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
@@ -34,6 +35,8 @@ pub struct Routine {
     pub address: u64,
     pub arguments: u64,
     pub keeps_flags: bool,
+    /// How many words it may change, from the one whose number it is given.
+    pub words: u64,
 }
 
 #[derive(Default)]
@@ -47,6 +50,9 @@ pub struct Manifest {
     /// Each changed call or jump of the old code, and the start of its block.
     pub branches: Vec<(u64, u64)>,
     pub routines: Vec<Routine>,
+    pub routines_end: u64,
+    /// The routines and their constants, each with its checksum.
+    pub checksums: Vec<(Range<u64>, u64)>,
     pub counters: Range<u64>,
 }
 
@@ -70,11 +76,13 @@ impl Manifest {
                 [4, at, base_value, anchor, entries] => {
                     manifest.dispatches.extend([(at, Claim { base_value, anchor, entries })])
                 }
-                [5, address, arguments, keeps_flags, _] => {
-                    manifest.routines.push(Routine { address, arguments, keeps_flags: keeps_flags == 1 })
+                [5, address, arguments, keeps_flags, words] => {
+                    manifest.routines.push(Routine { address, arguments, keeps_flags: keeps_flags == 1, words })
                 }
                 [6, at, block, ..] => manifest.branches.push((at, block)),
                 [7, at, ..] => manifest.functions.last_mut()?.labels.push(at),
+                [8, start, size, low, high] => manifest.checksums.push((start..start + size, high << 32 | low)),
+                [9, end, ..] => manifest.routines_end = end,
                 _ => return None,
             }
         }
@@ -85,7 +93,8 @@ impl Manifest {
         }
         manifest.forwards.sort_unstable();
         if let Some(counters) = output.section(".hotcold.counters") {
-            manifest.counters = counters.sh_addr(LE)..counters.sh_addr(LE).checked_add(counters.sh_size(LE))?;
+            // The last page is the routines' own.
+            manifest.counters = extent(counters).start..extent(counters).end.saturating_sub(PAGE_BYTES);
         }
         manifest.add_init_hook(original, output);
         Some(manifest)

@@ -6,6 +6,7 @@
 //!
 //! The walk notes what added code changes, and which tables it reads. `liveness` and `premises` then prove those harmless.
 
+mod states;
 mod tables;
 
 use crate::added::{self, same_operand};
@@ -13,6 +14,8 @@ use crate::frames::{Cursor, Frames};
 use crate::handlers::Handler;
 use crate::liveness::{IndirectTargets, Locations, STATUS_FLAGS, Search};
 use crate::manifest::{Function, is_inside};
+use crate::names::Names;
+use crate::old_branches::OldBranches;
 use crate::{Fault, Mismatch, Pair};
 use iced_x86::{Code, FlowControl, Instruction, Mnemonic, Register};
 use object::elf::{R_X86_64_GLOB_DAT, R_X86_64_JUMP_SLOT};
@@ -31,6 +34,8 @@ struct Path {
     inlined: Option<(u64, u64)>,
     /// An old instruction whose unwind row still holds, such as the branch that led here.
     came_from: Option<u64>,
+    /// Set from a landing pad up to the first jump, which may be that of a trampoline.
+    is_landing: bool,
 }
 
 /// Where control goes after an instruction that does nothing.
@@ -89,6 +94,8 @@ pub struct Walker<'p, 'a> {
     pair: &'p Pair<'p, 'a>,
     old_states: Cursor<'p, 'a>,
     new_states: Cursor<'p, 'a>,
+    old_branches: &'p OldBranches,
+    names: Option<&'p Names>,
     forwards: &'p [u64],
     pending: Vec<Path>,
     walked: FxHashSet<(u32, u32, u32)>,
@@ -97,7 +104,7 @@ pub struct Walker<'p, 'a> {
     changes: Vec<(Path, Locations)>,
     targets: IndirectTargets,
     search: Search,
-    last_pads: (u64, u64),
+    pads: states::Pads,
     instructions: u64,
 }
 
@@ -105,14 +112,16 @@ pub struct Walker<'p, 'a> {
 type Step = Result<bool, Mismatch>;
 
 impl<'p, 'a> Walker<'p, 'a> {
-    pub fn new(pair: &'p Pair<'p, 'a>, old_frames: &'p Frames<'a>, new_frames: &'p Frames<'a>) -> Self {
+    pub fn new(pair: &'p Pair<'p, 'a>, (old_frames, new_frames): (&'p Frames<'a>, &'p Frames<'a>), old_branches: &'p OldBranches, names: Option<&'p Names>) -> Self {
         let (old_states, new_states) = (Cursor::new(&pair.old, old_frames), Cursor::new(&pair.new, new_frames));
-        let (pending, walked, tables, changes, targets, last_pads, instructions) = Default::default();
+        let (pending, walked, tables, changes, targets, pads, instructions) = Default::default();
         let (forwards, search) = (&[], Search::new());
         Self {
             pair,
             old_states,
             new_states,
+            old_branches,
+            names,
             forwards,
             pending,
             walked,
@@ -120,7 +129,7 @@ impl<'p, 'a> Walker<'p, 'a> {
             changes,
             targets,
             search,
-            last_pads,
+            pads,
             instructions,
         }
     }
@@ -133,8 +142,15 @@ impl<'p, 'a> Walker<'p, 'a> {
         self.walked = FxHashSet::with_capacity_and_hasher(128, Default::default());
         self.changes.clear();
         self.search.clear();
-        (self.tables, self.last_pads) = Default::default();
-        self.targets = IndirectTargets { lists: vec![function.labels.clone()], ..IndirectTargets::default() };
+        (self.tables, self.pads) = Default::default();
+        let returned_flags = self.old_branches.returned_flags.get(&function.address).copied().unwrap_or(0);
+        self.targets = IndirectTargets { lists: vec![function.labels.clone()], returned_flags, ..Default::default() };
+        let fault = |old, new, mismatch| Fault::Code { function: function.address, old, new, mismatch };
+        let known = function.labels.iter().chain(function.entrances.iter().map(|entrance| &entrance.0));
+        let intruders = function.forwards.iter().filter_map(|at| self.old_branches.intruders.get(at));
+        if let Some(&at) = known.filter(|&&at| is_inside(&function.forwards, at)).chain(intruders).next() {
+            return Err(fault(at, at, Mismatch::InsideForward));
+        }
         (self.forwards, self.instructions) = (&function.forwards, 0);
         for &at in &function.forwards {
             let jump = self.pair.new.decode(at);
@@ -152,8 +168,7 @@ impl<'p, 'a> Walker<'p, 'a> {
             new,
             ..Path::default()
         }));
-        let fault = |old, new, mismatch| Fault::Code { function: function.address, old, new, mismatch };
-        while let Some(mut path) = self.pending.pop() {
+        while let Some(mut path) = self.pending.pop().or_else(|| self.doubtful_landing()) {
             self.follow(&mut path, function.hook.is_some()).map_err(|mismatch| fault(path.old, path.new, mismatch))?;
         }
         if let Some((old, new)) = self.unproven_dispatch(function) {
@@ -235,6 +250,7 @@ impl<'p, 'a> Walker<'p, 'a> {
             }
             self.same_state(path.old, path.new)?;
             self.instructions += 1;
+            path.is_landing = false;
             path.came_from = (!self.old_states.is_near(old.next_ip())).then_some(path.old);
             (path.old, path.new) = (old.next_ip(), path.new + old.len() as u64);
         }
@@ -279,9 +295,11 @@ impl<'p, 'a> Walker<'p, 'a> {
                 self.added_row(path, new.ip(), 0)?;
             }
             path.new = next;
+            path.is_landing &= new.mnemonic() == Mnemonic::Endbr64;
             return if new.mnemonic() == Mnemonic::Jmp { self.branch(*path).map(|()| false) } else { Ok(true) };
         }
         self.instructions += 1;
+        path.is_landing = false;
         if old.is_invalid() || new.is_invalid() {
             return Err(Mismatch::Instruction);
         }
@@ -294,7 +312,8 @@ impl<'p, 'a> Walker<'p, 'a> {
                     && !uses_stack(&new)
             {
                 self.same_state(call, new.ip())?;
-                *path = Path { old: resume, new: new.next_ip(), inlined: None, came_from: Some(call) };
+                self.same_return(resume, new.next_ip())?;
+                *path = Path { old: resume, new: new.next_ip(), inlined: None, came_from: Some(call), ..*path };
                 return Ok(true);
             }
         }
@@ -353,8 +372,11 @@ impl<'p, 'a> Walker<'p, 'a> {
             {
                 Err(Mismatch::Successor)
             }
-            // `longjmp` returns by an indirect jump.
-            FlowControl::Call | FlowControl::IndirectCall => self.same_marker(path.old, path.new).map(|()| true),
+            FlowControl::Call | FlowControl::IndirectCall => {
+                self.same_return(path.old, path.new)?;
+                // `longjmp` returns by an indirect jump.
+                self.same_marker(path.old, path.new).map(|()| true)
+            }
             FlowControl::IndirectBranch => {
                 self.targets.jumps.entry(old.ip()).or_insert(0);
                 Ok(false)
@@ -382,7 +404,7 @@ impl<'p, 'a> Walker<'p, 'a> {
         let inlined = path.inlined.or(old.is_call_near_indirect().then(|| (old.ip(), old.next_ip())));
         let came_from = path.came_from.filter(|_| old.ip() != path.old).or(Some(path.old));
         for path in [
-            Path { old: comparison.target, new: comparison.equal, inlined, came_from },
+            Path { old: comparison.target, new: comparison.equal, inlined, came_from, ..*path },
             Path { new: comparison.other, ..*path },
         ] {
             self.changes.push((path, STATUS_FLAGS));
@@ -395,40 +417,5 @@ impl<'p, 'a> Walker<'p, 'a> {
     fn same_marker(&self, old: u64, new: u64) -> Result<(), Mismatch> {
         let is_marked = |file: &crate::Code, at| file.code_at(at).starts_with(b"\xf3\x0f\x1e\xfa");
         (!is_marked(&self.pair.old, old) || is_marked(&self.pair.new, new)).then_some(()).ok_or(Mismatch::Marker)
-    }
-
-    fn same_state(&mut self, old: u64, new: u64) -> Result<(), Mismatch> {
-        let (before, after) = (self.old_states.at(old), self.new_states.at(new));
-        match (before.handler, after.handler) {
-            _ if before.row != after.row => Err(Mismatch::UnwindRow),
-            (Handler::Land { pad: old_pad, action }, Handler::Land { pad, action: copied }) if action == copied => {
-                // Some run times take a landing pad for an offset into the code that its table covers.
-                self.new_states.is_near(pad).then_some(()).ok_or(Mismatch::Handler)?;
-                if std::mem::replace(&mut self.last_pads, (old_pad, pad)) == (old_pad, pad) {
-                    return Ok(());
-                }
-                self.same_marker(old_pad, pad)?;
-                self.branch(Path { old: old_pad, new: pad, inlined: None, came_from: Some(old) })
-                    .map_err(|_| Mismatch::Handler)
-            }
-            (before, after) => (before == after).then_some(()).ok_or(Mismatch::Handler),
-        }
-    }
-
-    /// An added instruction changes no state, so it may have the row of any old one that does not either.
-    fn added_row(&mut self, path: &Path, at: u64, pushed: i64) -> Result<(), Mismatch> {
-        let row = self.new_states.at(at).row.map(|row| row.before_push(pushed));
-        let pair = self.pair;
-        let nearby = path.inlined.map(|call| call.0).into_iter().chain(path.came_from).chain([path.old]);
-        let mut candidates = nearby.chain(
-            std::iter::once(path.old).flat_map(|old| run_from(&pair.old, old).map(|instruction| instruction.ip())),
-        );
-        let limit = if path.inlined.is_some() { 1 } else { usize::MAX };
-        candidates
-            .by_ref()
-            .take(limit)
-            .any(|old| self.old_states.at(old).row == row)
-            .then_some(())
-            .ok_or(Mismatch::UnwindRow)
     }
 }

@@ -30,6 +30,8 @@ impl Walker<'_, '_> {
         [new.ip(), new.next_ip()].into_iter().try_for_each(|at| self.added_row(path, at, 0))?;
         self.changes.push((*path, STATUS_FLAGS));
         if let Some((beyond, within)) = outcomes(&pair.new, new, ConditionCode::ae) {
+            let claim = pair.manifest.dispatches.get(&resting(&pair.new, within).ip());
+            claim.filter(|claim| claim.entries == number).ok_or(Mismatch::TablePremise)?;
             return [beyond, within].into_iter().try_for_each(|new| self.branch(Path { new, ..*path }));
         }
         // The usual case is taken out before the table, whose own jump tells what the case stands for.
@@ -87,7 +89,7 @@ impl Walker<'_, '_> {
         differs: impl Fn(Held) -> bool,
     ) -> Result<(), Mismatch> {
         let pair = self.pair;
-        let mut path = Path { old, new, inlined: None, came_from: Some(dispatch.jumps().0) };
+        let mut path = Path { old, new, inlined: None, came_from: Some(dispatch.jumps().0), is_landing: false };
         let mut changed =
             dispatch.changes.iter().filter(|change| differs(change.1)).fold(0, |all, change| all | location(change.0));
         while changed != 0 && pair.is_new_code(path.new) {

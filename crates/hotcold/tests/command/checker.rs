@@ -1,12 +1,15 @@
 //! The checker must be able to fail: each test damages an output in one way.
 
+use crate::mutants::image::{Image, ROUTINE};
+use crate::mutants::unwinding::{Description, Site, descriptions};
 use crate::support::Scratch;
-use gimli::UnwindSection;
 use hotcold_check::{Fault, Mismatch, check};
-use iced_x86::{Code, ConstantOffsets, Decoder, Instruction, Mnemonic};
-use object::{Object, ObjectSection};
+use iced_x86::{Code, ConstantOffsets, Decoder, Instruction, Mnemonic, Register};
+use object::{Object, ObjectSection, ObjectSymbol};
 
 const EXCEPTIONS: &str = "g++ -O2 $CASES/exception_nested_rethrow.cpp";
+const CALLS: &str = "g++ -O2 -fPIE -pie -fcf-protection -DALONE $PROGRAMS/calls.cpp";
+const SWITCH: &str = "gcc -O2 -fPIE -pie -fcf-protection $CASES/branch_protection_markers.c";
 
 struct Files {
     original: Vec<u8>,
@@ -15,7 +18,11 @@ struct Files {
 
 impl Files {
     fn new(build: &str, output: &str) -> Self {
-        let scratch = Scratch::trained(build, "5");
+        Self::trained(build, "5", output)
+    }
+
+    fn trained(build: &str, arguments: &str, output: &str) -> Self {
+        let scratch = Scratch::trained(build, arguments);
         scratch
             .must("hotcold rewrite prog --profile p -o out && hotcold check prog out && hotcold check prog counting");
         Self { original: scratch.read("prog"), output: scratch.read(output) }
@@ -52,26 +59,52 @@ impl Files {
         faults
     }
 
-    /// The offset of each new frame description's end, and of its exception table.
-    fn descriptions(&self) -> Vec<(std::ops::Range<usize>, Option<usize>)> {
-        let ((address, offset, bytes), (code, _, hot)) = (self.section(".eh_frame"), self.section(".hotcold.text"));
-        let (section, bases) =
-            (gimli::EhFrame::new(bytes, gimli::LittleEndian), gimli::BaseAddresses::default().set_eh_frame(address));
-        let mut entries = section.entries(&bases);
-        let descriptions = std::iter::from_fn(|| entries.next().unwrap()).filter_map(|entry| match entry {
-            gimli::CieOrFde::Fde(partial) => partial.parse(gimli::EhFrame::cie_from_offset).ok(),
-            gimli::CieOrFde::Cie(_) => None,
-        });
-        let in_file = |at: u64| (offset as u64 + at - address) as usize;
-        let new =
-            descriptions.filter(|description| (code..code + hot.len() as u64).contains(&description.initial_address()));
-        new.map(|entry| {
-            (
-                offset + entry.offset()..offset + entry.offset() + 4 + entry.entry_len(),
-                entry.lsda().map(|table| in_file(table.pointer())),
-            )
-        })
-        .collect()
+    fn image(&self) -> Image<'_> {
+        Image::new(&self.output)
+    }
+
+    /// The faults that writing `bytes` at each of the addresses causes.
+    #[track_caller]
+    fn replacing(&self, addresses: impl IntoIterator<Item = u64>, bytes: &[u8]) -> Vec<Fault> {
+        let damage = |address: u64| {
+            let mut output = self.output.clone();
+            output[self.image().offset_of(address)..][..bytes.len()].copy_from_slice(bytes);
+            check(&self.original, &output).expect_err(&format!("a change at {address:#x} passed"))
+        };
+        let faults: Vec<_> = addresses.into_iter().map(damage).collect();
+        assert!(!faults.is_empty());
+        faults
+    }
+
+    /// The fault of an output that was made as if the original had other bytes. They change at `old` in both
+    /// files, unless a forwarding jump covers them, and at `copies`.
+    #[track_caller]
+    fn changing_both(&self, old: u64, copies: &[u64], change: impl Fn(&mut [u8])) -> Fault {
+        let (mut original, mut output, at) = (self.original.clone(), self.output.clone(), self.image().offset_of(old));
+        if original[at] == output[at] {
+            change(&mut output[at..]);
+        }
+        change(&mut original[at..]);
+        copies.iter().for_each(|&copy| change(&mut output[self.image().offset_of(copy)..]));
+        check(&original, &output).unwrap_err()
+    }
+
+    fn symbol(&self, name: &str) -> std::ops::Range<u64> {
+        let file = object::read::elf::ElfFile64::<object::LittleEndian>::parse(&*self.original).unwrap();
+        let symbol = file.symbol_by_name(name).unwrap();
+        symbol.address()..symbol.address() + symbol.size()
+    }
+
+    /// The first instruction of a function of the original that `wanted` accepts, and its copies.
+    fn with_copies(&self, function: &str, wanted: impl Fn(&Instruction) -> bool) -> (Instruction, Vec<u64>) {
+        let start = self.symbol(function).start;
+        let bytes = &self.original[self.image().offset_of(start)..];
+        let old = Decoder::with_ip(64, bytes, start, 0).into_iter().find(wanted).unwrap();
+        (old, self.instructions(|copy| *copy == old).iter().map(|copy| copy.1.ip()).collect())
+    }
+
+    fn call_sites(&self) -> Vec<Site> {
+        descriptions(&self.image()).unwrap().into_iter().flat_map(|description| description.sites).collect()
     }
 }
 
@@ -123,11 +156,13 @@ fn another_table_entry() {
 #[test]
 fn another_unwind_row() {
     let files = Files::new(EXCEPTIONS, "out");
-    let set_offset_to_16 = |range: std::ops::Range<usize>| {
+    let image = files.image();
+    let set_offset_to_16 = |description: &Description| {
+        let range = image.offset_of(description.entry.start)..image.offset_of(description.entry.end);
         range.skip(17).find(|&at| files.output[at - 1..=at] == [gimli::DW_CFA_def_cfa_offset.0, 16])
     };
     assert_all(
-        &files.faults(files.descriptions().into_iter().filter_map(|(range, _)| set_offset_to_16(range)), 8),
+        &files.faults(descriptions(&image).unwrap().iter().filter_map(set_offset_to_16), 8),
         Mismatch::UnwindRow,
     );
 }
@@ -135,25 +170,31 @@ fn another_unwind_row() {
 #[test]
 fn another_landing_pad_action_or_type() {
     let files = Files::new(EXCEPTIONS, "out");
-    let (mut sites, mut first_types) = (Vec::new(), Vec::new());
-    let number_at = |at: usize| {
-        gimli::leb128::read::unsigned(&mut gimli::EndianSlice::new(&files.output[at..], gimli::LittleEndian)).unwrap()
-            as usize
-    };
-    for table in files.descriptions().into_iter().filter_map(|(_, table)| table) {
-        let length_at = table + if files.output[table + 5] == 0xff { 7 } else { 11 };
-        let length_bytes = 1 + usize::from(files.output[length_at] >= 0x80);
-        sites.extend((length_at + length_bytes..).step_by(13).take(number_at(length_at) / 13));
-        first_types.extend((length_at == table + 11).then(|| table + 10 + number_at(table + 6) - 4));
-    }
-    // A site that holds only a jump can throw nothing.
-    sites.retain(|&site| files.output[site + 8..site + 12] != [0; 4] && files.output[site + 4] > 5);
-    files.faults(sites.iter().map(|site| site + 10), 0x40);
-    assert_all(
-        &files.faults(sites.iter().map(|site| site + 12).filter(|&action| files.output[action] == 1), 1),
-        Mismatch::Handler,
-    );
-    assert_all(&files.faults(first_types, 8), Mismatch::Handler);
+    let (image, mut sites) = (files.image(), files.call_sites());
+    sites.retain(|site| site.pad.is_some());
+    let offset = |address| image.offset_of(address);
+    files.faults(sites.iter().map(|site| offset(site.fields.0)), 0x40);
+    let typed = sites.iter().filter(|site| !site.fields.2.is_empty());
+    assert_all(&files.replacing(typed.map(|site| site.fields.1), &[0]), Mismatch::Handler);
+    assert_all(&files.faults(sites.iter().flat_map(|site| &site.fields.2).map(|&at| offset(at)), 8), Mismatch::Handler);
+}
+
+#[test]
+fn a_call_site_that_ends_within_its_call() {
+    let files = Files::new(EXCEPTIONS, "out");
+    let ends: Vec<_> = files.instructions(Instruction::is_call_near).iter().map(|call| call.1.next_ip()).collect();
+    let is_fit = |site: &&Site| ends.contains(&site.code.end) && site.code.end - site.code.start == 5;
+    // Its length is the byte before its pad.
+    assert_all(&files.replacing(files.call_sites().iter().filter(is_fit).map(|site| site.fields.0 - 1), &[4]), Mismatch::Handler);
+}
+
+#[test]
+fn an_exception_table_in_a_form_that_some_run_times_misread() {
+    let files = Files::new(EXCEPTIONS, "out");
+    let tables = descriptions(&files.image()).unwrap().into_iter().filter_map(|description| description.lsda);
+    // The types' encoding now counts from a base that the checker does not know.
+    let with_types = tables.filter(|&at| files.image().at(at)[1] != 0xff);
+    files.faults(with_types.map(|at| files.image().offset_of(at + 1)), 0x20);
 }
 
 #[test]
@@ -185,4 +226,123 @@ fn a_call_in_old_code_that_was_redirected_elsewhere() {
     });
     let faults = files.faults(calls.map(|call| offset + (call.ip() - address) as usize + 1), 4);
     assert!(faults.iter().all(|fault| matches!(fault, Fault::Changed(_))), "{faults:?}");
+}
+
+#[test]
+fn a_register_that_is_not_repaired_at_a_table_target() {
+    let files = Files::trained("gcc -O2 -fno-pie -no-pie $CASES/goto_label_outlives_jump.c", "0101", "out");
+    let image = files.image();
+    let targets = image.tables().into_iter().flat_map(|table| table.targets(&image));
+    let repairs: Vec<_> = targets.filter(|&at| image.decode(at).is_ip_rel_memory_operand()).collect();
+    let nop = b"\x0f\x1f\x80\0\0\0\0";
+    assert_all(&files.replacing(repairs.clone(), nop), Mismatch::Register);
+    files.faults(repairs.iter().map(|&at| image.offset_of(at) + 3), 1);
+}
+
+#[test]
+fn a_table_whose_base_or_bound_is_not_as_claimed() {
+    let files = Files::new(SWITCH, "out");
+    let (base, copies) = files.with_copies("pick", Instruction::is_ip_rel_memory_operand);
+    let fields: Vec<_> = copies.iter().map(|copy| copy + 3).collect();
+    let add_four = |field: &mut [u8]| {
+        let field = field.first_chunk_mut().unwrap();
+        *field = (i32::from_le_bytes(*field) + 4).to_le_bytes();
+    };
+    assert_all(&[files.changing_both(base.ip() + 3, &fields, add_four)], Mismatch::TablePremise);
+
+    let (bound, copies) = files.with_copies("pick", |it| it.code() == Code::Cmp_rm32_imm8 && it.immediate8() == 5);
+    let fields: Vec<_> = copies.iter().map(|copy| copy + 2).collect();
+    assert_all(&[files.changing_both(bound.ip() + 2, &fields, |field| field[0] += 1)], Mismatch::TablePremise);
+}
+
+#[test]
+fn an_added_index_check_that_admits_too_much() {
+    let files = Files::new("gcc -O2 $CASES/switch_without_bound_check.c", "counting");
+    let image = files.image();
+    let checks = files.instructions(|it| {
+        it.code() == Code::Cmp_rm64_imm8 && it.op0_register().is_gpr() && image.decode(it.next_ip()).mnemonic() == Mnemonic::Jae
+    });
+    assert_all(&files.faults(checks.iter().map(|(at, ..)| at + 3), 0x40), Mismatch::TablePremise);
+}
+
+#[test]
+fn a_promoted_call_that_loses_the_register_that_it_borrows() {
+    let files = Files::trained(CALLS, "50000", "out");
+    let image = files.image();
+    let comparisons = files.instructions(|it| {
+        it.code() == Code::Cmp_rm64_r64 && image.decode(it.next_ip()).op0_register() == it.op1_register()
+            && image.decode(it.next_ip()).code() == Code::Pop_r64
+    });
+    let opcodes = comparisons.iter().map(|found| image.decode(found.1.next_ip()).next_ip() - 1);
+    files.faults(opcodes.clone().map(|at| image.offset_of(at)), 2);
+    files.replacing(opcodes, &[0x90]);
+}
+
+#[test]
+fn a_landing_pad_or_table_target_without_endbr64() {
+    let nop = b"\x0f\x1f\x40\0";
+    let files = Files::new("clang++-22 -O2 -fcf-protection $CASES/goto_index_live_in_landing_pad.cpp", "out");
+    let image = files.image();
+    assert_all(&files.replacing(files.call_sites().iter().filter_map(|site| site.pad), nop), Mismatch::Marker);
+    let targets = image.tables().into_iter().flat_map(|table| table.targets(&image));
+    assert_all(&files.replacing(targets.filter(|&at| image.is_new_code(at)), nop), Mismatch::Marker);
+}
+
+#[test]
+fn a_table_jump_without_notrack() {
+    let files = Files::new(SWITCH, "out");
+    let jumps = files.instructions(|it| it.is_jmp_near_indirect() && it.segment_prefix() == Register::DS);
+    // The prefix becomes that of `cs`, which means nothing.
+    assert_all(&files.faults(jumps.iter().map(|jump| jump.0), 0x10), Mismatch::Instruction);
+}
+
+#[test]
+fn a_damaged_counting_routine() {
+    let files = Files::new(SWITCH, "counting");
+    let faults = files.replacing(files.image().records(ROUTINE).iter().map(|record| record[1] + 4), &[0xf0]);
+    assert!(faults.iter().all(|fault| matches!(fault, Fault::Structure(_))), "{faults:?}");
+}
+
+#[test]
+fn a_name_that_misses_a_return_address() {
+    let files = Files::new(&format!("{EXCEPTIONS} -rdynamic"), "counting");
+    let (image, calls) = (files.image(), files.instructions(Instruction::is_call_near));
+    let is_own = |call: &Instruction| !image.records(ROUTINE).iter().any(|record| record[1] == call.near_branch_target());
+    let covers_call = |&symbol: &u64| {
+        let [start, size] = [8, 16].map(|field| image.signed(symbol + field) as u64);
+        calls.iter().any(|call| is_own(&call.1) && (start..start + size).contains(&call.1.next_ip()))
+    };
+    let sizes = image.extent(".hotcold.dynsym").step_by(24).filter(covers_call).map(|symbol| symbol + 16);
+    assert_all(&files.replacing(sizes, &1u64.to_le_bytes()), Mismatch::Name);
+}
+
+/// `caller` is not copied, and has room for an instruction at `spare`.
+fn with_an_uncopied_caller() -> Files {
+    let scratch = Scratch::new();
+    let source = ".globl main; .type main, @function; .type caller, @function; .type callee, @function
+        main: .cfi_startproc; call caller; xor %eax, %eax; ret; .cfi_endproc; .size main, .-main
+        caller: .cfi_startproc; call callee; spare: mov $1, %eax; ret; .cfi_endproc; .size caller, .-caller
+        callee: .cfi_startproc; cmp $3, %edi; mov %esi, %ecx; jb 1f; mov %edi, %ecx; 1: ret; .cfi_endproc
+        .size callee, .-callee; .section .note.GNU-stack, \"\", @progbits\n";
+    scratch.write("main.s", source);
+    scratch.must("gcc main.s -o prog && hotcold instrument prog --skip caller --profile p -o out");
+    Files { original: scratch.read("prog"), output: scratch.read("out") }
+}
+
+#[test]
+fn spoiled_flags_that_an_old_caller_reads() {
+    let files = with_an_uncopied_caller();
+    let sete = |field: &mut [u8]| field[..5].copy_from_slice(b"\x0f\x94\xc0\x66\x90");
+    assert_all(&[files.changing_both(files.symbol("spare").start, &[], sete)], Mismatch::Flags);
+}
+
+#[test]
+fn an_old_jump_into_a_forwarding_jump() {
+    let files = with_an_uncopied_caller();
+    let (spare, second) = (files.symbol("spare").start, files.symbol("callee").start + 3);
+    let distance = (second - spare) as u8;
+    for jump in [[0xe9, distance - 5, 0, 0, 0], [0x74, distance - 2, 0x90, 0x90, 0x90]] {
+        let fault = files.changing_both(spare, &[], |field| field[..5].copy_from_slice(&jump));
+        assert_all(&[fault], Mismatch::InsideForward);
+    }
 }

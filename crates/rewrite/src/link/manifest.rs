@@ -2,8 +2,9 @@
 
 use super::Linker;
 use crate::body::Note;
-use crate::chunk::Target;
+use crate::chunk::{Area, Place, Target};
 use crate::x86_64::runtime::Routine;
+use hotcold_profile::TARGET_SLOTS;
 
 const VERSION: u32 = 2;
 
@@ -16,6 +17,8 @@ enum Record {
     Routine,
     Branch,
     Label,
+    Checksum,
+    RoutinesEnd,
 }
 
 pub(super) fn write(linker: &Linker) -> Vec<u8> {
@@ -26,13 +29,24 @@ pub(super) fn write(linker: &Linker) -> Vec<u8> {
     };
     record(Record::Version, &[VERSION]);
     if linker.program.counting.is_some() {
-        for (routine, arguments, keeps_flags) in [
-            (Routine::Count, 1, true),
-            (Routine::Record, 2, false),
-            (Routine::FirstRun, 1, false),
-            (Routine::Watch, 1, true),
+        for (routine, arguments, keeps_flags, words) in [
+            (Routine::Count, 1, true, 1),
+            (Routine::Record, 2, false, 2 * TARGET_SLOTS),
+            (Routine::FirstRun, 1, false, 2),
+            (Routine::Watch, 1, true, 1),
         ] {
-            record(Record::Routine, &[linker.resolve(0, Target::Routine(routine)), arguments, keeps_flags.into()]);
+            let address = linker.resolve(0, Target::Routine(routine));
+            record(Record::Routine, &[address, arguments, keeps_flags.into(), words]);
+        }
+        record(Record::RoutinesEnd, &[linker.resolve(0, Target::Routine(Routine::Init))]);
+        // The routines and their constants have no original to be compared with.
+        let chunks = (0..).zip(&linker.program.functions[0].chunks);
+        for (number, chunk) in chunks.filter(|(_, chunk)| chunk.area != Area::Frames) {
+            let address = linker.layout.address(0, Place { chunk: number, offset: 0 });
+            let mut bytes = vec![0; chunk.bytes.len()];
+            linker.write_chunk(0, chunk, address, &mut bytes);
+            let sum = xxhash_rust::xxh3::xxh3_64(&bytes);
+            record(Record::Checksum, &[address, bytes.len() as u32, sum as u32, (sum >> 32) as u32]);
         }
     }
     for (index, function) in linker.program.functions.iter().enumerate().filter(|(_, function)| function.address != 0) {

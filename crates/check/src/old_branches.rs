@@ -1,0 +1,110 @@
+//! What the direct branches of all old code, copied or not, expect of the functions that were copied.
+//!
+//! Decoding all of it would cost more than the rest of the check. So its bytes are searched for what
+//! could be such a branch, and only a suspect is confirmed, by decoding from the start of its FDE.
+
+use crate::frames::Frames;
+use crate::liveness::{Locations, STATUS_FLAGS, replaced_flags};
+use crate::manifest::FORWARD_BYTES;
+use crate::{Code, Pair};
+use iced_x86::{FlowControl, OpKind};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+const CALL: u8 = 0xe8;
+const JUMP: u8 = 0xe9;
+/// The first byte of a long conditional branch.
+const ESCAPE: u8 = 0x0f;
+/// How many instructions after a call are searched for one that reads the flags.
+const LOOKAHEAD: usize = 4;
+
+#[derive(Default)]
+pub struct OldBranches {
+    /// For a forwarding jump, a branch that leads into its middle.
+    pub intruders: FxHashMap<u64, u64>,
+    /// For a function, the flags that a caller reads after it has returned.
+    pub returned_flags: FxHashMap<u64, Locations>,
+}
+
+enum Suspect {
+    Enters { forward: u64 },
+    Reads(Locations),
+}
+
+impl OldBranches {
+    pub fn find(pair: &Pair, frames: &Frames) -> Self {
+        let (old, manifest) = (&pair.old, pair.manifest);
+        let entries: FxHashSet<u64> = manifest.functions.iter().map(|function| function.address).collect();
+        // Each suspect has the address of its opcode, and its target.
+        let (mut covered, mut suspects) = (FxHashMap::default(), Vec::new());
+        for &forward in &manifest.forwards {
+            let next = |&at: &u64| Some(old.decode(at)).filter(|it| !it.is_invalid()).map(|it| it.next_ip());
+            let within = |at: &u64| *at < forward + FORWARD_BYTES;
+            for target in std::iter::successors(next(&forward).filter(within), |at| next(at).filter(within)) {
+                covered.insert(target, forward);
+                suspects.extend(short_branches(old, target).map(|at| (at, target, Suspect::Enters { forward })));
+            }
+        }
+        for (start, bytes) in old.code() {
+            for index in memchr::memchr3_iter(CALL, JUMP, ESCAPE, bytes) {
+                let (length, distance) = match bytes[index..] {
+                    [CALL | JUMP, a, b, c, d, ..] => (5, [a, b, c, d]),
+                    [ESCAPE, 0x80..=0x8f, a, b, c, d, ..] => (6, [a, b, c, d]),
+                    _ => continue,
+                };
+                let at = start.wrapping_add(index as u64);
+                let target = at.wrapping_add_signed(length + i64::from(i32::from_le_bytes(distance)));
+                if let Some(&forward) = covered.get(&target) {
+                    suspects.push((at, target, Suspect::Enters { forward }));
+                } else if bytes[index] == CALL
+                    && entries.contains(&target)
+                    && let flags @ 1.. = flags_read_from(old, at.wrapping_add(5))
+                {
+                    suspects.push((at, target, Suspect::Reads(flags)));
+                }
+            }
+        }
+        suspects.sort_unstable_by_key(|suspect| suspect.0);
+        let (mut found, mut reached) = (Self::default(), 0);
+        for (at, target, suspect) in suspects {
+            let Some(start) = frames.start_of(at) else { continue };
+            let mut branch = old.decode(start.max(reached));
+            while branch.next_ip() <= at && !branch.is_invalid() {
+                branch = old.decode(branch.next_ip());
+            }
+            reached = branch.ip();
+            if branch.op0_kind() == OpKind::NearBranch64 && branch.near_branch_target() == target {
+                match suspect {
+                    Suspect::Enters { forward } => found.intruders.extend([(forward, branch.ip())]),
+                    Suspect::Reads(flags) => *found.returned_flags.entry(target).or_default() |= flags,
+                }
+            }
+        }
+        found
+    }
+}
+
+/// The places whose two bytes read as a short branch to `target`.
+fn short_branches(file: &Code, target: u64) -> impl Iterator<Item = u64> {
+    let segment = file.code().find(|(start, bytes)| target.wrapping_sub(*start) < bytes.len() as u64);
+    let (start, bytes) = segment.unwrap_or((target, &[]));
+    let first = (target - start).saturating_sub(129);
+    let near = &bytes[first as usize..bytes.len().min((target - start) as usize + 128)];
+    (start + first..).zip(near.array_windows()).filter_map(move |(at, &[opcode, distance])| {
+        let leads_there = distance == target.wrapping_sub(at + 2) as u8;
+        (leads_there && matches!(opcode, 0x70..=0x7f | 0xe0..=0xe3 | 0xeb)).then_some(at)
+    })
+}
+
+fn flags_read_from(file: &Code, mut at: u64) -> Locations {
+    let (mut kept, mut read) = (STATUS_FLAGS, 0);
+    for _ in 0..LOOKAHEAD {
+        let instruction = file.decode(at);
+        read |= instruction.rflags_read() & kept;
+        kept &= !replaced_flags(&instruction);
+        if kept == 0 || instruction.flow_control() != FlowControl::Next {
+            break;
+        }
+        at = instruction.next_ip();
+    }
+    read
+}

@@ -5,7 +5,7 @@
 // train: ./prog
 // run: ./prog null
 // copied: install_handler
-// skipped: careful_load: used as a value
+// skipped: careful_load: signal handler
 #define _GNU_SOURCE
 #include <signal.h>
 #include <stdio.h>

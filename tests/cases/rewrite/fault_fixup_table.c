@@ -3,7 +3,7 @@
 // train: ./prog 1
 // run: ./prog 3
 // copied: main
-// skipped: peek: table lists
+// skipped: peek: signal handler
 #define _GNU_SOURCE
 #include <signal.h>
 #include <stdio.h>

@@ -126,9 +126,10 @@ impl<'a> Frames<'a> {
             CfaRule::Expression(rule) => (None, expression(rule)? as u64),
         };
         for (register, rule) in row.registers() {
+            // No kind is zero, since the digest of zeros is zero.
             let (kind, value) = match rule {
                 RegisterRule::Undefined if *register == X86_64::RA => continue,
-                RegisterRule::Undefined => (0, 0),
+                RegisterRule::Undefined => (7, 0),
                 RegisterRule::SameValue => (1, 0),
                 RegisterRule::Offset(offset) => (2, *offset),
                 RegisterRule::ValOffset(offset) => (3, *offset),
@@ -252,8 +253,8 @@ impl<'f, 'a> Cursor<'f, 'a> {
             }
         }
         if let Some(lsda) = frames.lsda(&description).filter(|_| personality != 0) {
-            (!frames.is_output || handlers::is_usual(self.file, lsda)).then_some(())?;
-            table.handlers = handlers::read(self.file, lsda, description.initial_address()..table.end)?;
+            table.handlers =
+                handlers::read(self.file, lsda, description.initial_address()..table.end, frames.is_output)?;
         }
         Some(table)
     }

@@ -60,13 +60,14 @@ impl<'a> Stream<'_, 'a> {
 }
 
 /// Whether a new table has a form that all run times read. Several know no base for landing pads.
-pub fn is_usual(file: &File, lsda: u64) -> bool {
+fn is_usual(file: &File, lsda: u64) -> bool {
     let &[OMIT, types, ..] = file.bytes_at(lsda) else { return false };
     file.is_constant(lsda) && (types == OMIT || types & !INDIRECT == RELATIVE || types == UNSIGNED_4 && file.is_fixed())
 }
 
-/// Each address of `code` at which the handler changes.
-pub fn read(file: &File, lsda: u64, code: Range<u64>) -> Option<Vec<(u64, Handler)>> {
+/// Each address of `code` at which the handler changes. A new table must also be exact in its bounds.
+pub fn read(file: &File, lsda: u64, code: Range<u64>, is_new: bool) -> Option<Vec<(u64, Handler)>> {
+    (!is_new || is_usual(file, lsda)).then_some(())?;
     let mut stream = Stream { file, at: lsda };
     let base_encoding = stream.take(Reader::read_u8)?;
     let pad_base = if base_encoding == OMIT { code.start } else { stream.encoded(base_encoding)? };
@@ -129,6 +130,7 @@ pub fn read(file: &File, lsda: u64, code: Range<u64>) -> Option<Vec<(u64, Handle
         let (start, action) = (code.start.checked_add(start)?, stream.take(Reader::read_uleb128)?);
         let handler = match pad {
             _ if start < changes[changes.len() - 1].0 => return None,
+            _ if is_new && (length == 0 || length > code.end.saturating_sub(start)) => return None,
             _ if start >= code.end || length == 0 => Handler::Terminate,
             0 => Handler::PassThrough,
             _ => Handler::Land {
@@ -138,5 +140,5 @@ pub fn read(file: &File, lsda: u64, code: Range<u64>) -> Option<Vec<(u64, Handle
         };
         changes.extend([(start, handler), (start.saturating_add(length), Handler::Terminate)]);
     }
-    Some(changes)
+    (!is_new || stream.at == actions).then_some(changes)
 }

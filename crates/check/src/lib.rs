@@ -69,6 +69,8 @@ pub enum Mismatch {
     InsideForward,
     #[error("`dladdr` would give another name")]
     Name,
+    #[error("added code forms an endless loop")]
+    Loop,
 }
 
 #[derive(Debug)]

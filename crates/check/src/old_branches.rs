@@ -7,7 +7,7 @@ use crate::frames::Frames;
 use crate::liveness::{Locations, STATUS_FLAGS, replaced_flags};
 use crate::manifest::FORWARD_BYTES;
 use crate::{Code, Pair};
-use iced_x86::{FlowControl, OpKind};
+use iced_x86::{FlowControl, Mnemonic, OpKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 const CALL: u8 = 0xe8;
@@ -99,7 +99,8 @@ fn flags_read_from(file: &Code, mut at: u64) -> Locations {
     let (mut kept, mut read) = (STATUS_FLAGS, 0);
     for _ in 0..LOOKAHEAD {
         let instruction = file.decode(at);
-        read |= instruction.rflags_read() & kept;
+        // `pushf` after a call saves or tests the system flags.
+        read |= if instruction.mnemonic() == Mnemonic::Pushfq { 0 } else { instruction.rflags_read() & kept };
         kept &= !replaced_flags(&instruction);
         if kept == 0 || instruction.flow_control() != FlowControl::Next {
             break;

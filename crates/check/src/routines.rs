@@ -19,5 +19,10 @@ pub fn check<'a>(pair: &Pair<'_, 'a>, frames: &Frames<'a>) -> Result<(), Fault> 
         let end = manifest.routines_end;
         (first.address..end).all(|at| is_leaf(states.at(at))) && states.at(end).row.is_none()
     });
-    (is_intact && are_covered && is_one_row).then_some(()).ok_or(Fault::Structure("the counting routines are damaged"))
+    // The loader calls that stand-in through a pointer.
+    let mut hooks = manifest.functions.iter().filter_map(|function| function.hook);
+    let is_marked = hooks.all(|(_, new)| pair.new.decode(new).code() == iced_x86::Code::Endbr64);
+    (is_intact && are_covered && is_one_row && is_marked)
+        .then_some(())
+        .ok_or(Fault::Structure("the counting routines are damaged"))
 }

@@ -6,6 +6,7 @@
 //!
 //! The walk notes what added code changes, and which tables it reads. `liveness` and `premises` then prove those harmless.
 
+mod progress;
 mod states;
 mod tables;
 
@@ -112,7 +113,12 @@ pub struct Walker<'p, 'a> {
 type Step = Result<bool, Mismatch>;
 
 impl<'p, 'a> Walker<'p, 'a> {
-    pub fn new(pair: &'p Pair<'p, 'a>, (old_frames, new_frames): (&'p Frames<'a>, &'p Frames<'a>), old_branches: &'p OldBranches, names: Option<&'p Names>) -> Self {
+    pub fn new(
+        pair: &'p Pair<'p, 'a>,
+        (old_frames, new_frames): (&'p Frames<'a>, &'p Frames<'a>),
+        old_branches: &'p OldBranches,
+        names: Option<&'p Names>,
+    ) -> Self {
         let (old_states, new_states) = (Cursor::new(&pair.old, old_frames), Cursor::new(&pair.new, new_frames));
         let (pending, walked, tables, changes, targets, pads, instructions) = Default::default();
         let (forwards, search) = (&[], Search::new());
@@ -276,13 +282,19 @@ impl<'p, 'a> Walker<'p, 'a> {
                 .filter(|_| !is_hook)
                 .try_for_each(|&(at, depth)| self.added_row(path, at, depth))?;
             self.changes.push((*path, counting.changed_flags));
+            for next in counting.other_next.into_iter().chain([counting.next]) {
+                self.makes_progress(new.ip(), &Path { new: next, ..*path }, &old)?;
+            }
             path.new = counting.next;
             return counting.other_next.map_or(Ok(()), |new| self.branch(Path { new, ..*path })).map(|()| true);
         }
         match path.inlined {
             None if old.is_call_near() && !calls(old.near_branch_target()) && pair.manifest.routines.is_empty() => {
-                *path = Path { old: old.near_branch_target(), inlined: Some((old.ip(), old.next_ip())), ..*path };
-                return Ok(true);
+                // Padding and jumps that lead up to an inlined callee may have the state of what came before.
+                if idle(&new).is_none() || self.added_row(path, new.ip(), 0).is_err() {
+                    *path = Path { old: old.near_branch_target(), inlined: Some((old.ip(), old.next_ip())), ..*path };
+                    return Ok(true);
+                }
             }
             Some((call, resume)) if old.code() == Code::Retnq && !calls(old.ip()) => {
                 *path = Path { old: resume, inlined: None, came_from: Some(call), ..*path };
@@ -295,6 +307,7 @@ impl<'p, 'a> Walker<'p, 'a> {
                 self.added_row(path, new.ip(), 0)?;
             }
             path.new = next;
+            self.makes_progress(new.ip(), path, &old)?;
             path.is_landing &= new.mnemonic() == Mnemonic::Endbr64;
             return if new.mnemonic() == Mnemonic::Jmp { self.branch(*path).map(|()| false) } else { Ok(true) };
         }
@@ -401,6 +414,7 @@ impl<'p, 'a> Walker<'p, 'a> {
             .then(|| added::target_comparison(pair, new, old, may_push));
         let Some(Some(comparison)) = comparison else { return self.table_jump(path, old, new).map(|()| false) };
         comparison.steps.iter().try_for_each(|&(at, pushed)| self.added_row(path, at, pushed))?;
+        self.makes_progress(new.ip(), &Path { new: comparison.other, ..*path }, old)?;
         let inlined = path.inlined.or(old.is_call_near_indirect().then(|| (old.ip(), old.next_ip())));
         let came_from = path.came_from.filter(|_| old.ip() != path.old).or(Some(path.old));
         for path in [

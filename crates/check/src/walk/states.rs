@@ -77,10 +77,13 @@ impl Walker<'_, '_> {
             if before.row != row {
                 continue;
             }
-            mismatch = Mismatch::Handler;
+            if mismatch == Mismatch::UnwindRow {
+                mismatch = Mismatch::Handler;
+            }
             // A trampoline has no pad of its own. No call site covers what follows the last call of an FDE.
             let ends_with_call = || {
-                let is_call = matches!(pair.old.decode(old).flow_control(), FlowControl::Call | FlowControl::IndirectCall);
+                let is_call =
+                    matches!(pair.old.decode(old).flow_control(), FlowControl::Call | FlowControl::IndirectCall);
                 is_call && path.inlined.is_none() && !self.old_states.is_near(path.old)
             };
             if path.is_landing && after.handler == Handler::PassThrough
@@ -93,8 +96,10 @@ impl Walker<'_, '_> {
                 if self.pads.last == (landing.old, landing.new) {
                     return self.land(landing);
                 }
-                if landings.iter().all(|known| known.old != landing.old) && self.may_land(&landing).is_ok() {
-                    landings.push(landing);
+                match self.may_land(&landing) {
+                    Ok(()) if landings.iter().any(|known| known.old == landing.old) => {}
+                    Ok(()) => landings.push(landing),
+                    Err(cause) => mismatch = cause,
                 }
             }
         }

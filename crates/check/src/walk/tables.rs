@@ -32,7 +32,10 @@ impl Walker<'_, '_> {
         if let Some((beyond, within)) = outcomes(&pair.new, new, ConditionCode::ae) {
             let claim = pair.manifest.dispatches.get(&resting(&pair.new, within).ip());
             claim.filter(|claim| claim.entries == number).ok_or(Mismatch::TablePremise)?;
-            return [beyond, within].into_iter().try_for_each(|new| self.branch(Path { new, ..*path }));
+            return [beyond, within].map(|new| Path { new, ..*path }).into_iter().try_for_each(|path| {
+                self.makes_progress(new.ip(), &path, old)?;
+                self.branch(path)
+            });
         }
         // The usual case is taken out before the table, whose own jump tells what the case stands for.
         let (equal, other) = outcomes(&pair.new, new, ConditionCode::e).ok_or(Mismatch::Instruction)?;
@@ -45,6 +48,7 @@ impl Walker<'_, '_> {
         let dispatch = dispatch.ok_or(Mismatch::Successor)?;
         let (case, _) = dispatch.entry(pair, number).ok_or(Mismatch::Successor)?;
         self.arrive(&dispatch, number, (case, equal), |_| true)?;
+        self.makes_progress(new.ip(), &Path { new: other, ..*path }, old)?;
         self.branch(Path { new: other, ..*path })
     }
 

@@ -207,6 +207,11 @@ impl<'f, 'a> Cursor<'f, 'a> {
         self.state.1
     }
 
+    /// The addresses around the one that was looked up last that have its state.
+    pub fn current(&self) -> &Range<u64> {
+        &self.state.0
+    }
+
     /// Whether `address` lies in the description that was used last.
     pub fn is_near(&self, address: u64) -> bool {
         self.table.0.contains(&address) && address < self.tables[self.table.1].end

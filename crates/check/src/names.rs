@@ -27,10 +27,13 @@ impl Extents {
         Some(Self(extents))
     }
 
-    fn at(&self, address: u64) -> impl Iterator<Item = u32> {
-        let before = self.0[..self.0.partition_point(|extent| extent.0.start <= address)].iter().rev();
-        let reaching = before.take_while(move |extent| extent.2 > address);
-        reaching.filter(move |extent| extent.0.end > address).map(|extent| extent.1)
+    /// The symbols that cover `address`. If there are none, the gap that it lies in, without a name.
+    fn at(&self, address: u64) -> impl Iterator<Item = (Range<u64>, Option<u32>)> {
+        let (before, after) = self.0.split_at(self.0.partition_point(|extent| extent.0.start <= address));
+        let gap = before.last().map_or(0, |last| last.2)..after.first().map_or(u64::MAX, |next| next.0.start);
+        let reaching = before.iter().rev().take_while(move |extent| extent.2 > address);
+        let all = reaching.map(|extent| (extent.0.clone(), Some(extent.1))).chain([(gap, None)]);
+        all.filter(move |found| found.0.contains(&address))
     }
 }
 
@@ -45,11 +48,9 @@ impl Names {
         Some(Self { new: Extents::of(output, ".hotcold.dynsym")?, old: Extents::of(original, ".dynsym")? })
     }
 
-    /// Whether new code has a name of the old code, or neither has any.
-    pub fn agree(&self, old: u64, new: u64) -> bool {
-        match self.new.at(new).next() {
-            Some(name) => self.old.at(old).any(|known| known == name),
-            None => self.old.at(old).next().is_none(),
-        }
+    /// If new code has a name of the old code, or neither has any: how far that holds around both addresses.
+    pub fn agree(&self, old: u64, new: u64) -> Option<(Range<u64>, Range<u64>)> {
+        let (after, name) = self.new.at(new).next()?;
+        self.old.at(old).find(|before| before.1 == name).map(|before| (before.0, after))
     }
 }

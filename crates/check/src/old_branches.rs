@@ -41,7 +41,9 @@ impl OldBranches {
             let within = |at: &u64| *at < forward + FORWARD_BYTES;
             for target in std::iter::successors(next(&forward).filter(within), |at| next(at).filter(within)) {
                 covered.insert(target, forward);
-                suspects.extend(short_branches(old, target).map(|at| (at, target, Suspect::Enters { forward })));
+                suspects.extend(
+                    short_branches(old, target).into_iter().map(|at| (at, target, Suspect::Enters { forward })),
+                );
             }
         }
         for (start, bytes) in old.code() {
@@ -84,15 +86,21 @@ impl OldBranches {
 }
 
 /// The places whose two bytes read as a short branch to `target`.
-fn short_branches(file: &Code, target: u64) -> impl Iterator<Item = u64> {
+fn short_branches(file: &Code, target: u64) -> Vec<u64> {
     let segment = file.code().find(|(start, bytes)| target.wrapping_sub(*start) < bytes.len() as u64);
     let (start, bytes) = segment.unwrap_or((target, &[]));
     let first = (target - start).saturating_sub(129);
     let near = &bytes[first as usize..bytes.len().min((target - start) as usize + 128)];
-    (start + first..).zip(near.array_windows()).filter_map(move |(at, &[opcode, distance])| {
-        let leads_there = distance == target.wrapping_sub(at + 2) as u8;
-        (leads_there && matches!(opcode, 0x70..=0x7f | 0xe0..=0xe3 | 0xeb)).then_some(at)
-    })
+    let distance_from_first = (target - start - first).wrapping_sub(2) as u8;
+    // Without branches, this compiles to vector instructions.
+    let mut hits = [0; 256];
+    for (index, (hit, (&opcode, &distance))) in
+        hits.iter_mut().zip(near.iter().zip(near.get(1..).unwrap_or_default())).enumerate()
+    {
+        let is_branch = (opcode & 0xf0 == 0x70) | (opcode & 0xfc == 0xe0) | (opcode == 0xeb);
+        *hit = u8::from(is_branch & (distance.wrapping_add(index as u8) == distance_from_first));
+    }
+    memchr::memchr_iter(1, &hits).map(|index| start + first + index as u64).collect()
 }
 
 fn flags_read_from(file: &Code, mut at: u64) -> Locations {

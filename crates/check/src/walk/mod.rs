@@ -105,7 +105,7 @@ pub struct Walker<'p, 'a> {
     changes: Vec<(Path, Locations)>,
     targets: IndirectTargets,
     search: Search,
-    pads: states::Pads,
+    compared: states::Compared,
     instructions: u64,
 }
 
@@ -120,7 +120,7 @@ impl<'p, 'a> Walker<'p, 'a> {
         names: Option<&'p Names>,
     ) -> Self {
         let (old_states, new_states) = (Cursor::new(&pair.old, old_frames), Cursor::new(&pair.new, new_frames));
-        let (pending, walked, tables, changes, targets, pads, instructions) = Default::default();
+        let (pending, walked, tables, changes, targets, compared, instructions) = Default::default();
         let (forwards, search) = (&[], Search::new());
         Self {
             pair,
@@ -135,7 +135,7 @@ impl<'p, 'a> Walker<'p, 'a> {
             changes,
             targets,
             search,
-            pads,
+            compared,
             instructions,
         }
     }
@@ -148,7 +148,7 @@ impl<'p, 'a> Walker<'p, 'a> {
         self.walked = FxHashSet::with_capacity_and_hasher(128, Default::default());
         self.changes.clear();
         self.search.clear();
-        (self.tables, self.pads) = Default::default();
+        (self.tables, self.compared) = Default::default();
         let returned_flags = self.old_branches.returned_flags.get(&function.address).copied().unwrap_or(0);
         self.targets = IndirectTargets { lists: vec![function.labels.clone()], returned_flags, ..Default::default() };
         let fault = |old, new, mismatch| Fault::Code { function: function.address, old, new, mismatch };
@@ -228,15 +228,17 @@ impl<'p, 'a> Walker<'p, 'a> {
     fn follow(&mut self, path: &mut Path, is_hook: bool) -> Result<(), Mismatch> {
         loop {
             let stride = path.new / MEMORY_STRIDE;
-            self.skip_equal_bytes(path)?;
-            if !self.step(path, is_hook)? || path.new / MEMORY_STRIDE != stride && !self.first_visit(path) {
+            let old = self.skip_equal_bytes(path)?;
+            let old = idle(&old).map_or(old, |_| resting(&self.pair.old, path.old));
+            if !self.step(path, old, is_hook)? || path.new / MEMORY_STRIDE != stride && !self.first_visit(path) {
                 return Ok(());
             }
         }
     }
 
     /// The common case, with half the decoding: plain instructions whose bytes are the same.
-    fn skip_equal_bytes(&mut self, path: &mut Path) -> Result<(), Mismatch> {
+    /// Returns the old instruction that follows them.
+    fn skip_equal_bytes(&mut self, path: &mut Path) -> Result<Instruction, Mismatch> {
         let pair = self.pair;
         let (mut before, mut after) = (pair.old.code_at(path.old), pair.new.code_at(path.new));
         let stride = path.new / MEMORY_STRIDE;
@@ -245,14 +247,15 @@ impl<'p, 'a> Walker<'p, 'a> {
             let plain = old.flow_control() == FlowControl::Next
                 && idle(&old).is_none()
                 && !old.is_ip_rel_memory_operand()
-                && !old.is_stack_instruction()
-                && old.op0_register() != Register::RSP;
+                // A call of a counting routine could begin with the same bytes.
+                && (pair.manifest.routines.is_empty()
+                    || !matches!(old.code(), Code::Push_rm64 | Code::Pushq_imm32) && old.op0_register() != Register::RSP);
             let same = before
                 .split_off(..old.len())
                 .zip(after.split_off(..old.len()))
                 .is_some_and(|(a, b)| a.iter().zip(b).all(|(a, b)| a == b));
             if !plain || !same {
-                break;
+                return Ok(old);
             }
             self.same_state(path.old, path.new)?;
             self.instructions += 1;
@@ -260,12 +263,13 @@ impl<'p, 'a> Walker<'p, 'a> {
             path.came_from = (!self.old_states.is_near(old.next_ip())).then_some(path.old);
             (path.old, path.new) = (old.next_ip(), path.new + old.len() as u64);
         }
-        Ok(())
+        Ok(pair.old.decode(path.old))
     }
 
-    fn step(&mut self, path: &mut Path, is_hook: bool) -> Step {
+    /// `old` is the next instruction of the original that does something.
+    fn step(&mut self, path: &mut Path, old: Instruction, is_hook: bool) -> Step {
         let pair = self.pair;
-        let (old, new) = (resting(&pair.old, path.old), pair.new.decode(path.new));
+        let new = pair.new.decode(path.new);
         let calls = |target: u64| {
             let next = if idle(&new).is_some() {
                 run_from(&pair.new, path.new).take(PEEK_LIMIT).last().unwrap_or(new)

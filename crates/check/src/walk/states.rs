@@ -6,11 +6,15 @@ use crate::frames::State;
 use crate::handlers::Handler;
 use crate::manifest::is_inside;
 use iced_x86::FlowControl;
+use std::ops::Range;
 
+/// What was found to agree last, each as old and new. Most instructions are like the one before.
 #[derive(Default)]
-pub struct Pads {
-    /// The old and the new pad that were paired last.
-    last: (u64, u64),
+pub struct Compared {
+    /// Where the two states begin.
+    states: (u64, u64),
+    names: (Range<u64>, Range<u64>),
+    pads: (u64, u64),
     /// For added instructions between old ones with different pads: the paths of which one must hold.
     doubts: Vec<Vec<Path>>,
 }
@@ -34,18 +38,31 @@ fn landing(from: u64, before: State, after: State) -> Option<Path> {
 }
 
 impl Walker<'_, '_> {
+    #[inline]
     pub(super) fn same_state(&mut self, old: u64, new: u64) -> Result<(), Mismatch> {
+        let (before, after) = (self.old_states.current(), self.new_states.current());
+        if before.contains(&old) && after.contains(&new) && self.compared.states == (before.start, after.start) {
+            return Ok(());
+        }
+        self.compare_states(old, new)
+    }
+
+    fn compare_states(&mut self, old: u64, new: u64) -> Result<(), Mismatch> {
         let (before, after) = (self.old_states.at(old), self.new_states.at(new));
         (before.row == after.row).then_some(()).ok_or(Mismatch::UnwindRow)?;
         handles_alike(before, after).then_some(()).ok_or(Mismatch::Handler)?;
+        self.compared.states = (self.old_states.current().start, self.new_states.current().start);
         landing(old, before, after).map_or(Ok(()), |path| self.land(path))
     }
 
     /// An unwinder looks a call up by the byte before its return address, and a crash report names that address.
     pub(super) fn same_return(&mut self, old: u64, new: u64) -> Result<(), Mismatch> {
         self.same_state(old - 1, new - 1)?;
-        let is_named = self.names.is_none_or(|names| names.agree(old, new) || names.agree(old - 1, new));
-        is_named.then_some(()).ok_or(Mismatch::Name)
+        let (before, after) = &self.compared.names;
+        if let Some(names) = self.names.filter(|_| !before.contains(&old) || !after.contains(&new)) {
+            self.compared.names = names.agree(old, new).or_else(|| names.agree(old - 1, new)).ok_or(Mismatch::Name)?;
+        }
+        Ok(())
     }
 
     fn may_land(&self, path: &Path) -> Result<(), Mismatch> {
@@ -56,7 +73,7 @@ impl Walker<'_, '_> {
     }
 
     fn land(&mut self, path: Path) -> Result<(), Mismatch> {
-        if std::mem::replace(&mut self.pads.last, (path.old, path.new)) == (path.old, path.new) {
+        if std::mem::replace(&mut self.compared.pads, (path.old, path.new)) == (path.old, path.new) {
             return self.new_states.is_near(path.new).then_some(()).ok_or(Mismatch::Handler);
         }
         self.may_land(&path)?;
@@ -93,7 +110,7 @@ impl Walker<'_, '_> {
             }
             if handles_alike(before, after) {
                 let Some(landing) = landing(old, before, after) else { return Ok(()) };
-                if self.pads.last == (landing.old, landing.new) {
+                if self.compared.pads == (landing.old, landing.new) {
                     return self.land(landing);
                 }
                 match self.may_land(&landing) {
@@ -106,7 +123,7 @@ impl Walker<'_, '_> {
         match landings[..] {
             [] => return Err(mismatch),
             [only] => return self.land(only),
-            _ => self.pads.doubts.push(landings),
+            _ => self.compared.doubts.push(landings),
         }
         Ok(())
     }
@@ -114,7 +131,7 @@ impl Walker<'_, '_> {
     /// Once all else is walked, the choice between pads is plain. A wrong one would only fail its walk.
     pub(super) fn doubtful_landing(&mut self) -> Option<Path> {
         let pair = self.pair;
-        while let Some(paths) = self.pads.doubts.pop() {
+        while let Some(paths) = self.compared.doubts.pop() {
             let is_known = |path: &&Path| {
                 let mut run = run_from(&pair.new, path.new).map(|it| it.ip());
                 run.any(|new| self.walked.contains(&(path.old as u32, new as u32, 0)))

@@ -6,6 +6,7 @@
 mod added;
 mod code;
 mod dispatch;
+mod early;
 mod file;
 mod frame_index;
 mod frames;

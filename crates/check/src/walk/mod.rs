@@ -9,6 +9,7 @@
 mod tables;
 
 use crate::added::{self, same_operand};
+use crate::early::{self, EarlyComparison};
 use crate::frames::{Cursor, Frames};
 use crate::handlers::Handler;
 use crate::liveness::{IndirectTargets, Locations, STATUS_FLAGS, Search};
@@ -298,6 +299,9 @@ impl<'p, 'a> Walker<'p, 'a> {
                 return Ok(true);
             }
         }
+        if let Some(comparison) = early::recognize(pair, &old, &new).filter(|_| path.inlined.is_none()) {
+            return self.early_comparison(path, &comparison).map(|()| false);
+        }
         if self.is_twin(&old, &new) { self.twins(path, &old, &new) } else { self.replacement(path, &old, &new) }
     }
 
@@ -389,6 +393,18 @@ impl<'p, 'a> Walker<'p, 'a> {
             self.branch(path)?;
         }
         Ok(false)
+    }
+
+    fn early_comparison(&mut self, path: &Path, found: &EarlyComparison) -> Result<(), Mismatch> {
+        found.added.iter().try_for_each(|&at| self.added_row(path, at, 0))?;
+        found.crossed.iter().try_for_each(|&(old, new)| self.same_state(old, new))?;
+        let other = Path { old: found.call.ip(), new: found.other, came_from: None, ..*path };
+        self.added_row(&other, found.branch, 0)?;
+        let inlined = Some((found.call.ip(), found.call.next_ip()));
+        [Path { old: found.target, new: found.equal, inlined, ..other }, other].into_iter().try_for_each(|path| {
+            self.changes.push((path, STATUS_FLAGS));
+            self.branch(path)
+        })
     }
 
     /// Under indirect branch tracking, an indirect branch may land only on `endbr64`.

@@ -26,6 +26,11 @@ pub trait Transformation {
         0
     }
 
+    /// From where on `site` itself will copy the instructions `before` a call.
+    fn holds_back(&mut self, _out: &Lowering, before: Range<Address>, _site: &Site) -> Address {
+        before.end
+    }
+
     /// May write something before a call or an indirect jump, or instead of it. It ends with a piece
     /// open. Returns whether the instruction is replaced.
     fn site(&mut self, out: &mut Lowering, site: &Site) -> bool;
@@ -114,7 +119,9 @@ impl<'l, 'a> Lowering<'l, 'a> {
         self.body.open_piece().handles_exceptions = block.is_landing_pad;
         let mut copied = block.body.start;
         for site in function.sites_in(block.body.clone()).iter().filter(|site| !matches!(site.role, Role::Plain)) {
-            self.copy(copied..site.at);
+            let is_marked = self.is_marked(site.end()) && !matches!(site.role, Role::Indirect(jump) if jump.is_jump);
+            let held_from = if is_marked { site.at } else { transformation.holds_back(self, copied..site.at, site) };
+            self.copy(copied..held_from);
             let state = self.state_at(site.at);
             self.body.set_state(state);
             self.body.set_origin(Kind::Replaced, site.at);
@@ -129,7 +136,7 @@ impl<'l, 'a> Lowering<'l, 'a> {
                     false
                 }
                 // `longjmp` returns by an indirect jump, so the marker has to stay right behind the call.
-                _ if self.is_marked(site.end()) && !matches!(site.role, Role::Indirect(jump) if jump.is_jump) => {
+                _ if is_marked => {
                     self.copy(site.at..site.end());
                     if site.end() == block.body.end {
                         self.body.bytes.extend(END_BRANCH);

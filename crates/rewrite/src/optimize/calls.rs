@@ -11,6 +11,7 @@ use crate::origins::Kind;
 use crate::summary::Calls;
 use crate::survey::within;
 use crate::unwind::FrameState;
+use crate::x86_64::lender::{self, Lender};
 use crate::x86_64::{Condition, Operand, encode};
 use std::ops::Range;
 
@@ -30,6 +31,8 @@ pub struct CallOptimizer<'c, 'a> {
     tail_calls: Vec<(PieceId, Address, u64, FrameState)>,
     /// The call or jump that is being replaced.
     site: Range<Address>,
+    /// Set while the last instructions before it are still to be copied.
+    lender: Option<Lender>,
     /// Calls that stay indirect, for the order of functions.
     pub indirect: Vec<(PieceId, Candidate)>,
     pub calls: Calls,
@@ -44,6 +47,7 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
             hot,
             tail_calls: Vec::new(),
             site: 0..0,
+            lender: None,
             indirect: Vec::new(),
             calls: Calls::default(),
             inlined: Vec::new(),
@@ -148,7 +152,10 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
             }
             self.calls.promoted += u128::from(hits);
             left -= hits;
-            encode::compare_with_function(&mut out.body, indirect.operand, target, position_independent);
+            match self.lender.take() {
+                Some(lender) => self.compare_early(out, &lender, indirect.operand, target),
+                None => encode::compare_with_function(&mut out.body, indirect.operand, target, position_independent),
+            }
             let (hit, miss) = out.fork(Condition::EQUAL, hits, left);
             out.body.begin(hit, hits, state);
             let next = if indirect.is_jump {
@@ -161,12 +168,28 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
             out.body.begin(miss, left, state);
             out.body.set_origin(Kind::Replaced, self.site.start);
         }
+        if let Some(unused) = self.lender.take() {
+            out.copy(unused.crossed[0].0.start..self.site.start);
+            out.body.set_origin(Kind::Replaced, self.site.start);
+        }
         otherwise(out);
         out.body.set_origin(Kind::Added, self.site.end);
         if let Some(after) = after {
             out.body.end(End::Jump(Edge::to_piece(after, left)));
             out.body.begin(after, count, state);
         }
+    }
+
+    fn compare_early(&self, out: &mut Lowering, lender: &Lender, operand: Operand, target: Address) {
+        encode::compare_by_register(&mut out.body, operand, target, lender.register);
+        for (range, cleared) in &lender.crossed {
+            out.body.set_origin(Kind::Replaced, range.start);
+            match *cleared {
+                Some(register) => encode::clear(&mut out.body, register),
+                None => out.copy(range.clone()),
+            }
+        }
+        out.body.set_origin(Kind::Replaced, self.site.start);
     }
 
     /// Does what the PLT entry would. The slot still decides, so interposition and lazy binding work.
@@ -188,6 +211,26 @@ impl Transformation for CallOptimizer<'_, '_> {
 
     fn arrivals(&self, block: BlockId) -> u64 {
         self.hot.counts.arrivals[block as usize]
+    }
+
+    fn holds_back(&mut self, out: &Lowering, before: Range<Address>, site: &Site) -> Address {
+        let (survey, count) = (self.context.survey, out.body.piece(out.body.open_id()).count);
+        let operand = match site.role {
+            _ if count == 0 || !survey.elf.position_independent => None,
+            Role::Call(target) => {
+                self.plt_slot(target, count).filter(|&slot| survey.own_definition(slot).is_some()).map(Operand::Slot)
+            }
+            Role::Indirect(call) if !call.is_jump && self.recorded(site.at).next().is_some() => Some(call.operand),
+            _ => None,
+        };
+        let state = out.state_at(site.at);
+        let has_one_state = |lender: &Lender| {
+            out.function.unwind.states_in(lender.crossed[0].0.start..site.at).all(|other| other.1 == state)
+        };
+        self.lender = operand
+            .and_then(|operand| lender::find(survey.elf.bytes(before.clone()), before.start, operand))
+            .filter(has_one_state);
+        self.lender.as_ref().map_or(before.end, |lender| lender.crossed[0].0.start)
     }
 
     fn site(&mut self, out: &mut Lowering, site: &Site) -> bool {

@@ -110,9 +110,20 @@ pub fn compare_with_function(body: &mut Body, operand: Operand, function: Addres
         other => other,
     };
     stack(body, 0x50, 8);
-    load_address(body, borrowed, function);
-    instruction(body, WIDE, 0x39, borrowed.0, Place::Known(operand), 0);
+    compare_by_register(body, operand, function, borrowed);
     stack(body, 0x58, -8);
+}
+
+/// Compares an operand with a function's address, which it leaves in `register`.
+pub fn compare_by_register(body: &mut Body, operand: Operand, function: Address, register: Register) {
+    load_address(body, register, function);
+    instruction(body, WIDE, 0x39, register.0, Place::Known(operand), 0);
+}
+
+/// Clears a register and keeps the flags.
+pub fn clear(body: &mut Body, register: Register) {
+    body.bytes.extend((register.0 >= 8).then_some(NARROW | 1));
+    body.bytes.extend([0xb8 | register.0 & 7, 0, 0, 0, 0]);
 }
 
 pub fn load_address(body: &mut Body, register: Register, address: Address) {

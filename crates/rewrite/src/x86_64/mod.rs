@@ -8,6 +8,7 @@ pub mod foresee;
 mod forward;
 pub mod inspect;
 mod labels;
+pub mod lender;
 pub mod lift;
 mod listing;
 mod liveness;

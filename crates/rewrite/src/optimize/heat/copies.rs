@@ -6,6 +6,7 @@ use crate::elf::Elf;
 use crate::origins::{Kind, Origin, Origins, Run};
 use crate::survey::regions::RegionId;
 use crate::survey::{Survey, within};
+use crate::x86_64::lender::MOST_CROSSED;
 use crate::x86_64::steps::{Action, Step, steps};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -119,7 +120,11 @@ impl<'c, 'a> Copy<'c, 'a> {
             Action::Plain(held) if line.origin == branch.origin => Some(held),
             _ => None,
         };
-        let mut comparison = self.lines[..index].iter().rev().map_while(held).peekable();
+        // Instructions that set the call's arguments up may lie between the two.
+        let is_crossed = |line: &&Line| matches!(line.step.action, Action::Plain(_)) && line.origin != branch.origin;
+        let before = self.lines[..index].iter().rev();
+        let crossed = before.clone().take(MOST_CROSSED).take_while(is_crossed).count();
+        let mut comparison = before.skip(crossed).map_while(held).peekable();
         comparison.peek()?;
         Some(comparison.flatten().flatten().collect())
     }

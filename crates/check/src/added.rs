@@ -55,10 +55,8 @@ pub fn counting(pair: &Pair, first: &Instruction, next: &Instruction, at_start: 
     // The training watches the old entries, to see whether the program changes them.
     let reads_old_code = || {
         let is_plain = first.memory_base() == Register::RIP && first.segment_prefix() == Register::None;
-        let after_forward =
-            |back| pair.manifest.forwards.binary_search(&first.memory_displacement64().wrapping_sub(back)).is_ok();
         let expects_it = pair.new.signed_at(first.memory_displacement64()) == Some((first.immediate32() as i32).into());
-        is_plain && expects_it && [1, 3u64.wrapping_neg()].into_iter().any(after_forward)
+        is_plain && expects_it && !pair.old.code_at(first.memory_displacement64()).is_empty()
     };
     let found = Counting {
         steps: [Some((first.ip(), 0)), None, None, None, None, None],
@@ -105,7 +103,8 @@ fn routine_call(pair: &Pair, mut instruction: Instruction, next: &Instruction, a
     let mut pushed = 0;
     if instruction.code() == Code::Push_rm64 {
         // Reading anything but the coming jump's or call's own operand could fault.
-        let is_own = matches!(next.code(), Code::Call_rm64 | Code::Jmp_rm64) && same_operand((&instruction, 0), (next, 0));
+        let is_own =
+            matches!(next.code(), Code::Call_rm64 | Code::Jmp_rm64) && same_operand((&instruction, 0), (next, 0));
         is_own.then(|| step(&mut instruction, skipped))??;
         pushed += 1;
     }
@@ -120,7 +119,8 @@ fn routine_call(pair: &Pair, mut instruction: Instruction, next: &Instruction, a
     if routine.arguments != pushed as u64 || skipped == 0 && !at_start && !next.is_call_near_indirect() {
         return None;
     }
-    is_counter(pair, pair.manifest.counters.start.wrapping_add(word.wrapping_mul(8)), 8 * routine.words).then_some(())?;
+    is_counter(pair, pair.manifest.counters.start.wrapping_add(word.wrapping_mul(8)), 8 * routine.words)
+        .then_some(())?;
     let last_byte = (instruction.next_ip() - 1, skipped + 8 * pushed);
     step(&mut instruction, last_byte.1)?;
     if skipped != 0 {

@@ -47,13 +47,15 @@ pub fn recognize(pair: &Pair, first: &Instruction, load: &Instruction) -> Option
     let (borrowed, comparison) = (load.op0_register(), pair.new.decode(load.next_ip()));
     (comparison.code() == Code::Cmp_rm64_r64 && comparison.op1_register() == borrowed).then_some(())?;
     let access = Access::of(first, &mut InstructionInfoFactory::new());
-    (access.replaces & !access.reads & location(borrowed) != 0 && !KEPT_BY_CALLEES.contains(&borrowed)).then_some(())?;
+    (access.replaces & !access.reads & location(borrowed) != 0).then_some(())?;
 
-    let operand = [comparison.op0_register(), comparison.memory_base(), comparison.memory_index(), Register::RSP];
+    let operand = [comparison.op0_register(), comparison.memory_base(), comparison.memory_index()];
     let (mut old, mut new, mut crossed) = (*first, comparison, Vec::new());
     while !old.is_call_near() && !old.is_call_near_indirect() {
         new = pair.new.decode(new.next_ip());
         let keeps_operand = operand.iter().all(|&register| location(register) != location(new.op0_register()));
+        // A fault may lead to a landing pad, which must find these as the original leaves them.
+        (!KEPT_BY_CALLEES.contains(&new.op0_register().full_register())).then_some(())?;
         let is_twin = old == new || both_clear(&old, &new);
         (is_twin && only_moves(&new) && keeps_operand && crossed.len() < MOST_CROSSED).then_some(())?;
         crossed.push((old.ip(), new.ip()));

@@ -117,7 +117,8 @@ fn added_symbols<'a>(old: &File<'a>, new: &File<'a>) -> Option<&'a [Symbol]> {
     let identity = |symbol: &Symbol| (symbol.st_name.get(LE), symbol.st_info.0, symbol.st_other.0);
     let known = symbols(table_of(old, elf::SHT_DYNSYM)?.data(LE, old.data).ok()?).iter();
     let known = known.filter(|symbol| !old.code_at(symbol.st_value.get(LE)).is_empty());
-    let known: FxHashSet<_> = known.map(identity).collect();
+    // An added symbol has no type.
+    let known: FxHashSet<_> = known.map(identity).map(|(name, info, other)| (name, info & 0xf0, other)).collect();
     let (stop, mut reached) = (new.section(".eh_frame")?.sh_addr(LE), 0);
     for symbol in added {
         let (start, size) = (symbol.st_value.get(LE), symbol.st_size.get(LE));

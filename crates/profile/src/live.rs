@@ -23,11 +23,13 @@ pub const CODE_CHANGED_WORD: u32 = 4;
 pub const TARGET_SLOTS: u32 = 4;
 const CHECKED_HEADER_BYTES: usize = 48;
 
-/// One thing that is counted. Addresses are those of the input file, and at least 2.
+/// One thing that is counted. Addresses are those of the input file, and at least 3.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Probe {
     /// A function is entered. Its words are the count and the clock at the first run.
     Entry { at: u32 },
+    /// A function's old entry has no jump to its copy, so calls through pointers are not counted. It has no words.
+    Unforwarded { at: u32 },
     /// A block is reached by something other than a branch of its function.
     Arrival { at: u32 },
     /// The branch at `from` goes on to `to`.
@@ -40,6 +42,7 @@ impl Probe {
     pub fn words(self) -> u32 {
         match self {
             Self::Entry { .. } => 2,
+            Self::Unforwarded { .. } => 0,
             Self::Arrival { .. } | Self::Edge { .. } => 1,
             Self::Indirect { .. } => 2 * TARGET_SLOTS,
         }
@@ -49,6 +52,7 @@ impl Probe {
         let (from, to) = match self {
             Self::Entry { at } => (0, at),
             Self::Arrival { at } => (1, at),
+            Self::Unforwarded { at } => (2, at),
             Self::Edge { from, to } => (from, to),
             Self::Indirect { at } => (at, 0),
         };
@@ -59,6 +63,7 @@ impl Probe {
         match (record as u32, (record >> 32) as u32) {
             (0, at) => Self::Entry { at },
             (1, at) => Self::Arrival { at },
+            (2, at) => Self::Unforwarded { at },
             (at, 0) => Self::Indirect { at },
             (from, to) => Self::Edge { from, to },
         }
@@ -120,10 +125,25 @@ pub fn parse(file: &[u8]) -> Result<Profile, Error> {
 
     let input = Fingerprint(u128::from(header[2]) | u128::from(header[3]) << 64);
     let mut profile = Profile { changed_own_code, ..Profile::new(input) };
+    let (mut forwarded, mut seen_unforwarded) = (Vec::new(), Vec::new());
     for &record in records {
         let probe = Probe::decode(u64::from_le_bytes(record));
-        profile.add_probe(probe, counters.split_off(..probe.words() as usize).ok_or(SHORT)?);
+        let words = counters.split_off(..probe.words() as usize).ok_or(SHORT)?;
+        match probe {
+            Probe::Entry { at } => forwarded.push(at),
+            Probe::Unforwarded { at } => drop(forwarded.pop_if(|last| *last == at)),
+            Probe::Indirect { .. } => {
+                let targets = words.iter().step_by(2).map(|&target| u64::from_le_bytes(target));
+                seen_unforwarded.extend(targets.filter(|target| target >> 32 == 1).map(|target| target as u32));
+            }
+            _ => {}
+        }
+        if !words.is_empty() {
+            profile.add_probe(probe, words);
+        }
     }
+    forwarded.sort_unstable();
+    profile.changed_own_code |= seen_unforwarded.iter().any(|target| forwarded.binary_search(target).is_ok());
     profile.arrivals.sort_by_key(|arrival| arrival.at);
     profile.edges.sort_by_key(|edge| edge.from);
     profile.indirect.sort_by_key(|call| call.from);
@@ -159,6 +179,7 @@ impl Profile {
                 }
             }
             _ if count == 0 => {}
+            Probe::Unforwarded { .. } => {}
             Probe::Entry { at } => self.arrivals.push(Arrival { at, count, first_run: Some(count_at(1)) }),
             Probe::Arrival { at } => self.arrivals.push(Arrival { at, count, first_run: None }),
             Probe::Edge { from, to } => self.edges.push(Transfer { from, to, count }),

@@ -18,7 +18,9 @@ pub enum Target {
     /// The address, and the number in the profile, of one of the function's counting words.
     Word(u32),
     WordNumber(u32),
-    /// The same of the word that tells that the program changed its code.
+    /// The four bytes at an address of the old code, with the forwarding jumps written.
+    OldBytes(Address),
+    /// The address and the number of the word that tells that the program changed its code.
     CodeChanged,
     CodeChangedNumber,
     Routine(Routine),

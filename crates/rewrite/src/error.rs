@@ -53,6 +53,8 @@ pub enum SkipReason {
     Restartable,
     #[error("it lies in a section whose bounds the program can test")]
     BoundedSection,
+    #[error("it lies between two functions that give their addresses as bounds")]
+    BetweenMarkers,
     #[error("it belongs to V8's embedded builtins")]
     EmbeddedBuiltin,
     #[error("its address may be compared with where an unwinder says that it starts")]

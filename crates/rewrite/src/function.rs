@@ -25,6 +25,8 @@ pub struct Function<'a> {
     pub unwind: Unwind<'a>,
     /// Its personality routine may tell functions apart by their exception tables, as GDC's does.
     pub needs_one_exception_table: bool,
+    /// It takes or returns something in the flags, and so may pass them to any callee.
+    pub passes_flags: bool,
     /// Where old code can be made to jump into the copy.
     pub forwards: Vec<Forward>,
     /// Where the unresolved jumps may land.

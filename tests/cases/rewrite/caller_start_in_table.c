@@ -1,6 +1,7 @@
 // why: dladdr tells where the caller starts, and the program looks that up in a table of its functions.
 // build: gcc -O2 -rdynamic $SRC -o prog $LDFLAGS
 // copied: main
+// skipped: reader: says that it starts
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <execinfo.h>

@@ -2,8 +2,7 @@
 // build: gcc -O2 -fPIC -shared -DLIBRARY $SRC -o libprice.so $LDFLAGS
 // build: gcc -O2 $SRC -o prog -L. -lprice -Wl,-rpath,'$ORIGIN'
 // target: libprice.so
-// refusal: allowed
-// copied: total
+// refusal: own code
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>

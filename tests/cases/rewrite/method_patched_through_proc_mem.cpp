@@ -1,7 +1,6 @@
 // why: A virtual function is patched without `mprotect`. It is only called through its table, so its copy never runs while the patch is there; but a promoted call skips the old entry.
 // build: g++ -O2 -fno-devirtualize $SRC -o prog $LDFLAGS
-// refusal: allowed
-// copied: total
+// refusal: own code
 #include <cstdint>
 #include <cstdio>
 #include <cstring>

@@ -1,7 +1,6 @@
 // why: A program takes a return address for its own if it lies between its first and its last address.
 // build: gcc -O2 $SRC -o prog $LDFLAGS
-// refusal: allowed
-// copied: work
+// refusal: below `end`
 #include <execinfo.h>
 #include <stdio.h>
 

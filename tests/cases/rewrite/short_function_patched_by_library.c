@@ -1,8 +1,7 @@
 // why: A mocking library writes a jump over a function that is shorter than one, and over the padding behind it.
 // build: gcc -O2 -fPIC -shared -DLIBRARY $SRC -o libmock.so
 // build: gcc -O2 $SRC -o prog -L. -lmock -Wl,-rpath,'$ORIGIN' $LDFLAGS
-// refusal: allowed
-// copied: main
+// refusal: own code
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>

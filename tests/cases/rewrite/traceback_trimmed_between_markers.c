@@ -1,6 +1,7 @@
 // why: GNAT's run time leaves its own frames out of an exception's traceback. It knows them as those between two functions that return their own addresses.
 // build: gcc -O2 -fno-toplevel-reorder -fno-reorder-functions -fno-optimize-sibling-calls $SRC -o prog $LDFLAGS
 // copied: work
+// skipped: raise_error: between two functions
 #include <execinfo.h>
 #include <stdio.h>
 

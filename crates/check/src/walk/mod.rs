@@ -18,7 +18,7 @@ use crate::manifest::{Function, is_inside};
 use crate::names::Names;
 use crate::old_branches::OldBranches;
 use crate::{Fault, Mismatch, Pair};
-use iced_x86::{Code, FlowControl, Instruction, Mnemonic, Register};
+use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
 use object::elf::{R_X86_64_GLOB_DAT, R_X86_64_JUMP_SLOT};
 use rustc_hash::FxHashSet;
 
@@ -113,7 +113,12 @@ pub struct Walker<'p, 'a> {
 type Step = Result<bool, Mismatch>;
 
 impl<'p, 'a> Walker<'p, 'a> {
-    pub fn new(pair: &'p Pair<'p, 'a>, (old_frames, new_frames): (&'p Frames<'a>, &'p Frames<'a>), old_branches: &'p OldBranches, names: Option<&'p Names>) -> Self {
+    pub fn new(
+        pair: &'p Pair<'p, 'a>,
+        (old_frames, new_frames): (&'p Frames<'a>, &'p Frames<'a>),
+        old_branches: &'p OldBranches,
+        names: Option<&'p Names>,
+    ) -> Self {
         let (old_states, new_states) = (Cursor::new(&pair.old, old_frames), Cursor::new(&pair.new, new_frames));
         let (pending, walked, tables, changes, targets, pads, instructions) = Default::default();
         let (forwards, search) = (&[], Search::new());
@@ -400,7 +405,11 @@ impl<'p, 'a> Walker<'p, 'a> {
                 (old.memory_base() == Register::RIP).then(|| pair.old.relocation_at(old.memory_displacement64()));
             matches!(kind, Some(Some(R_X86_64_JUMP_SLOT | R_X86_64_GLOB_DAT)))
         };
-        let may_push = old.is_call_near_indirect() || path.inlined.is_some() || is_import();
+        // If reading the operand faults, a landing pad would find the stack pointer moved.
+        let may_fault = old.op0_kind() == OpKind::Memory && old.memory_base() != Register::RIP;
+        let may_land = matches!(self.new_states.at(new.ip()).handler, Handler::Land { .. });
+        let may_push =
+            (old.is_call_near_indirect() || path.inlined.is_some() || is_import()) && !(may_fault && may_land);
         let comparison = (is_transfer && !(path.inlined.is_some() && uses_stack(old)))
             .then(|| added::target_comparison(pair, new, old, may_push));
         let Some(Some(comparison)) = comparison else { return self.table_jump(path, old, new).map(|()| false) };

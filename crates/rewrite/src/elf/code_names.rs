@@ -7,6 +7,7 @@
 //! - A lookup by name compares hashes first. The entries lengthen the last chain of `DT_GNU_HASH` with
 //!   wrong hashes, and are in no chain of `DT_HASH`, so no lookup finds one.
 //! - Linkers and `nm` go by the section `.dynsym`, which ends before them.
+//! - They have no type, so a program that lists another file's functions passes over them.
 
 use super::{Elf, LE, Section, Symbol, records, symbol_address};
 use crate::Address;
@@ -132,7 +133,8 @@ impl<'e, 'a> Tables<'e, 'a> {
         let names = names.map(|(range, index)| (range, self.elf.exports.entries[index as usize]));
         let entry = |(range, old): (Range<Address>, Symbol)| {
             let (st_value, st_size) = (U64::new(LE, range.start.into()), U64::new(LE, range.len() as u64));
-            let mut symbol = Symbol { st_value, st_size, ..old };
+            let st_info = SymbolInfo::new(old.st_info.st_bind(), elf::STT_NOTYPE);
+            let mut symbol = Symbol { st_value, st_size, st_info, ..old };
             symbol.st_shndx.set(LE, section_at(range.start));
             symbol
         };

@@ -326,8 +326,11 @@ impl<'a> Elf<'a> {
         self.dynamic_value(elf::DT_NEEDED).is_none()
     }
 
-    pub fn is_readable(&self, address: Address) -> bool {
-        self.load_at(address).is_some_and(|load| load.readable)
+    /// The addresses of code from which the first bytes of a function can be read at run time.
+    pub fn watchable_code(&self) -> Range<Address> {
+        const READ_BYTES: Address = 9;
+        let is_readable = self.loads.iter().all(|load| load.readable);
+        if is_readable { self.code.start..self.code.end - READ_BYTES } else { 0..0 }
     }
 
     pub fn is_got(&self, address: Address) -> bool {

@@ -83,7 +83,7 @@ fn instrument_with(
     }
     let init = survey.elf.dynamic_value(object::elf::DT_INIT).and_then(elf::to_address);
     let (path, names) = (profile_path(&profile), carries.then(|| crate::fdata::directory(&survey)));
-    functions[0] = runtime::assemble(&profile, &path, names.as_deref(), &survey.elf.code, init.unwrap_or(0));
+    functions[0] = runtime::assemble(&profile, &path, names.as_deref(), &survey.elf, init.unwrap_or(0));
     summary.add_copies(&survey, &functions[1..]);
     let uncounted = summary.skipped.iter().filter_map(|skipped| survey.function_at(skipped.address)).collect();
     summary.coverage = crate::optimize::coverage::without_counters(&survey, uncounted);
@@ -110,6 +110,7 @@ fn counted_copy(survey: &Survey, function: &Function, is_described: bool) -> (As
         }
     }
     let body = out.run(&mut counter);
+    counter.aside.append(&mut counter.watch.aside);
     let mut fragments = [Fragment::new(Area::Hot, 1, counter.order(&body, body.arrivals[function.entry as usize]))];
     let body = add_trampolines(&survey.elf, function, body, &mut fragments);
     (assemble(function, &body, &fragments, &Plan::new(&body, &fragments)), counter)
@@ -159,6 +160,9 @@ impl Counter {
     fn count_entry(&mut self, out: &mut Lowering) {
         let (entry, at) = (out.function.entry, out.function.address());
         let (word, state) = (self.add(Probe::Entry { at }), out.state_at(at));
+        if out.function.forwards.iter().all(|forward| forward.to != entry) {
+            self.add(Probe::Unforwarded { at });
+        }
         let mut piece = out.body.reserve();
         out.body.arrivals[entry as usize] = piece;
         let stamps = !out.function.block(entry).flags_live_in && out.function.unwind.rows.allows_call(state.row);
@@ -170,7 +174,7 @@ impl Counter {
             encode::call_routine(&mut out.body, Routine::FirstRun, Target::WordNumber(word), None, true);
             out.body.end(End::Jump(Edge::to_piece(again, 0)));
             self.aside.push(first_time);
-            piece = self.watch.at_entry(out, again, state, &mut self.aside);
+            piece = self.watch.at_entry(out, again, state);
         }
         write_stub(out, &Stub { piece, word, to: Destination::Block(entry), state, is_landing: !stamps });
     }
@@ -224,7 +228,7 @@ impl Transformation for Counter {
         self.watch.before(out, site.at);
         if let Role::Indirect(indirect) = site.role
             && !indirect.flags_live
-            && !(indirect.is_jump && indirect.operand.uses_stack_pointer())
+            && !(indirect.is_jump && (indirect.operand.uses_stack_pointer() || out.may_throw_from(indirect.operand)))
             && out.function.unwind.rows.allows_call(out.body.state().row)
         {
             let word = self.add(Probe::Indirect { at: site.at });

@@ -118,7 +118,8 @@ impl Layout {
     pub fn new(survey: &Survey, program: &Program) -> Result<Self> {
         let elf = &survey.elf;
         let room = || Room::find(elf, program.counting.is_some(), &FirstPageUses::of(survey));
-        let (room, names) = rayon::join(room, || names::find(elf, program));
+        let (room, names) =
+            rayon::join(room, || if survey.walks_own_symbols() { Vec::new() } else { names::find(elf, program) });
         let table_bytes = if room.table == Table::InNewSegment { room.table_bytes } else { 0 };
         let mut first_chunk = Vec::with_capacity(program.functions.len());
         let mut chunks = 0;

@@ -19,7 +19,7 @@ use crate::error::Result;
 use crate::origins;
 use crate::survey::{Survey, within};
 use crate::unwind::encode::{self, COMMON_POINTER_OFFSET};
-use crate::x86_64::encode::{JUMP, TRAP};
+use crate::x86_64::encode::{JUMP, JUMP_BYTES, TRAP};
 use crate::x86_64::runtime::Routine;
 use crate::{Address, SECTION_PREFIX};
 use debug::Debugging;
@@ -61,6 +61,8 @@ struct Linker<'l, 'a> {
     layout: Layout,
     /// Old addresses and those of their copies, sorted.
     entrances: Vec<(Address, Address)>,
+    /// Each forwarding jump, sorted.
+    forwards: Vec<(Address, [u8; 5])>,
 }
 
 pub fn link(survey: &Survey, program: &Program, debug: &DebugOptions) -> Result<(Image, DebugInfo)> {
@@ -71,7 +73,16 @@ pub fn link(survey: &Survey, program: &Program, debug: &DebugOptions) -> Result<
     });
     let mut entrances: Vec<_> = entrances.collect();
     entrances.par_sort_unstable();
-    let linker = Linker { survey, program, layout, entrances };
+    let jumps = program.functions.iter().enumerate().flat_map(|(index, function)| {
+        let layout = &layout;
+        function.forwards.iter().map(move |&(at, place)| {
+            let [a, b, c, d] = layout.address(index, place).wrapping_sub(at + JUMP_BYTES).to_le_bytes();
+            (at, [JUMP, a, b, c, d])
+        })
+    });
+    let mut forwards: Vec<_> = jumps.collect();
+    forwards.par_sort_unstable();
+    let linker = Linker { survey, program, layout, entrances, forwards };
 
     let (mut symbols, manifest) =
         rayon::join(|| symbols::extend(survey, linker.fragments()), || manifest::write(&linker));
@@ -99,6 +110,16 @@ impl Linker<'_, '_> {
         self.entrances.binary_search_by_key(&old, |pair| pair.0).map_or(old, |index| self.entrances[index].1)
     }
 
+    fn old_bytes(&self, address: Address) -> u32 {
+        let mut bytes: [u8; 4] = self.survey.elf.read(address).unwrap_or_default();
+        for (start, jump) in within(&self.forwards, address - (JUMP_BYTES - 1)..address + 4, |forward| forward.0) {
+            for (at, &byte) in (*start..).zip(jump) {
+                bytes.get_mut(at.wrapping_sub(address) as usize).into_iter().for_each(|old| *old = byte);
+            }
+        }
+        u32::from_le_bytes(bytes)
+    }
+
     fn resolve(&self, function: usize, target: Target) -> Address {
         let word = |word: u32| self.program.functions[function].first_word + word;
         match target {
@@ -107,6 +128,7 @@ impl Linker<'_, '_> {
             Target::Fixed(address) => address,
             Target::Word(number) => self.layout.segments.counters.start + 8 * word(number),
             Target::WordNumber(number) => word(number),
+            Target::OldBytes(address) => self.old_bytes(address),
             Target::CodeChanged => self.layout.segments.counters.start + 8 * CODE_CHANGED_WORD,
             Target::CodeChangedNumber => CODE_CHANGED_WORD,
             Target::Routine(routine) => self.layout.address(0, Place { chunk: 0, offset: routine.offset() }),
@@ -190,12 +212,7 @@ impl Linker<'_, '_> {
 
     fn edit_old(&self, editor: &mut Editor) {
         let distance = |field: Address, to: Address| to.wrapping_sub(field + 4).to_le_bytes();
-        for (number, function) in self.program.functions.iter().enumerate() {
-            for &(at, place) in &function.forwards {
-                editor.put(at, &[JUMP]);
-                editor.put(at + 1, &distance(at + 1, self.layout.address(number, place)));
-            }
-        }
+        self.forwards.iter().for_each(|(at, jump)| editor.put(*at, jump));
         for branch in &self.program.branches {
             let field = branch.instruction.end - 4;
             editor.put(field, &distance(field, self.copy_of(branch.to)));

@@ -12,7 +12,7 @@ use crate::elf::Elf;
 use crate::function::{BlockId, Destination, Dispatch, Exit, Function, Role, Site, Usage};
 use crate::origins::Kind;
 use crate::unwind::FrameState;
-use crate::x86_64::{Condition, END_BRANCH, encode};
+use crate::x86_64::{Condition, END_BRANCH, Operand, encode};
 use repairs::Repairs;
 use std::ops::Range;
 
@@ -101,6 +101,12 @@ impl<'l, 'a> Lowering<'l, 'a> {
     /// Whether the old code has the marker at which an indirect branch must land under branch tracking.
     fn is_marked(&self, address: Address) -> bool {
         self.elf.bytes_at(address).starts_with(END_BRANCH)
+    }
+
+    /// Whether reading `operand` here may fault, and a signal handler then throw to a landing pad of this
+    /// function. That would find the stack pointer where added code has moved it.
+    pub fn may_throw_from(&self, operand: Operand) -> bool {
+        matches!(operand, Operand::Memory { .. }) && self.function.unwind.landing_pad(self.body.state()).is_some()
     }
 
     /// Opens a piece that an indirect branch reaches in place of the old code at `address`.

@@ -13,6 +13,7 @@ use crate::survey::within;
 use crate::unwind::FrameState;
 use crate::x86_64::lender::{self, Lender};
 use crate::x86_64::{Condition, Operand, encode};
+use hotcold_profile::TARGET_SLOTS;
 use std::ops::Range;
 
 /// A function that an indirect call or jump reaches, and how often.
@@ -20,7 +21,9 @@ type Candidate = (Address, u64);
 
 /// How many functions that end by calling one another are inlined in a row.
 const INLINE_DEPTH: u32 = 3;
-const MOST_PROMOTED: u32 = 2;
+/// A target is promoted if it has one in so many of the calls that are left, and a case if it has one in so many jumps.
+const CALLS_PER_HIT: u64 = 5;
+const JUMPS_PER_HIT: u64 = 2;
 /// What a comparison and a direct call add to the hot path.
 const COMPARISON_BYTES: u64 = 8;
 
@@ -68,9 +71,9 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
             .then_some((callee, part))
     }
 
-    /// Whether a target with `hits` of `runs` is worth a comparison.
-    fn is_usual(&self, hits: u64, runs: u64) -> bool {
-        hits >= runs / 2 && hits / COMPARISON_BYTES >= self.context.count_per_byte
+    /// Whether a target with `hits` is worth a comparison, where it needs at least `least`.
+    fn is_usual(&self, hits: u64, least: u64) -> bool {
+        hits >= least && hits / COMPARISON_BYTES >= self.context.count_per_byte
     }
 
     /// Writes a call within `depth` inlined callees.
@@ -129,9 +132,9 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
         // Nothing lives below the stack pointer at a call, or at a jump to a function that the loader names.
         let calls = !indirect.is_jump
             || matches!(indirect.operand, Operand::Slot(slot) if context.survey.relocations.slots.contains_key(&slot));
-        let can_push = calls && self.hot.function.unwind.rows.allows_call(state.row);
-        let allowed =
-            context.options.levers.promote_indirect && !indirect.flags_live && (can_push || !position_independent);
+        let can_push =
+            calls && self.hot.function.unwind.rows.allows_call(state.row) && !out.may_throw_from(indirect.operand);
+        let is_wanted = context.options.levers.promote_indirect && !indirect.flags_live;
         candidates.retain(|&(target, _)| {
             context.lifted(target).map(|callee| &callee.function).is_some_and(|callee| {
                 !callee.block(callee.entry).flags_live_in && (callee.id != self.hot.function.id || !indirect.is_jump)
@@ -145,7 +148,9 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
             // The processor predicts an indirect call well, so only a saved bounce or inlining pays.
             let inlines = || !indirect.is_jump && self.inlines(target, hits).is_some();
 
-            if !(allowed && rank < MOST_PROMOTED && self.is_usual(hits, left) && (bounces || inlines())) {
+            let allowed =
+                is_wanted && rank < TARGET_SLOTS && (!position_independent || can_push || self.lender.is_some());
+            if !(allowed && self.is_usual(hits, left / CALLS_PER_HIT) && (bounces || inlines())) {
                 self.calls.bouncing += if bounces { u128::from(hits) } else { 0 };
                 self.indirect.push((out.body.open_id(), (target, hits)));
                 continue;
@@ -278,7 +283,7 @@ impl Transformation for CallOptimizer<'_, '_> {
         let is_alone = table.blocks.iter().map(arrivals).fold(0, u64::saturating_add) <= runs;
         let mut indices = (0..).zip(&table.targets).filter(|(_, target)| target.block() == Some(to));
         let (index, hits) = (indices.next()?.0, arrivals(&to));
-        (is_alone && indices.next().is_none() && self.is_usual(hits, runs)).then_some((index, hits))
+        (is_alone && indices.next().is_none() && self.is_usual(hits, runs / JUMPS_PER_HIT)).then_some((index, hits))
     }
 
     fn after_block(&mut self, out: &mut Lowering) {

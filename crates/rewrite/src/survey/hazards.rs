@@ -1,10 +1,11 @@
 //! Code that cares where it is, as far as other code and data show it. What a function's own
 //! instructions show is found when it is lifted.
 
+use super::landmarks::Landmark;
 use super::regions::{Region, RegionId, is_function, name_table};
 use super::{Facts, Mention, Survey, text_bounds};
 use crate::Address;
-use crate::elf::Section;
+use crate::elf::{Section, symbol_address};
 use crate::error::{Result, SkipReason};
 use crate::x86_64::inspect;
 use crate::x86_64::pointer_use::{self, PointerUse};
@@ -51,6 +52,7 @@ pub fn find(survey: &Survey) -> Result<Hazards> {
     let read = uses.iter().flat_map(|(_, used)| &used.read);
     pins.extend(read.map(|range| (range.clone(), SkipReason::ReadAsData(range.start))));
     pins.extend(by_function_starts(survey, &uses));
+    pins.extend(between_markers(survey, &uses));
     pins.extend(exported_labels(survey));
     pins.extend(debugger_hooks(survey));
     pins.extend(
@@ -119,13 +121,50 @@ fn pointer_uses(survey: &Survey) -> Vec<(RegionId, PointerUse)> {
 /// compare the two to find their first frame, for which a function hands on its own address.
 fn by_function_starts(survey: &Survey, uses: &[(RegionId, PointerUse)]) -> Vec<Pin> {
     let may_look_up = survey.elf.is_static() || survey.elf.imports_any(&["_Unwind_FindEnclosingFunction"]);
-    let mut starts = Vec::new();
+    let (mut starts, askers) = (Vec::new(), survey.users_of(Landmark::StartFinder));
     for (region, used) in uses {
         let own = survey.regions.range(*region).start;
         starts.extend((may_look_up && used.handed_on.contains(&own)).then_some(own));
-        starts.extend(used.compared.iter().filter(|_| used.finds_starts));
+        starts.extend(used.compared.iter().filter(|_| askers.contains(region)));
+    }
+    // A start may also be sought in a table of functions.
+    for table in askers.iter().flat_map(|&asker| inspect::mentions(survey, asker).addresses) {
+        let is_table = !survey.elf.code.contains(&table) && !survey.elf.is_got(table);
+        starts.extend(is_table.then(|| function_table(survey, table)).into_iter().flatten());
     }
     starts.into_iter().map(|start| pin_at(start, SkipReason::StartIsLookedUp)).collect()
+}
+
+/// The functions in the records at `start`, if there are several.
+fn function_table(survey: &Survey, start: Address) -> Vec<Address> {
+    const LARGEST_RECORD: Address = 32;
+    let (mut functions, mut last_found) = (Vec::new(), start);
+    for place in (start..start.saturating_add(FIXUP_TABLE_REACH).min(survey.next_data_start(start))).step_by(8) {
+        let by_symbol =
+            || symbol_address(survey.elf.exports.entries.get(survey.relocations.symbol_at(place)? as usize)?);
+        match survey.pointer_at(place).or_else(by_symbol).filter(|&to| survey.regions.starting_at(to).is_some()) {
+            Some(function) => {
+                functions.push(function);
+                last_found = place;
+            }
+            None if place - last_found >= LARGEST_RECORD => break,
+            None => {}
+        }
+    }
+    if functions.len() > 1 { functions } else { Vec::new() }
+}
+
+/// GNAT's run time knows its own frames as those between two functions that return their addresses.
+/// With many such functions, the addresses are more likely the names of types.
+fn between_markers(survey: &Survey, uses: &[(RegionId, PointerUse)]) -> Vec<Pin> {
+    const MOST_MARKERS: usize = 4;
+    const FARTHEST: usize = 64 << 10;
+    let takers = uses.iter().map(|(region, _)| *region).filter(|&region| survey.facts[region as usize].called);
+    let markers: Vec<_> = takers.filter(|&region| inspect::is_marker(survey, region)).collect();
+    let spans =
+        markers.array_windows().map(|&[first, last]| survey.regions.range(first).start..survey.regions.range(last).end);
+    let spans = spans.filter(|span| markers.len() <= MOST_MARKERS && span.len() <= FARTHEST);
+    spans.map(|span| (span, SkipReason::BetweenMarkers)).collect()
 }
 
 /// A dynamic symbol that is no function marks a place which another file may compare a program counter with.

@@ -2,6 +2,7 @@
 
 mod data;
 mod hazards;
+pub mod landmarks;
 mod parts;
 pub mod personality;
 mod refusals;
@@ -17,6 +18,7 @@ use crate::unwind::Unwind;
 use crate::unwind::frames::FrameSection;
 use crate::unwind::lsda::Source;
 use crate::x86_64::{inspect, scan};
+use landmarks::Landmark;
 use rayon::prelude::*;
 use regions::{RegionId, Regions};
 use std::ops::Range;
@@ -83,11 +85,11 @@ pub struct Survey<'a> {
     pub regions: Regions,
     pub facts: Vec<Facts>,
     pub probes: Vec<TraceProbe<'a>>,
-    pub imports_mprotect: bool,
     /// Sorted.
     references: Vec<Reference>,
     /// The data addresses that code mentions, sorted. A table ends before the next one.
     data_starts: Vec<Address>,
+    landmarks: Vec<(Landmark, Address)>,
     parts: parts::Parts,
     hazards: hazards::Hazards,
 }
@@ -101,7 +103,7 @@ impl<'a> Survey<'a> {
         let regions = Regions::find(&elf, &frames);
         let (scan, in_data) =
             rayon::join(|| scan::scan(&elf, &regions, &relocations), || data::references(&elf, &relocations));
-        let scan::Scan { facts, mut references, mut data_starts } = scan;
+        let scan::Scan { facts, mut references, mut data_starts, landmarks } = scan;
         references.extend(in_data);
         if !data::apply_static_relocations(&elf, &mut references) {
             data::recognize_return_addresses(&elf, &regions, &mut references);
@@ -110,7 +112,6 @@ impl<'a> Survey<'a> {
         data_starts.dedup();
         let probes = probes::read(&elf);
         let mut survey = Self {
-            imports_mprotect: elf.imports_any(&["mprotect", "pkey_mprotect"]),
             elf,
             frames,
             relocations,
@@ -119,6 +120,7 @@ impl<'a> Survey<'a> {
             probes,
             references,
             data_starts,
+            landmarks,
             parts: parts::Parts::default(),
             hazards: hazards::Hazards::default(),
         };
@@ -167,6 +169,22 @@ impl<'a> Survey<'a> {
         for region in functions.iter().filter_map(|&address| self.regions.starting_at(address)) {
             self.hazards.pinned[region as usize] = Some(reason);
         }
+    }
+
+    /// The regions that mention a landmark, sorted.
+    pub fn users_of(&self, landmark: Landmark) -> Vec<RegionId> {
+        let uses = self.landmarks.iter().filter(|found| found.0 == landmark);
+        let mut users: Vec<_> = uses.filter_map(|found| self.regions.at(found.1)).collect();
+        users.dedup();
+        users
+    }
+
+    /// Whether a program looks its own dynamic symbols up by hand, and so would meet any that are added.
+    pub fn walks_own_symbols(&self) -> bool {
+        let tags = [object::elf::DT_SYMTAB, object::elf::DT_GNU_HASH].map(|tag| tag.0 as u64);
+        let users = self.users_of(Landmark::DynamicSection);
+        // Loaders do so too, to relocate themselves.
+        !self.elf.is_static() && users.into_iter().any(|user| inspect::compares_with_any(self, user, &tags))
     }
 
     pub fn references_into(&self, range: Range<Address>) -> &[Reference] {

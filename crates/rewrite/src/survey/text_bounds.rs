@@ -1,7 +1,8 @@
-//! Finds programs that take a program counter for their own only if it lies below `etext`.
+//! Finds programs that take a program counter for their own only if it lies below `etext` or `end`.
 //!
 //! New code lies above all that the input has, so no function of such a program can be copied.
 
+use super::landmarks::Landmark;
 use super::regions::RegionId;
 use super::{Mention, Survey};
 use crate::error::{Error, Result};
@@ -15,15 +16,8 @@ pub fn check(survey: &Survey, uses: &[(RegionId, PointerUse)]) -> Result<()> {
     let elf = &survey.elf;
     let has_end = |addresses: &[u32]| addresses.iter().any(|&address| elf.is_end_of_text(address));
     // With `edata` or `end` beside it, `etext` is the lower bound of the data.
-    let bounds_data = |region: RegionId| {
-        let ends: Vec<_> = elf
-            .loads
-            .last()
-            .iter()
-            .flat_map(|data| [data.addresses.start + data.bytes.len() as u32, data.addresses.end])
-            .collect();
-        inspect::mentions(survey, region).addresses.iter().any(|address| ends.contains(address))
-    };
+    let data_users = survey.users_of(Landmark::DataEnd);
+    let bounds_data = |region: RegionId| data_users.contains(&region);
     let is_compared = uses.iter().any(|(region, used)| has_end(&used.compared) && !bounds_data(*region));
     let is_kept = uses.iter().any(|(region, used)| has_end(&used.handed_on) && !bounds_data(*region))
         || survey
@@ -38,6 +32,10 @@ pub fn check(survey: &Survey, uses: &[(RegionId, PointerUse)]) -> Result<()> {
         };
         elf.is_static() || walks_stack() || (0..).zip(&survey.facts).any(reads_context)
     };
+    let spans_image = !elf.is_static() && survey.users_of(Landmark::ImageStart).into_iter().any(bounds_data);
+    if spans_image && walks_stack() {
+        return Err(Error::Refused("it tests whether addresses lie below `end`, and new code would not"));
+    }
     if is_compared && sees_counters() || is_kept && walks_stack() {
         return Err(Error::Refused("it tests whether addresses lie below `etext`, and new code would not"));
     }

@@ -184,9 +184,10 @@ pub fn increment(body: &mut Body, word: Target) {
     instruction(body, WIDE, 0xff, 0, Place::Relative(word), 0);
 }
 
-/// Compares four bytes of the old code with the field that the caller appends.
+/// Compares four bytes of the old code with what the output has there.
 pub fn compare_old_code(body: &mut Body, address: Address) {
     instruction(body, NARROW, 0x81, 7, Place::Relative(Target::Fixed(address)), 4);
+    body.field(|at| Fixup::from_anchor(at, Target::OldBytes(address), 0));
 }
 
 pub fn compare_with_zero(body: &mut Body, word: u32) {

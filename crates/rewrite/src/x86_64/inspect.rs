@@ -23,6 +23,29 @@ pub fn starts_instruction(survey: &Survey, address: Address) -> bool {
         .is_some_and(|instruction| instruction.ip32() == address)
 }
 
+pub fn compares_with_any(survey: &Survey, region: RegionId, numbers: &[u64]) -> bool {
+    let mut comparisons = instructions(survey, region).filter(|instruction| instruction.mnemonic() == Mnemonic::Cmp);
+    comparisons.any(|comparison| comparison.try_immediate(1).is_ok_and(|number| numbers.contains(&number)))
+}
+
+/// Whether a function does nothing but return an address within itself.
+pub fn is_marker(survey: &Survey, region: RegionId) -> bool {
+    const LONGEST: u32 = 8;
+    let own = survey.regions.range(region);
+    let gives_own = |instruction: Instruction| {
+        let value = if instruction.is_ip_rel_memory_operand() {
+            Some(instruction.ip_rel_memory_address())
+        } else {
+            wide_immediate(&instruction)
+        };
+        Register::of(instruction.op0_register()) == Some(Register::RAX)
+            && value.and_then(to_address).is_some_and(|value| own.contains(&value))
+    };
+    survey.facts[region as usize].instructions <= LONGEST
+        && instructions(survey, region).all(|instruction| matches!(flow(&instruction), Flow::Next | Flow::Return))
+        && instructions(survey, region).any(gives_own)
+}
+
 pub fn only_returns(function: &[u8]) -> bool {
     let mut work = decoder(function, 0).into_iter().filter(|it| !is_padding(it) && it.code() != Code::Endbr64);
     work.next().is_some_and(|first| first.code() == Code::Retnq)

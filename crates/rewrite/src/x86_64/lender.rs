@@ -44,12 +44,12 @@ pub fn find(before: &[u8], address: Address, operand: Operand) -> Option<Lender>
             Mnemonic::Mov | Mnemonic::Lea | Mnemonic::Movzx | Mnemonic::Movsx | Mnemonic::Movsxd
         );
         let can_cross = only_moves && instruction.op0_kind() == OpKind::Register || cleared(instruction).is_some();
+        // If anything here faults, a landing pad may still read what a callee has to keep.
         let register = Register::of(instruction.op0_register())
-            .filter(|&it| can_cross && it != Register::RSP && !operand.uses(it))?;
+            .filter(|&it| can_cross && CALLER_SAVED & it.bit() != 0 && !operand.uses(it))?;
         crossed.insert(0, (instruction.ip32()..instruction.next_ip32(), cleared(instruction)));
-        // If the instruction faults, a landing pad may still read what a callee has to keep.
         let effect = effects.of(instruction);
-        if effect.replaced & !effect.read & CALLER_SAVED & register.bit() != 0 {
+        if effect.replaced & !effect.read & register.bit() != 0 {
             return Some(Lender { register, crossed });
         }
     }

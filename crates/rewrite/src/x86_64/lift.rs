@@ -35,6 +35,7 @@ fn lift_regions<'a>(survey: &Survey<'a>, id: RegionId, regions: &[RegionId]) -> 
     }
     let facts = || regions.iter().map(|&region| survey.facts[region as usize]);
     let parts = regions.iter().map(|&region| survey.regions.range(region)).collect();
+    let passes_flags = facts().any(Facts::passes_flags);
     let capacity = facts().map(|facts| facts.instructions as usize).sum();
     let mut listing = Listing::decode(survey, parts, survey.regions.range(id).start, capacity)?;
     let unwind = survey.unwind(regions)?;
@@ -54,8 +55,7 @@ fn lift_regions<'a>(survey: &Survey<'a>, id: RegionId, regions: &[RegionId]) -> 
     let is_entered_elsewhere =
         listing.lines.iter().any(|line| line.entrance) || survey.is_fragment(id) && !survey.facts[id as usize].called;
 
-    let (effects, jumps, live) =
-        resolve_jumps(survey, &mut listing, &unwind, &labels, facts().any(Facts::passes_flags));
+    let (effects, jumps, live) = resolve_jumps(survey, &mut listing, &unwind, &labels, passes_flags);
     explain_labels(&listing, &jumps, &certain_labels)?;
     describe_indirect(&mut listing, &jumps, &live);
     let tables = describe_dispatches(&mut listing, &effects, &jumps, &live);
@@ -76,8 +76,11 @@ fn lift_regions<'a>(survey: &Survey<'a>, id: RegionId, regions: &[RegionId]) -> 
         let known_from_outside = !is_entered_elsewhere || entrance == entry && !survey.is_fragment(id);
         known_from_outside && blind.iter().all(|&jump| frame_at[jump] != frame_at[covered])
     });
-    let function =
-        Function { needs_one_exception_table, ..build(id, listing, &jumps, &tables, &live, unwind, &forwards) };
+    let function = Function {
+        needs_one_exception_table,
+        passes_flags,
+        ..build(id, listing, &jumps, &tables, &live, unwind, &forwards)
+    };
     doubt_about_unmentioned(survey, &function).map_or(Ok(function), Err)
 }
 
@@ -308,6 +311,7 @@ fn build<'a>(
         id,
         labels,
         needs_one_exception_table: false,
+        passes_flags: false,
         entry: block_of[listing.entry],
         parts: listing.parts,
         blocks,

@@ -24,8 +24,6 @@ const READERS: [&[u8]; 10] =
     [b"mprotect", b"memcpy", b"memmove", b"memcmp", b"bcmp", b"__memcpy_chk", b"memmem", b"write", b"fwrite", b"crc32"];
 /// Those that take a range of code and never look at its bytes.
 const RANGE_TAKERS: [&[u8]; 4] = [b"monstartup", b"__monstartup", b"profil", b"sprofil"];
-/// Those that tell, for a program counter, where its function starts.
-const START_FINDERS: [&[u8]; 4] = [b"_Unwind_FindEnclosingFunction", b"_Unwind_GetRegionStart", b"dladdr", b"dladdr1"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Value {
@@ -44,8 +42,6 @@ pub struct PointerUse {
     pub handed_on: Vec<Address>,
     /// The addresses that are compared with something that is no known address.
     pub compared: Vec<Address>,
-    /// It asks where the function around a program counter starts.
-    pub finds_starts: bool,
 }
 
 pub fn find(survey: &Survey, region: RegionId) -> PointerUse {
@@ -108,7 +104,6 @@ impl<'t> Tracer<'t, '_> {
             let calls =
                 matches!(flow, Flow::Call | Flow::IndirectCall | Flow::IndirectJump) || flow == Flow::Jump && leaves;
             let callee = calls.then(|| self.callee(&instruction));
-            self.found.finds_starts |= callee.is_some_and(|(_, name)| START_FINDERS.contains(&name));
             runs_on = !matches!(flow, Flow::Jump | Flow::IndirectJump | Flow::Return);
             let jumps_ahead = matches!(flow, Flow::Jump | Flow::Branch) && !leaves && target > instruction.ip();
             if jumps_ahead {

@@ -2,9 +2,9 @@
 
 use crate::Address;
 use crate::chunk::{Area, Assembled, Chunk, Fixup, Place, Target};
+use crate::elf::Elf;
 use crate::unwind::encode::describe_leaf;
 use hotcold_profile::{Blank, PRIVATE_WORD, TARGET_SLOTS};
-use std::ops::Range;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Routine {
@@ -28,6 +28,7 @@ const CARRIED: u32 = WORDS + 9;
 const DESCRIPTION_BYTES: u32 = WORDS + 10;
 const TRAILER_BYTES: u32 = WORDS + 11;
 const CODE_START: u32 = WORDS + 12;
+const WATCHED: u32 = WORDS + 13;
 
 /// `O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC`.
 const OPEN: u32 = 0x80902;
@@ -40,6 +41,7 @@ std::arch::global_asm!(
     tried = const TRIED,
     init = const INIT,
     span = const SPAN,
+    watched = const WATCHED,
     code_start = const CODE_START,
     last_bytes = const LAST_BYTES,
     words_bytes = const WORDS_BYTES,
@@ -72,17 +74,11 @@ impl Routine {
     }
 }
 
-/// The routines, for a file whose code is `old_code` and whose `DT_INIT` is `init`.
+/// The routines, for a file whose `DT_INIT` is `init`.
 /// The byte after the profile's words tells whether the process has tried to map them, and the
 /// next word holds the handler of SIGBUS that another instrumented file had installed.
 /// Given a `trailer`, the program carries its profile, and creates it with that after the words.
-pub fn assemble(
-    profile: &Blank,
-    path: &[u8],
-    trailer: Option<&[u8]>,
-    old_code: &Range<Address>,
-    init: Address,
-) -> Assembled {
+pub fn assemble(profile: &Blank, path: &[u8], trailer: Option<&[u8]>, elf: &Elf, init: Address) -> Assembled {
     let mut chunk = Chunk::new(Area::Hot, 64);
     chunk.bytes.extend(code());
     let words_bytes = (profile.file_bytes - profile.words_offset) as u32;
@@ -94,8 +90,9 @@ pub fn assemble(
             BASE => relative(Target::Fixed(0)),
             TRIED => relative(Target::Word(words_bytes / 8)),
             INIT => relative(Target::Fixed(init)),
-            SPAN => number(old_code.end),
-            CODE_START => number(old_code.start),
+            SPAN => number(elf.code.end),
+            CODE_START => number(elf.code.start),
+            WATCHED => number(elf.watchable_code().end),
             LAST_BYTES => number(profile.file_bytes as u32 - 16),
             WORDS_BYTES => number(words_bytes),
             WORDS_OFFSET => number(profile.words_offset as u32),

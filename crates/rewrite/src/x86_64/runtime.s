@@ -26,7 +26,8 @@ hotcold_runtime:
     mov -16(%rsp), %rcx
     ret $8
 
-# record(word, target): keeps the commonest targets in this file, by the Misra-Gries method.
+# record(word, target): keeps the commonest targets in this file, by the Misra-Gries method. A target
+# that does not begin with a jump into new code gets bit 32, since a patch may have replaced that jump.
 .Lrecord:
     mov %rax, -8(%rsp)
     mov %rcx, -16(%rsp)
@@ -38,6 +39,25 @@ hotcold_runtime:
     add 16(%rsp), %rax
     cmp ${span}, %rax
     jae 3f
+    cmp ${watched}, %rax
+    jae 5f
+    mov %rdx, -24(%rsp)
+    mov %rsi, -32(%rsp)
+    mov 16(%rsp), %rdx
+    lea 4(%rdx), %rsi
+    cmpl $0xfa1e0ff3, (%rdx)    # endbr64
+    cmove %rsi, %rdx
+    movslq 1(%rdx), %rsi
+    lea 5(%rdx,%rsi), %rdx
+    lea .Lstart(%rip), %rsi
+    cmp %rsi, %rdx
+    jb 6f
+    cmp %rcx, %rdx              # The words lie behind the new code.
+    jb 4f
+6:  bts $32, %rax
+4:  mov -24(%rsp), %rdx
+    mov -32(%rsp), %rsi
+5:
     .rept {slots}
     cmp %rax, (%rcx)
     je 2f

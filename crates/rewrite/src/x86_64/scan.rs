@@ -5,6 +5,7 @@ use super::{Flow, Operand, decoder, flow, has_memory_operand, is_padding, is_tra
 use crate::Address;
 use crate::elf::relocations::DynamicRelocations;
 use crate::elf::{Elf, to_address};
+use crate::survey::landmarks::{Landmark, Landmarks};
 use crate::survey::regions::{RegionId, Regions};
 use crate::survey::{Facts, Mention, Reference, within};
 use iced_x86::{Code, Decoder, FlowControl, Instruction, Mnemonic, Register};
@@ -22,19 +23,29 @@ pub struct Scan {
     pub facts: Vec<Facts>,
     pub references: Vec<Reference>,
     pub data_starts: Vec<Address>,
+    /// Each landmark that is mentioned, and by which instruction.
+    pub landmarks: Vec<(Landmark, Address)>,
 }
 
 struct Scanner<'s, 'a> {
     elf: &'s Elf<'a>,
     regions: &'s Regions,
     relocations: &'s DynamicRelocations,
+    landmarks: Landmarks,
     called: Vec<AtomicBool>,
     returns_flags: Vec<AtomicBool>,
 }
 
 pub fn scan(elf: &Elf, regions: &Regions, relocations: &DynamicRelocations) -> Scan {
     let flags = || regions.iter().map(|_| AtomicBool::new(false)).collect();
-    let scanner = Scanner { elf, regions, relocations, called: flags(), returns_flags: flags() };
+    let scanner = Scanner {
+        elf,
+        regions,
+        relocations,
+        landmarks: Landmarks::of(elf, relocations),
+        called: flags(),
+        returns_flags: flags(),
+    };
     let known = (0..).zip(regions.iter()).map(|(id, region)| (Some(id), region.range.clone()));
     let stretches: Vec<_> = known.chain(regions.gaps().into_iter().map(|gap| (None, gap))).collect();
     let pieces: Vec<Scan> = (stretches.par_chunks(REGIONS_PER_TASK))
@@ -49,6 +60,7 @@ pub fn scan(elf: &Elf, regions: &Regions, relocations: &DynamicRelocations) -> S
         all.facts.extend(piece.facts);
         all.references.extend(piece.references);
         all.data_starts.extend(piece.data_starts);
+        all.landmarks.extend(piece.landmarks);
     }
     for (id, facts) in all.facts.iter_mut().enumerate() {
         facts.called = scanner.called[id].load(Relaxed);
@@ -102,6 +114,8 @@ impl Scanner<'_, '_> {
                 let to = to_address(instruction.near_branch_target())
                     .filter(|to| self.elf.code.contains(to) && !self.regions.is_plt(*to));
                 out.references.extend(to.map(|to| Reference { to, from: instruction.ip32(), kind, field: None }));
+                let landmark = self.landmarks.at(instruction.near_branch_target() as Address);
+                out.landmarks.extend(landmark.map(|landmark| (landmark, instruction.ip32())));
             };
             match kind {
                 Flow::Next => {}
@@ -145,8 +159,11 @@ impl Scanner<'_, '_> {
             Some(to) if kind != Mention::Access && self.elf.is_end_of_text(to) => {
                 out.references.push(Reference { to, from, kind, field: None })
             }
-            Some(to) if self.elf.is_constant(to) => out.data_starts.push(to),
-            _ => {}
+            Some(to) => {
+                out.data_starts.extend(self.elf.is_constant(to).then_some(to));
+                out.landmarks.extend(self.landmarks.at(to).map(|landmark| (landmark, from)));
+            }
+            None => {}
         };
         let is_lea = instruction.mnemonic() == Mnemonic::Lea;
         let displacement = instruction.memory_displacement64();

@@ -1,6 +1,6 @@
 //! What may leave the function that it was written in.
 
-use crate::ir::{Block, Function, Instruction, Opcode, Place};
+use crate::ir::{Block, Call, Function, Instruction, Opcode, Place};
 
 /// Why a whole function is not touched.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -46,6 +46,10 @@ const MARKS: [&str; 14] = [
 const SPECIAL_KEYS: [&str; 5] = ["interrupt", "thunk", "no_caller_saved_registers", "aarch64_", "cmse_"];
 const SPECIAL_PARAMETERS: [&str; 4] = ["inalloca", "preallocated", "swifterror", "swiftasync"];
 
+/// Marks of a call that must stay one call at one place. Keeping a `nomerge` call out of our own
+/// merging would not do: the linker folds equal parts whose parents it could not have folded.
+const BOUND_TO_SITE: [&str; 3] = ["convergent", "noduplicate", "nomerge"];
+
 /// Intrinsics that speak of the frame, the function or the place that they are in.
 const BOUND_TO_FRAME: [&str; 22] = [
     "llvm.addressofreturnaddress",
@@ -75,6 +79,9 @@ const BOUND_TO_FRAME: [&str; 22] = [
 pub fn check_function(function: Function) -> Result<(), Untouchable> {
     if let Some(mark) = MARKS.into_iter().find(|mark| function.has(mark)) {
         return Err(Untouchable::Marked(mark));
+    }
+    if function.has_key("nooutline") {
+        return Err(Untouchable::Marked("nooutline"));
     }
     if let Some(mark) = SPECIAL_PARAMETERS.into_iter().find(|mark| function.any_parameter_has(mark)) {
         return Err(Untouchable::Parameter(mark));
@@ -131,13 +138,17 @@ pub fn can_move_instruction(instruction: Instruction) -> bool {
     let Some(call) = instruction.as_call() else {
         return true;
     };
-    if call.is_must_tail() || call.called().is_inline_assembly() || call.has("convergent") || call.has("noduplicate") {
+    if call.is_must_tail() || call.called().is_inline_assembly() || is_bound_to_site(call) {
         return false;
     }
     match call.callee().filter(|callee| callee.is_intrinsic()).map(|callee| callee.name()) {
         Some(name) => call.is_type_id() || !BOUND_TO_FRAME.iter().any(|prefix| name.starts_with(prefix.as_bytes())),
         None => !call.has_special_bundle(),
     }
+}
+
+pub fn is_bound_to_site(call: Call) -> bool {
+    BOUND_TO_SITE.iter().any(|mark| call.has(mark))
 }
 
 /// Whether a `resume` in this function is a call of `_Unwind_Resume`, as in the Itanium ABI.

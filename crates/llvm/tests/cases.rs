@@ -51,6 +51,7 @@ cases! {
     many_exits.c: ["outlined from scan"];
     musttail_in_cold_region.c: ["a cold block stays in step"];
     nested_try.cpp: ["outlined from _ZL6handlei"];
+    nomerge_call_sites.c: ["a cold block stays in first", "a cold block stays in second"];
     return_address.c: ["a cold block stays in reserve"];
     setjmp_in_cold_region.c: ["attempt is left alone: it calls a function that returns twice"];
     struct_by_value.c: ["outlined from clamp", "guard of rotate is inlined"];

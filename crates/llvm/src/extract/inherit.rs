@@ -3,7 +3,9 @@
 use crate::ir::{Block, Call, Function, Opcode, Place};
 
 /// Attributes that say how code is to be generated, or that hold for every piece of a function.
-const INHERITED: [&str; 20] = [
+const INHERITED: [&str; 26] = [
+    "alignstack",
+    "disable_sanitizer_instrumentation",
     "fn_ret_thunk_extern",
     "hot",
     "minsize",
@@ -12,12 +14,16 @@ const INHERITED: [&str; 20] = [
     "noimplicitfloat",
     "noprofile",
     "noredzone",
+    "nosanitize_bounds",
     "nosanitize_coverage",
     "nounwind",
     "null_pointer_is_valid",
+    "optdebug",
     "optsize",
     "safestack",
+    "sanitize_alloc_token",
     "shadowcallstack",
+    "skipprofile",
     "speculative_load_hardening",
     "ssp",
     "sspreq",

@@ -60,6 +60,12 @@ impl Function {
         self.attribute(Place::Function, name).is_some()
     }
 
+    /// Whether it has a `"key"` or `"key"="value"` attribute.
+    pub fn has_key(self, key: &str) -> bool {
+        let (index, length) = (Place::Function.index(), key.len() as u32);
+        !llvm!(LLVMGetStringAttributeAtIndex(self.raw(), index, key.as_ptr().cast(), length)).is_null()
+    }
+
     pub fn any_parameter_has(self, name: &str) -> bool {
         (0..self.parameters().count()).any(|at| self.attribute(Place::Parameter(at), name).is_some())
     }

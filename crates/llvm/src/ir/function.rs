@@ -157,6 +157,7 @@ impl Function {
     /// Whether the linker or the loader may put different code in its place.
     pub fn is_replaceable(self) -> bool {
         llvm!(shim::hotcold_is_interposable(self.raw()))
+            || self.has_key("loader-replaceable")
             || !(llvm!(shim::hotcold_is_dso_local(self.raw()))
                 || self.has_copies()
                 || !self.module().may_be_shared_library())

@@ -21,6 +21,13 @@ pub struct Call(pub(super) Instruction);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Phi(pub(super) Instruction);
 
+/// A piece of an instruction's metadata.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Attachment {
+    pub kind: u32,
+    node: llvm_sys::prelude::LLVMMetadataRef,
+}
+
 impl Deref for Instruction {
     type Target = Value;
     fn deref(&self) -> &Value {
@@ -162,6 +169,22 @@ impl Instruction {
         }
         let kind = Context::of(self.0).metadata_kind(kind);
         present(llvm!(LLVMGetMetadata(self.raw(), kind))).map(Value)
+    }
+
+    /// All metadata but the source location.
+    pub fn attachments(self) -> Vec<Attachment> {
+        if !self.has_metadata() {
+            return Vec::new();
+        }
+        let mut count = 0;
+        let entries = llvm!(LLVMInstructionGetAllMetadataOtherThanDebugLoc(self.raw(), &mut count));
+        let attachment = |index| Attachment {
+            kind: llvm!(LLVMValueMetadataEntriesGetKind(entries, index)),
+            node: llvm!(LLVMValueMetadataEntriesGetMetadata(entries, index)),
+        };
+        let all = (0..count as u32).map(attachment).collect();
+        llvm!(LLVMDisposeValueMetadataEntries(entries));
+        all
     }
 
     pub fn branch_weights(self) -> Option<Vec<u64>> {

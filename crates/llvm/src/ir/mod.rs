@@ -27,7 +27,7 @@ pub use attributes::Place;
 pub use block::Block;
 pub use builder::Builder;
 pub use function::Function;
-pub use instruction::{Call, Instruction, Opcode, Phi};
+pub use instruction::{Attachment, Call, Instruction, Opcode, Phi};
 pub use module::{Context, Module};
 pub use shim::{Host, register};
 pub use value::{Type, Value};

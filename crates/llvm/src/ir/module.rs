@@ -67,7 +67,7 @@ impl Context {
         Self(llvm!(LLVMGetTypeContext(value.ty().0)))
     }
 
-    pub(super) fn metadata_kind(self, name: &CStr) -> u32 {
+    pub fn metadata_kind(self, name: &CStr) -> u32 {
         llvm!(LLVMGetMDKindIDInContext(self.0, name.as_ptr(), name.count_bytes() as u32))
     }
 

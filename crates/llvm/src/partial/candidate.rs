@@ -27,7 +27,7 @@ pub enum Refusal {
     Replaceable,
     #[error("it takes vectors, or a variable number of arguments")]
     Parameters,
-    #[error("its body depends on its frame, its labels or its way of unwinding")]
+    #[error("its body depends on its frame, its labels, the place of a call or its way of unwinding")]
     Pinned,
     #[error("its body is large, and every module that uses it would keep a copy")]
     Repeated,

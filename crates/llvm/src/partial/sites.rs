@@ -116,6 +116,7 @@ fn possible(
             } else if !call.matches(callee)
                 || call.is_must_tail()
                 || call.has_special_bundle()
+                || movable::is_bound_to_site(call)
                 || call.has_own(Place::Function, "noinline")
                 || !host.can_inline(caller, callee)
             {

@@ -5,25 +5,36 @@ use std::ffi::CStr;
 
 use rustc_hash::FxHashMap;
 
-use crate::ir::{Builder, Call, Function, Instruction, Opcode, Place, Type, Value};
+use crate::ir::{Attachment, Builder, Call, Function, Instruction, Opcode, Place, Type, Value};
 use crate::report::Report;
 use crate::size;
 
 /// Promises that may hold for one caller and not for another. Code generation gains little by them.
-const PROMISES: [&CStr; 12] = [
+const PROMISES: [&CStr; 19] = [
     c"align",
     c"alias.scope",
+    c"callees",
+    c"captures",
     c"dereferenceable",
     c"dereferenceable_or_null",
     c"invariant.group",
     c"invariant.load",
+    c"llvm.access.group",
+    c"llvm.loop",
+    c"llvm.mem.parallel_loop_access",
     c"noalias",
+    c"noalias.addrspace",
+    c"nofree",
     c"nonnull",
     c"noundef",
     c"range",
     c"tbaa",
     c"tbaa.struct",
 ];
+
+/// Metadata of which either side's will do. All that is neither this nor a promise, such as
+/// `pcsections`, `mmra` or `alloc_token`, may change what the code does and must be equal.
+const HINTS: [&CStr; 5] = [c"DIAssignID", c"annotation", c"irr_loop", c"prof", c"unpredictable"];
 
 /// An instruction's place in its function, and an operand's place in the instruction.
 type Position = (usize, usize);
@@ -35,6 +46,7 @@ enum Token {
         ty: Type,
         is_cleanup: bool,
     },
+    Metadata(Attachment),
     Local(usize),
     Constant(Value),
     /// A constant that could be a parameter.
@@ -113,10 +125,11 @@ fn variables(function: Function) -> Vec<(Position, Value)> {
 }
 
 /// Sorts out nearly all differences, among them those that LLVM's comparison lets pass: pointers
-/// against integers, and cleanup flags.
+/// against integers, cleanup flags and metadata.
 fn fingerprint(function: Function) -> Vec<Token> {
     let mut locals: FxHashMap<Value, usize> = function.parameters().zip(0..).collect();
     let mut tokens = Vec::new();
+    let ignored: Vec<u32> = PROMISES.iter().chain(&HINTS).map(|name| function.context().metadata_kind(name)).collect();
     for at in function.instructions() {
         let mut number = |value| {
             let next = locals.len();
@@ -124,6 +137,8 @@ fn fingerprint(function: Function) -> Vec<Token> {
         };
         tokens.push(number(at.value()));
         tokens.push(Token::Instruction { opcode: at.opcode() as u32, ty: at.ty(), is_cleanup: at.is_cleanup_pad() });
+        let attachments = at.attachments().into_iter();
+        tokens.extend(attachments.filter(|attachment| !ignored.contains(&attachment.kind)).map(Token::Metadata));
         tokens.extend(at.operands().enumerate().map(|(index, operand)| match operand.is_constant() {
             true if is_variable(at, index, operand) => Token::Variable(operand.ty()),
             true => Token::Constant(operand),

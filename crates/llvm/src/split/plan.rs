@@ -105,7 +105,7 @@ impl Planner<'_> {
             if !movable::can_move(block) {
                 report.missed("Pinned", block.landmark(), || {
                     format!(
-                        "a cold block stays in {}: it depends on its function's frame or labels",
+                        "a cold block stays in {}: it depends on its function's frame or labels, or has a call that must not move",
                         cfg.function.display_name()
                     )
                 });

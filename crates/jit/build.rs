@@ -1,9 +1,9 @@
-//! Links LLVM 22 statically: that starts faster than the shared library, and lets the command
-//! keep LLVM's destructors from running under its compile threads.
+//! Compiles the runtime into an object, and links LLVM 22 statically, which starts faster than the
+//! shared library.
 
 use std::process::Command;
 
-const COMPONENTS: [&str; 6] = ["orcjit", "x86", "passes", "irreader", "linker", "bitwriter"];
+const COMPONENTS: [&str; 5] = ["x86", "passes", "irreader", "linker", "bitwriter"];
 
 fn ask(tool: &str, arguments: &[&str]) -> Option<String> {
     let output = Command::new(tool).args(arguments).output().ok()?;
@@ -29,11 +29,25 @@ fn link() -> Option<()> {
         }
     }
     println!("cargo::rustc-link-lib=dylib:+verbatim=libstdc++.so.6");
-    println!("cargo::rustc-link-arg-bins=-Wl,--wrap=__cxa_atexit");
     Some(())
 }
 
+/// Link-time optimization leaves one object that needs nothing of Rust's own libraries.
+fn compile_runtime() -> Option<()> {
+    for path in ["src/runtime_root.rs", "src/runtime", "src/protocol.rs", "src/sys.rs"] {
+        println!("cargo::rerun-if-changed={path}");
+    }
+    let variable = |name| std::env::var(name).ok();
+    let mut rustc = Command::new(variable("RUSTC")?);
+    rustc.args(["src/runtime_root.rs", "--crate-name=runtime", "--crate-type=staticlib", "--edition=2024"]);
+    rustc.args(["-Copt-level=2", "-Clto=fat", "-Ccodegen-units=1", "-Cpanic=abort", "-Cforce-unwind-tables=yes"]);
+    rustc.args(["-Crelocation-model=pic", "--target", &variable("TARGET")?]);
+    rustc.args(["--emit=obj", "-o", &format!("{}/runtime.o", variable("OUT_DIR")?)]);
+    rustc.status().ok()?.success().then_some(())
+}
+
 fn main() {
+    compile_runtime().expect("the runtime compiles");
     println!("cargo::rerun-if-env-changed=LLVM_SYS_221_PREFIX");
     if link().is_none() {
         println!(

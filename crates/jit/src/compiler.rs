@@ -1,135 +1,109 @@
-//! One thread's way from a function's number to linked code.
+//! One thread's way from a function's number to an object.
 
 use std::ffi::{CStr, CString};
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use hotcold_flow::Node;
 use hotcold_flow::predict::Body;
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::ir::calls::describe;
 use crate::ir::extract::Unit;
 use crate::ir::resume::{CLEANUP, Loops};
 use crate::ir::source::Source;
-use crate::llvm::Machine;
-use crate::options::Options;
+use crate::llvm::{Buffer, Machine};
 use crate::program::{OPTIMIZED_SECTION, Program};
 
 /// A prime, so that the polls do not fall in step with nested loops.
 const ROUNDS_PER_POLL: u32 = 1009;
 
-#[derive(Clone, Copy, Debug)]
-pub struct Code {
-    pub address: u64,
+pub struct Compiled {
+    pub object: Buffer,
     /// Whether no better code will follow.
     pub is_final: bool,
 }
 
 pub struct Compiler {
-    pub source: Source,
-    options: &'static Options,
+    source: Source,
+    program: &'static Program,
     quick: Machine,
     optimizing: Machine,
 }
 
 impl Compiler {
-    pub fn new(source: Source, options: &'static Options) -> Self {
-        Self { source, options, quick: Machine::new(0), optimizing: Machine::new(options.level) }
+    pub fn new(source: Source, program: &'static Program) -> Self {
+        Self { source, program, quick: Machine::new(0), optimizing: Machine::new(program.settings.level) }
     }
 
-    pub fn describe(&mut self, program: &Program, id: Node) -> Result<Body> {
-        let function = self.source.read(program.functions[id as usize])?;
-        Ok(describe(function, &self.source, program))
+    pub fn describe(&mut self, id: Node) -> Result<Body> {
+        let function = self.source.read(self.program.functions[id as usize])?;
+        Ok(describe(function, &self.source, self.program))
     }
 
-    /// Compiles fast, unless a loop would then be stuck in slow code.
-    pub fn quick(&mut self, program: &Program, id: Node) -> Result<Code> {
-        let job = self.begin(program, id)?;
-        let is_final = self.options.level == 0 || job.unit.function.has_attribute("optnone");
+    /// Compiles fast, unless a loop would then be stuck in slow code or results could change later.
+    pub fn quick(&mut self, id: Node) -> Result<Compiled> {
+        let (unit, settings) = (self.extract(id)?, &self.program.settings);
+        let is_final = settings.level == 0 || unit.function.has_attribute("optnone");
         if !is_final {
-            let rounds = self.options.leave_loops_after.map_or(ROUNDS_PER_POLL, u32::from);
-            match Loops::find(&job.unit) {
-                Some(loops) => loops.instrument(&job.unit, id, program.hooks, rounds),
-                None => return self.finish_optimized(job),
+            let rounds = settings.leave_loops_after.map_or(ROUNDS_PER_POLL, u32::from);
+            match (!unit.has_loose_arithmetic()).then(|| Loops::find(&unit)).flatten() {
+                Some(loops) => loops.instrument(&unit, id, rounds),
+                None => return self.finish_optimized(&unit, id),
             }
         }
-        self.check(&job)?;
-        match job.link(&self.quick, None) {
-            Ok(address) => Ok(Code { address, is_final }),
+        self.check(&unit, id)?;
+        match self.emit(&unit, id, &self.quick, None) {
+            Ok(object) => Ok(Compiled { object, is_final }),
             // Some inline assembly needs the better register allocator.
-            Err(_) if !is_final => self.optimized(program, id),
+            Err(_) if !is_final => self.optimized(id),
             Err(error) => Err(error),
         }
     }
 
-    pub fn optimized(&mut self, program: &Program, id: Node) -> Result<Code> {
-        let job = self.begin(program, id)?;
-        self.finish_optimized(job)
+    pub fn optimized(&mut self, id: Node) -> Result<Compiled> {
+        let unit = self.extract(id)?;
+        self.finish_optimized(&unit, id)
     }
 
     /// Compiles the rest of a function from one of its loop headers.
-    pub fn continuation(&mut self, program: &Program, id: Node, header: Node) -> Result<Code> {
-        let mut job = self.begin(program, id)?;
-        job.name = fresh_name();
-        Loops::find(&job.unit)
-            .and_then(|loops| loops.continue_at(&mut job.unit, header, &job.name))
-            .ok_or_else(|| job.failure("it has no such loop".into()))?;
-        self.optimizing.run_passes(&job.unit.module, CLEANUP).map_err(|cause| job.failure(cause))?;
-        job.unit.call_through_slots(None);
-        self.check(&job)?;
-        let address = job.link(&self.optimizing, Some(OPTIMIZED_SECTION))?;
-        Ok(Code { address, is_final: true })
+    pub fn continuation(&mut self, id: Node, header: Node) -> Result<Compiled> {
+        let mut unit = self.extract(id)?;
+        Loops::find(&unit)
+            .and_then(|loops| loops.continue_at(&mut unit, header, &self.name(id, true)))
+            .ok_or_else(|| self.program.failure(id, "it has no such loop".into()))?;
+        self.optimizing.run_passes(&unit.module, CLEANUP).map_err(|cause| self.program.failure(id, cause))?;
+        unit.call_through_slots(None);
+        self.check(&unit, id)?;
+        Ok(Compiled { object: self.emit(&unit, id, &self.optimizing, Some(OPTIMIZED_SECTION))?, is_final: true })
     }
 
-    fn finish_optimized(&self, job: Job) -> Result<Code> {
-        job.unit.call_through_slots(Some(job.id));
-        let address = job.link(&self.optimizing, Some(OPTIMIZED_SECTION))?;
-        Ok(Code { address, is_final: true })
+    fn finish_optimized(&self, unit: &Unit, id: Node) -> Result<Compiled> {
+        unit.call_through_slots(Some(id));
+        Ok(Compiled { object: self.emit(unit, id, &self.optimizing, Some(OPTIMIZED_SECTION))?, is_final: true })
     }
 
-    fn check(&self, job: &Job) -> Result<()> {
-        if self.options.leave_loops_after.is_none() {
+    fn check(&self, unit: &Unit, id: Node) -> Result<()> {
+        if self.program.settings.leave_loops_after.is_none() {
             return Ok(());
         }
-        job.unit.module.verify().map_err(|cause| job.failure(cause))
+        unit.module.verify().map_err(|cause| self.program.failure(id, cause))
     }
 
-    fn begin<'a>(&mut self, program: &'a Program, id: Node) -> Result<Job<'a>> {
-        let name = fresh_name();
-        let unit = Unit::extract(&mut self.source, program, id, &name)?;
-        let section = self.source.globals[program.functions[id as usize]].section();
-        let section = section.filter(|section| program.space.has_section(section));
-        Ok(Job { program, id, unit, name, section })
-    }
-}
-
-fn fresh_name() -> CString {
-    static BODIES: AtomicU64 = AtomicU64::new(0);
-    CString::new(format!("hotcold.body.{}", BODIES.fetch_add(1, Ordering::Relaxed))).unwrap_or_default()
-}
-
-struct Job<'a> {
-    program: &'a Program,
-    id: Node,
-    unit: Unit,
-    name: CString,
-    /// The section that the program needs the code to be in.
-    section: Option<CString>,
-}
-
-impl Job<'_> {
-    fn failure(&self, cause: String) -> Error {
-        Error::Compile { name: self.program.name(self.id).to_owned(), cause }
+    fn name(&self, id: Node, is_continuation: bool) -> CString {
+        CString::new(self.program.body_name(id, is_continuation)).unwrap_or_default()
     }
 
-    fn link(self, machine: &Machine, usual_section: Option<&CStr>) -> Result<u64> {
-        if let Some(section) = self.section.as_deref().or(usual_section) {
-            self.unit.function.set_section(section);
+    fn extract(&mut self, id: Node) -> Result<Unit> {
+        let name = self.name(id, false);
+        Unit::extract(&mut self.source, self.program, id, &name)
+    }
+
+    fn emit(&self, unit: &Unit, id: Node, machine: &Machine, usual_section: Option<&CStr>) -> Result<Buffer> {
+        let own = self.source.globals[self.program.functions[id as usize]].section();
+        let is_needed =
+            |name: &CString| self.program.session.code[2..].iter().any(|region| region.section == name.as_bytes());
+        if let Some(section) = own.filter(is_needed).as_deref().or(usual_section) {
+            unit.function.set_section(section);
         }
-        let linker = &self.program.linker;
-        (machine.emit(&self.unit.module))
-            .and_then(|object| linker.add(object))
-            .and_then(|()| linker.lookup(&self.name))
-            .map_err(|cause| self.failure(cause))
+        machine.emit(&unit.module).map_err(|cause| self.program.failure(id, cause))
     }
 }

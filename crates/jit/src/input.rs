@@ -43,7 +43,6 @@ impl Bitcode {
             let module = Module::parse(&context, text, &input.name).map_err(invalid(&input.name))?;
             check_target(&module, &input.name)?;
             machine.adopt(&module);
-            module.strip_debug_info();
             module.verify().map_err(invalid(&input.name))?;
             Ok((module, input.name.clone()))
         });

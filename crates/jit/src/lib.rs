@@ -1,4 +1,4 @@
-//! A lazy JIT for LLVM IR that compiles what is about to be called on other threads.
+//! A lazy JIT for LLVM IR that compiles what is about to be called, in a process of its own.
 //!
 //! ```
 //! use hotcold_jit::{Input, Jit, Options};
@@ -19,110 +19,46 @@
 #[cfg(not(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu")))]
 compile_error!("hotcold-jit needs x86-64 Linux with glibc");
 
+mod cache;
+mod channel;
+mod command;
 mod compiler;
-mod engine;
 mod error;
-mod guesses;
+mod files;
+mod host;
+mod image;
 mod input;
 mod ir;
+mod launch;
+mod libraries;
+mod link;
 mod llvm;
 mod options;
-mod process;
+mod outputs;
 mod program;
+#[allow(dead_code, reason = "the runtime reads what the compiler only writes")]
+mod protocol;
+mod record;
 mod report;
+// build.rs compiles it on its own. It is named here so that clippy and rustfmt see it.
+#[cfg(clippy)]
+#[allow(dead_code)]
 mod runtime;
-mod schedule;
-mod startup;
-mod worker;
+mod server;
+mod sys;
 
-use std::ffi::{CString, c_char, c_void};
 use std::io::Write;
-use std::sync::Once;
 
-use engine::Engine;
+pub use cache::Cache;
+pub use command::{execute, serve_image};
 pub use error::{Error, Result};
+pub use host::Jit;
 pub use input::Input;
 pub use options::{Options, Speculation};
+pub use outputs::Outputs;
+pub use protocol::SERVE_ARGUMENT;
+pub use record::read as read_record;
 pub use report::{Report, Stats};
-use runtime::host::{self, Undisturbed};
-
-/// A loaded program. Its functions may be called from any thread.
-///
-/// Dropping it runs the program's destructors and ends its compile threads. Its code and data stay
-/// in memory until the process ends.
-pub struct Jit {
-    engine: &'static Engine,
-    initialized: Once,
-}
-
-impl Jit {
-    /// Links the modules and lays out their data. No function is compiled or run yet.
-    ///
-    /// # Safety
-    /// The program and its libraries run in this process, with no protection from them.
-    pub unsafe fn new(modules: Vec<Input>, options: Options) -> Result<Self> {
-        for library in options.libraries.iter().map(AsRef::as_ref).chain(["libm.so.6".as_ref()]) {
-            // SAFETY: the caller's promise.
-            unsafe { host::load_library(library)? };
-        }
-        llvm::initialize();
-        let engine = Engine::new(modules, options);
-        process::register(engine);
-        engine.load().inspect_err(|_| engine.retire())?;
-        Ok(Self { engine, initialized: Once::new() })
-    }
-
-    /// The address of a function or a variable. A function is compiled when it is first called.
-    ///
-    /// The first use of this or of [`Jit::run_main`] runs the program's constructors.
-    pub fn address(&self, name: &str) -> Result<*const c_void> {
-        Ok(self.prepare(name, &[std::ptr::null_mut()])? as *const c_void)
-    }
-
-    /// Calls `main` and returns its result. The first argument is the program's name.
-    pub fn run_main(&self, arguments: Vec<CString>) -> Result<i32> {
-        // The program may keep them, and may change them.
-        let pointers = arguments.into_iter().map(CString::into_raw).chain([std::ptr::null_mut()]);
-        let arguments = &*pointers.collect::<Vec<_>>().leak();
-        let main = self.prepare("main", arguments)?;
-        if self.engine.program().function_at(main).is_none() {
-            return Err(self.not_defined("main"));
-        }
-        process::retire_if_main_thread_ends(self.engine);
-        // SAFETY: the promise made for `new`; the list ends with a null pointer.
-        Ok(unsafe { startup::call(main, arguments) })
-    }
-
-    pub fn report(&self) -> Report {
-        let _undisturbed = Undisturbed::new();
-        Report::new(self.engine)
-    }
-
-    fn not_defined(&self, name: &str) -> Error {
-        Error::NotDefined { module: self.engine.module_name().to_owned(), name: name.to_owned() }
-    }
-
-    fn prepare(&self, name: &str, arguments: &'static [*mut c_char]) -> Result<u64> {
-        let program = self.engine.program();
-        let address = CString::new(name).ok().and_then(|name| program.space.address(&name));
-        let address = address.ok_or_else(|| self.not_defined(name))?;
-        self.engine.expect(&[address]);
-        self.initialized.call_once(|| {
-            self.engine.expect(&program.startup.constructors);
-            // SAFETY: the promise made for `new`; the list ends with a null pointer.
-            unsafe { startup::initialize(program, arguments) }
-        });
-        Ok(address)
-    }
-}
-
-impl Drop for Jit {
-    fn drop(&mut self) {
-        // SAFETY: the promise made for `new`.
-        unsafe { host::run_exit_handlers(self.engine.program().startup.exit_owner) };
-        self.engine.retire();
-    }
-}
 
 /// Ends the process without the program's exit handlers, which could fail in the same way.
 fn exit_with(error: &Error) -> ! {

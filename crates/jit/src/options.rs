@@ -1,10 +1,13 @@
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
+
+use crate::cache::Cache;
 use crate::error::Error;
 
 /// What is compiled before it is called.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
 pub enum Speculation {
     /// Nothing: plain lazy compilation
     None,
@@ -36,6 +39,8 @@ pub struct Options {
     /// Functions to compile first, in this order: an earlier run's [`crate::Report::first_calls`].
     /// Unknown names are ignored.
     pub replay: Vec<String>,
+    /// Where compiled code is kept for later runs. By default it is not kept.
+    pub cache: Option<Cache>,
     /// Called when the program calls a function that cannot be compiled. By default it prints the
     /// error and ends the process with status 1.
     pub on_failure: fn(&Error) -> !,
@@ -54,7 +59,35 @@ impl Default for Options {
             leave_loops_after: None,
             libraries: Vec::new(),
             replay: Vec::new(),
+            cache: None,
             on_failure: crate::exit_with,
         }
+    }
+}
+
+/// The options that stay with an image, and so hold when its program executes itself again.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Settings {
+    /// Whether the image is a process of its own, and not a library in a host program.
+    pub is_executable: bool,
+    pub speculation: Speculation,
+    pub threads: usize,
+    pub level: u8,
+    pub quick_tier: bool,
+    pub leave_loops_after: Option<NonZeroU32>,
+    pub cache: Option<Cache>,
+}
+
+impl Settings {
+    pub fn new(options: &Options, is_executable: bool) -> Self {
+        let &Options { speculation, threads, level, quick_tier, leave_loops_after, .. } = options;
+        let speculation = if threads == 0 { Speculation::None } else { speculation };
+        let cache = options.cache.as_ref().and_then(Cache::made_private);
+        Self { is_executable, speculation, threads, level, quick_tier, leave_loops_after, cache }
+    }
+
+    /// Hot code is optimized on a spare thread even if none may guess.
+    pub fn compile_threads(&self) -> usize {
+        1 + self.threads.max(1)
     }
 }

@@ -1,14 +1,13 @@
 //! What happened in a run: figures, the order of first calls, and a timeline.
 
 use std::fmt;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use hotcold_flow::Node;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::engine::Engine;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Activity {
     Stall,
     Demand,
@@ -18,28 +17,25 @@ pub(crate) enum Activity {
     Failure,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Span {
-    activity: Activity,
-    function: Node,
+    pub activity: Activity,
+    pub function: Node,
     /// A compile thread's index, or for a stall the program's thread.
-    thread: u64,
-    start: Instant,
-    pub duration: Duration,
-}
-
-impl Span {
-    pub fn since(start: Instant, activity: Activity, function: Node, thread: u64) -> Self {
-        Self { activity, function, thread, start, duration: start.elapsed() }
-    }
+    pub thread: u64,
+    /// In nanoseconds, as [`crate::sys::now`] gives them.
+    pub start: u64,
+    pub duration: u64,
 }
 
 /// Counts of functions, except where they say otherwise.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Stats {
     pub defined: usize,
     pub compiled: usize,
+    /// Taken from the cache, and not compiled.
+    pub cached: usize,
     pub run: usize,
     /// Compiled again because they were hot.
     pub optimized: usize,
@@ -71,6 +67,7 @@ impl fmt::Display for Stats {
         let percent = |share: Option<f64>| share.map_or("n/a".into(), |share| format!("{:.1}%", 100.0 * share));
         writeln!(out, "functions defined:   {}", self.defined)?;
         writeln!(out, "functions compiled:  {}", self.compiled)?;
+        writeln!(out, "functions cached:    {}", self.cached)?;
         writeln!(out, "functions run:       {}", self.run)?;
         writeln!(out, "functions guessed:   {}", self.guessed)?;
         writeln!(out, "functions optimized: {}", self.optimized)?;
@@ -83,41 +80,16 @@ impl fmt::Display for Stats {
 }
 
 /// A snapshot of a run so far.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Report {
     pub stats: Stats,
     /// The names of the functions that have run, in the order of their first calls.
     pub first_calls: Vec<String>,
-    spans: Vec<(String, Span)>,
-    origin: Instant,
+    pub(crate) spans: Vec<(String, Span)>,
+    pub(crate) origin: u64,
 }
 
 impl Report {
-    pub(crate) fn new(engine: &'static Engine) -> Self {
-        let (program, state) = (engine.program(), engine.lock());
-        let schedule = &state.schedule;
-        let functions = || schedule.functions.iter();
-        let jobs = |activity| schedule.work.iter().filter(|span| span.activity == activity).count();
-        let stats = Stats {
-            defined: schedule.functions.len(),
-            compiled: functions().filter(|function| matches!(function.code, Some(Ok(_)))).count(),
-            run: schedule.first_calls.len(),
-            optimized: jobs(Activity::Optimize),
-            loops_optimized: jobs(Activity::Continue),
-            stalls: schedule.stall_count,
-            time_stalled: schedule.stall_time,
-            guessed: functions().filter(|function| function.was_guessed).count(),
-            guessed_and_run: functions().filter(|function| function.was_guessed && function.has_run()).count(),
-        };
-        let spans = schedule.work.iter().chain(&schedule.stalls);
-        Self {
-            stats,
-            first_calls: schedule.first_calls.iter().map(|&id| program.name(id).to_owned()).collect(),
-            spans: spans.map(|span| (program.name(span.function).to_owned(), *span)).collect(),
-            origin: engine.created,
-        }
-    }
-
     /// The timeline in the JSON trace format that Perfetto opens.
     pub fn trace(&self) -> String {
         let mut tracks = rustc_hash::FxHashMap::default();
@@ -133,11 +105,11 @@ impl Report {
                 events.push(json!({"ph": "M", "name": "thread_name", "pid": 1, "tid": next, "args": {"name": title}}));
                 next
             });
-            let microseconds = |time: Duration| time.as_nanos() as f64 / 1000.0;
+            let microseconds = |nanoseconds: u64| nanoseconds as f64 / 1000.0;
             events.push(json!({
                 "ph": "X", "pid": 1, "tid": track, "name": name,
                 "cat": format!("{:?}", span.activity).to_lowercase(),
-                "ts": microseconds(span.start - self.origin), "dur": microseconds(span.duration),
+                "ts": microseconds(span.start.saturating_sub(self.origin)), "dur": microseconds(span.duration),
             }));
         }
         json!({"traceEvents": events, "displayTimeUnit": "ms"}).to_string()

@@ -2,14 +2,7 @@
 
 mod common;
 
-use common::{MODES, Outcome, Scratch};
-
-/// `main` calls `first` and then `second`. Nothing calls `unused`.
-const CHAIN: &str = "
-define i32 @unused() { ret i32 1 }
-define i32 @second() { ret i32 0 }
-define i32 @first() { %r = call i32 @second()  ret i32 %r }
-define i32 @main() { %r = call i32 @first()  ret i32 %r }";
+use common::{CHAIN, COMPILER, MODES, Outcome, Scratch, amount, expect_message, figure};
 
 /// `main` waits until all compile threads sleep, and only then makes its calls.
 const PATIENT: &str = r#"
@@ -23,25 +16,12 @@ CALLED void other_in_table(void) { cell = 4; }
 void (*table[])(void) = {in_table, other_in_table};
 CALLED __attribute__((cold)) void rare(void) { cell = 5; }
 int main(int argc, char **argv) {
-  system("for i in 1 2 3; do while grep -qs '^State:.[RD]' /proc/$PPID/task/*/status; do sleep 0.01; done; done");
+  system("for at in $(sh compiler.sh); do for i in 1 2 3; do"
+         " while grep -qs '^State:.[RD]' $at/task/*/status; do sleep 0.01; done; done; done");
   late();
   if (argc > 5) rare();
   table[argc - 1]();
 }"#;
-
-fn figure(outcome: &Outcome, name: &str) -> f64 {
-    let line = outcome.err.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-    line.unwrap().trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap()
-}
-
-fn expect_message(scratch: &Scratch, arguments: &str, parts: &[&str]) {
-    let outcome = scratch.run(&format!("$JIT {arguments}"));
-    assert_eq!(outcome.status, Some(1), "{arguments}: {outcome:?}");
-    assert!(outcome.err.starts_with("hotcold-jit: "), "{arguments}: {outcome:?}");
-    for part in parts {
-        assert!(outcome.err.contains(part), "{arguments}: no {part:?} in {outcome:?}");
-    }
-}
 
 #[test]
 fn passes_on_arguments_streams_and_status() {
@@ -152,11 +132,11 @@ fn counts_what_lazy_compilation_does() {
 
 #[test]
 fn each_predictor_spares_the_stalls_that_it_should() {
-    let scratch = Scratch::with(&[("p.c", PATIENT)]);
+    let scratch = Scratch::with(&[("p.c", PATIENT), COMPILER]);
     scratch.must("clang-22 -O1 -c -emit-llvm p.c && $JIT --record record p.bc");
-    assert_eq!(scratch.read("record"), "main\nlate\ndeep\nin_table\n");
+    assert_eq!(scratch.read("record"), "# hotcold-jit record 2\nmain\nlate\ndeep\nin_table\n");
     let jobs = |mode: &str| {
-        scratch.must(&format!("$JIT --threads 1 --trace trace {mode} p.bc"));
+        scratch.must(&format!("$JIT --no-cache --threads 1 --trace trace {mode} p.bc"));
         let trace: serde_json::Value = serde_json::from_str(&scratch.read("trace")).unwrap();
         ["stall", "guess"].map(|category| {
             let events = trace["traceEvents"].as_array().unwrap().iter();
@@ -179,12 +159,91 @@ fn each_predictor_spares_the_stalls_that_it_should() {
 }
 
 #[test]
-fn a_stale_record_costs_only_time() {
-    let scratch = Scratch::with(&[("p.ll", CHAIN), ("stale", "\u{feff}gone\r\n\r\nunused \r\nsecond\nsecond\n\0\n")]);
-    scratch.must("$JIT --threads 1 --replay stale --record stale p.ll");
-    assert_eq!(scratch.read("stale"), "main\nfirst\nsecond\n");
-    scratch.must("$JIT --replay new --record new p.ll");
-    assert_eq!(scratch.read("new"), "main\nfirst\nsecond\n");
+fn libraries_use_the_programs_symbols() {
+    let scratch = Scratch::with(&[
+        (
+            "main.c",
+            "int base = 30, seen; void hook(void) { seen = 4; } int sum(void); int main() { return sum() + seen; }",
+        ),
+        (
+            "other.c",
+            "extern int base; void hook(void); int sum(void) { return base + 8; } __attribute__((constructor)) void start(void) { hook(); }",
+        ),
+    ]);
+    scratch.must("clang-22 -c -emit-llvm main.c && mkdir 'a b' && clang-22 -shared -fPIC other.c -o 'a b/libother.so'");
+    for line in ["$JIT --dlopen 'a b/libother.so' main.bc", "LD_LIBRARY_PATH='a b' $JIT --dlopen libother.so main.bc"] {
+        assert_eq!(scratch.run(line).status, Some(42), "{line}");
+    }
+}
+
+#[test]
+fn damaged_bitcode_gets_a_message_and_no_signal() {
+    // Whatever the damage makes of `spare`, running `main` cannot crash.
+    let scratch = Scratch::with(&[(
+        "p.c",
+        "struct pair { int a; double b; } pairs[3] = {{1, 2}}; int main(void) { return 0; }
+        int spare(int n) { int sum = 0; while (n--) sum += pairs[n % 3].a * pairs[n & 1].b; return sum; }",
+    )]);
+    scratch.must("clang-22 -O1 -c -emit-llvm p.c");
+    let (sound, mut refused) = (std::fs::read(scratch.path("p.bc")).unwrap(), 0);
+    for at in (4..sound.len()).step_by(sound.len() / amount("HOTCOLD_JIT_DAMAGE", 100).min(sound.len())) {
+        let mut damaged = sound.clone();
+        damaged[at] ^= 0x55;
+        std::fs::write(scratch.path("damaged.bc"), damaged).unwrap();
+        let outcome = scratch.run("ulimit -v 2000000; $JIT --no-cache --threads 1 --speculate all damaged.bc");
+        assert!(outcome.status.is_some_and(|status| status < 128), "byte {at}: {outcome:?}");
+        assert!(outcome.err.is_empty() || outcome.err.starts_with("hotcold-jit: "), "byte {at}: {outcome:?}");
+        refused += usize::from(!outcome.err.is_empty());
+    }
+    assert!(refused > 10);
+}
+
+#[test]
+fn the_compiler_ends_with_the_program_and_is_missed_if_it_ends_before() {
+    let scratch = Scratch::with(&[
+        COMPILER,
+        (
+            "p.c",
+            "int system(char *); __attribute__((noinline)) int late(void) { return system(0); } int main(int n, char **v) { system(v[1]); return late(); }",
+        ),
+    ]);
+    scratch.must("clang-22 -O1 -c -emit-llvm p.c");
+    let gone = "while [ -n \"$(sh compiler.sh)\" ]; do sleep 0.01; done";
+    for ending in ["true", "'kill -KILL $PPID'"] {
+        scratch.must(&format!("$JIT --no-cache p.bc {ending}; {gone}"));
+    }
+    let signal = |name| format!("--no-cache --speculate none p.bc 'kill -{name} $(basename $(sh compiler.sh))'");
+    assert_eq!(scratch.run(&format!("$JIT {}; {gone}", signal("TERM"))).err, "");
+    expect_message(&scratch, &signal("KILL"), &["the compiler's process has ended"]);
+}
+
+#[test]
+fn debuggers_and_profilers_get_names_and_lines() {
+    let scratch = Scratch::with(&[(
+        "p.c",
+        "volatile int other; static inline void inlined(volatile int *cell) {\n  other = 1, *cell = 1;\n}
+        __attribute__((noinline)) static int inner(int *cell) {\n  inlined(cell);\n  return *cell;\n}
+        int main(int count, char **words) {\n  return 1 + inner(count > 1 ? 0 : &count);\n}",
+    )]);
+    scratch.must("clang-22 -g -O1 -c -emit-llvm p.c");
+    let gdb = |commands: &str, arguments: &str| {
+        scratch
+            .run(&format!("gdb -nx -q -batch -ex 'set breakpoint pending on' {commands} --args $JIT {arguments}"))
+            .out
+    };
+    for mode in ["", "", "--no-quick-tier"] {
+        let out = gdb("-ex run -ex bt", &format!("{mode} p.bc crash"));
+        for frame in ["inlined () at p.c:2", "inner () at p.c:5", "main () at p.c:9"] {
+            assert!(out.contains(frame), "{mode}: no {frame} in {out}");
+        }
+    }
+    let out = gdb("-ex 'break p.c:9' -ex 'break p.c:6' -ex run -ex continue -ex continue", "--speculate none p.bc");
+    assert!(out.contains("main () at p.c:9") && out.contains("inner () at p.c:6") && out.contains("code 02"), "{out}");
+
+    scratch.run("$JIT --jitdump . p.bc; cat jit-*.dump > dump");
+    let dump = std::fs::read(scratch.path("dump")).unwrap();
+    let has = |part: &[u8]| dump.windows(part.len()).any(|window| window == part);
+    assert!(dump.starts_with(b"DTiJ") && has(b"inner\0") && has(b"\x02\0\0\0\0\0\0\0p.c\0"));
 }
 
 #[test]
@@ -220,6 +279,6 @@ fn threads_link_functions_that_share_new_symbols() {
     let calls: String = (0..800).map(|function| format!("call void @f{function}()\n")).collect();
     text += &format!("define i32 @main() {{ {calls} ret i32 0 }}");
     // At this level, a link that failed is not tried again.
-    let line = "for run in $(seq 10); do $JIT --threads 8 --speculate all -O0 p.ll || exit; done";
+    let line = "for run in $(seq 10); do $JIT --no-cache --threads 8 --speculate all -O0 p.ll || exit; done";
     Scratch::with(&[("p.ll", &text)]).must(line);
 }

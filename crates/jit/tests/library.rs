@@ -57,3 +57,71 @@ fn errors_are_values() {
     let absent = Error::NotDefined { module: "test.ll".into(), name: "puts".into() };
     assert_eq!(load("declare i32 @puts(ptr)").unwrap().address("puts"), Err(absent));
 }
+
+#[test]
+fn thread_locals_and_exceptions_work_in_a_host() {
+    let jit = load(
+        "@local = thread_local global i64 5
+        @_ZTIi = external constant ptr
+        declare ptr @__cxa_allocate_exception(i64)
+        declare void @__cxa_throw(ptr, ptr, ptr)
+        declare ptr @__cxa_begin_catch(ptr)
+        declare void @__cxa_end_catch()
+        declare i32 @__gxx_personality_v0(...)
+        define void @throws() {
+          %thrown = call ptr @__cxa_allocate_exception(i64 4)
+          call void @__cxa_throw(ptr %thrown, ptr @_ZTIi, ptr null)
+          unreachable
+        }
+        define i64 @add(i64 %n) personality ptr @__gxx_personality_v0 {
+          invoke void @throws() to label %never unwind label %caught
+        never:
+          ret i64 0
+        caught:
+          %pad = landingpad { ptr, i32 } catch ptr null
+          %thrown = extractvalue { ptr, i32 } %pad, 0
+          call ptr @__cxa_begin_catch(ptr %thrown)
+          call void @__cxa_end_catch()
+          %old = atomicrmw add ptr @local, i64 %n monotonic
+          ret i64 %old
+        }",
+    )
+    .unwrap();
+    let add = function(&jit, "add");
+    assert_eq!([add(1), std::thread::spawn(move || add(9)).join().unwrap(), add(1)], [5, 5, 6]);
+}
+
+#[test]
+fn functions_stay_callable_after_the_drop() {
+    let jit = load(
+        "define internal i64 @inner(i64 %n) { ret i64 %n }
+        define i64 @outer(i64 %n) { %r = call i64 @inner(i64 %n)  ret i64 %r }",
+    )
+    .unwrap();
+    let outer = function(&jit, "outer");
+    drop(jit);
+    assert_eq!(outer(7), 7);
+}
+
+#[test]
+fn a_host_handles_failures_and_runs_main() {
+    static HAS_FAILED: AtomicI32 = AtomicI32::new(0);
+    fn on_failure(error: &Error) -> ! {
+        HAS_FAILED.store(if matches!(error, Error::MissingSymbol { .. }) { 1 } else { 2 }, Ordering::SeqCst);
+        loop {
+            std::thread::park();
+        }
+    }
+    let text = "declare i64 @absent()  define i64 @fails(i64 %n) { %r = call i64 @absent()  ret i64 %r }
+        define i32 @main(i32 %count) { ret i32 %count }";
+    let input = Input { name: "test.ll".into(), bytes: text.into() };
+    // SAFETY: the module is harmless.
+    let jit = unsafe { Jit::new(vec![input], Options { on_failure, ..Options::default() }) }.unwrap();
+    assert_eq!(jit.run_main(vec![c"a".into(), c"b".into()]), Ok(2));
+    let fails = function(&jit, "fails");
+    std::thread::spawn(move || fails(0));
+    while HAS_FAILED.load(Ordering::SeqCst) == 0 {
+        std::thread::yield_now();
+    }
+    assert_eq!(HAS_FAILED.load(Ordering::SeqCst), 1);
+}

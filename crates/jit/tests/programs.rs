@@ -57,7 +57,7 @@ fn threads_race_to_first_calls() {
     let native = scratch.must("./prog");
     for run in 0..amount("HOTCOLD_JIT_RACES", 50) {
         let (mode, threads) = (MODES[run % MODES.len()], run / MODES.len() % 5);
-        let line = format!("$JIT --threads {threads} {mode} {modules}");
+        let line = format!("rm -rf cache; $JIT --threads {threads} {mode} {modules}");
         assert_eq!(scratch.run(&line), native, "run {run}: {line}");
     }
 }

@@ -10,9 +10,8 @@ use super::constant::{Constants, goto_targets};
 use super::move_blocks;
 use super::source::Source;
 use crate::error::Result;
-use crate::llvm::{self, Builder, FUNCTION, Kind, Linkage, Module, Opcode, TypeKind, Value, Visibility};
-use crate::program::{Place, Program, SLOTS};
-use crate::runtime::thread_locals::ThreadLocals;
+use crate::llvm::{self, Builder, FUNCTION, Kind, Linkage, Module, Opcode, ThreadLocalMode, Value, Visibility};
+use crate::program::{NUMBERED, Place, Program, SLOTS};
 
 /// A module that defines one function.
 pub struct Unit {
@@ -24,7 +23,7 @@ pub struct Unit {
 
 impl Unit {
     pub fn extract(source: &mut Source, program: &Program, id: Node, name: &CStr) -> Result<Self> {
-        let original = source.take(program.functions[id as usize])?;
+        let (original, lines) = source.take(program.functions[id as usize])?;
         let constants = Constants::new(source, &program.symbols, program.name(id));
         if original.has_prefix_data() || original.has_prologue_data() {
             return Err(constants.unsupported("prefix or prologue data"));
@@ -35,7 +34,7 @@ impl Unit {
         let module = source.module.sibling();
         let function = declare_like(&module, original, name);
         function.set_alignment(original.alignment());
-        if !function.has_setting(c"target-cpu") && !function.has_setting(c"target-features") {
+        if function.setting(c"target-cpu").is_none() && function.setting(c"target-features").is_none() {
             let [processor, features] = llvm::host_processor();
             function.add_setting(c"target-cpu", processor);
             function.add_setting(c"target-features", features);
@@ -44,6 +43,9 @@ impl Unit {
             old.replace_uses(new);
         }
         move_blocks(original, function);
+        if let Some(lines) = lines {
+            lines.attach(&module, function);
+        }
 
         let mut mapper = Mapper {
             source,
@@ -55,7 +57,6 @@ impl Unit {
             mapped: FxHashMap::default(),
             declarations: FxHashMap::default(),
             callees: FxHashMap::default(),
-            thread_block: None,
         };
         if original.has_personality() {
             function.set_personality(mapper.map(original.personality())?);
@@ -65,6 +66,29 @@ impl Unit {
         let unit = Self { module, function, callees };
         unit.index_computed_gotos();
         Ok(unit)
+    }
+
+    /// Whether the code generator may choose among floating-point results, so that two bodies of
+    /// this function could disagree.
+    pub fn has_loose_arithmetic(&self) -> bool {
+        const SETTINGS: [&CStr; 6] = [
+            c"approx-func-fp-math",
+            c"less-precise-fpmad",
+            c"no-infs-fp-math",
+            c"no-nans-fp-math",
+            c"no-signed-zeros-fp-math",
+            c"unsafe-fp-math",
+        ];
+        // These leave the sign of a zero or the order of operations open even without flags.
+        const INTRINSICS: [&str; 5] =
+            ["llvm.maxnum", "llvm.minnum", "llvm.powi", "llvm.vector.reduce.fmax", "llvm.vector.reduce.fmin"];
+        let is_all_loose = SETTINGS.iter().any(|key| self.function.setting(key) == Some(b"true"));
+        self.function.instructions().filter(Value::can_have_fast_math).any(|instruction| {
+            let callee = instruction.callee().filter(|callee| callee.is_intrinsic());
+            is_all_loose
+                || instruction.fast_math_flags() != 0
+                || callee.is_some_and(|callee| INTRINSICS.iter().any(|name| callee.name().starts_with(name.as_bytes())))
+        })
     }
 
     /// Makes computed gotos look their labels up in this body's table.
@@ -135,12 +159,11 @@ struct Mapper<'a> {
     constants: Constants<'a>,
     module: &'a Module,
     function: Value,
+    /// It has no position, and only folds constants.
     builder: Builder,
     mapped: FxHashMap<Value, Value>,
     declarations: FxHashMap<usize, Value>,
     callees: FxHashMap<Value, Node>,
-    /// The address of this thread's block, once something needs it.
-    thread_block: Option<Value>,
 }
 
 impl Mapper<'_> {
@@ -174,103 +197,67 @@ impl Mapper<'_> {
         let mapped = if value.is_intrinsic() {
             let name = CString::new(value.name()).unwrap_or_default();
             self.module.add_function(&name, value.value_type())
-        } else if value.is_aggregate() {
-            self.map_aggregate(value)?
-        } else if let Some((symbol, offset)) = self.constants.locate(value)? {
-            self.address(symbol, offset)?
-        } else if let Some(computed) = self.map_thread_local_arithmetic(value)? {
-            computed
-        } else {
-            let number = self.constants.evaluate(value)?;
-            match value.ty().kind() {
-                TypeKind::LLVMPointerTypeKind => self.word(number).as_pointer(value.ty()),
-                _ => value.ty().number(number),
+        } else if value.kind() == Kind::LLVMBlockAddressValueKind {
+            self.module.context().address(self.constants.label(value.labelled_block()))
+        } else if value.kind() == Kind::LLVMGlobalAliasValueKind {
+            self.map(value.aliasee())?
+        } else if value.is_function_wrapper() {
+            self.map(value.operand(0))?
+        } else if let Some(&index) = self.source.indices.get(&value) {
+            match &self.program.symbols[index] {
+                symbol if symbol.place == Place::Missing => return Err(self.constants.missing(symbol)),
+                symbol if symbol.place == Place::Null => value.ty().null(),
+                _ => self.declaration(index),
             }
+        } else {
+            self.map_compound(value)?
         };
         self.mapped.insert(value, mapped);
         Ok(mapped)
     }
 
-    fn map_aggregate(&mut self, value: Value) -> Result<Value> {
-        let members: Vec<Value> = value.operands().map(|member| self.map(member)).collect::<Result<_>>()?;
-        if members.iter().all(Value::is_constant) {
-            return Ok(value.ty().aggregate(&members));
-        }
-        let insert = |whole, (index, &member): (u32, _)| match value.ty().kind() {
-            TypeKind::LLVMVectorTypeKind => self.builder.insert_element(whole, member, self.word(index.into())),
-            _ => self.builder.insert_value(whole, member, index),
-        };
-        Ok((0..).zip(&members).fold(value.ty().poison(), insert))
-    }
-
-    /// Turns a cast or a sum into instructions if it depends on the thread.
-    fn map_thread_local_arithmetic(&mut self, value: Value) -> Result<Option<Value>> {
-        if value.kind() != Kind::LLVMConstantExprValueKind || self.constants.evaluate(value).is_ok() {
-            return Ok(None);
-        }
+    /// Builds an aggregate or a constant expression again from its mapped operands.
+    fn map_compound(&mut self, value: Value) -> Result<Value> {
         let parts: Vec<Value> = value.operands().map(|part| self.map(part)).collect::<Result<_>>()?;
-        let is_fixed = parts.iter().all(Value::is_constant);
+        if value.operands().eq(parts.iter().copied()) {
+            return Ok(value);
+        }
+        if value.is_aggregate() {
+            return Ok(value.ty().aggregate(&parts));
+        }
         Ok(match (value.constant_opcode(), &parts[..]) {
-            _ if is_fixed => None,
-            (cast, &[operand]) => Some(self.builder.cast(cast, operand, value.ty())),
+            (Opcode::LLVMGetElementPtr, &[base, ref indices @ ..]) => base.indexed(value.indexed_type(), indices),
+            (cast, &[operand]) => self.builder.cast(cast, operand, value.ty()),
             (operation @ (Opcode::LLVMAdd | Opcode::LLVMSub | Opcode::LLVMXor), &[left, right]) => {
-                Some(self.builder.binary(operation, left, right))
+                self.builder.binary(operation, left, right)
             }
-            _ => None,
-        })
-    }
-
-    fn word(&self, number: u64) -> Value {
-        self.module.context().integer(64).number(number)
-    }
-
-    fn address(&mut self, index: usize, offset: u64) -> Result<Value> {
-        let (symbol, context) = (&self.program.symbols[index], self.module.context());
-        let byte = context.integer(8);
-        Ok(match symbol.place {
-            Place::Missing => return Err(self.constants.missing(symbol)),
-            Place::Imported(0) => context.address(offset),
-            Place::ThreadLocal(at) => {
-                let block = self.thread_block();
-                self.builder.index(byte, block, self.word(at.wrapping_add(offset)))
-            }
-            Place::ImportedThreadLocal(at) => {
-                let block = self.thread_block();
-                let cell = self.builder.index(byte, block, self.word(at));
-                self.builder.index(byte, self.builder.load(context.pointer(), cell), self.word(offset))
-            }
-            _ => self.declaration(index).offset_by(offset),
-        })
-    }
-
-    /// Asks for the thread's block on entry, and leaves the builder just after that.
-    fn thread_block(&mut self) -> Value {
-        *self.thread_block.get_or_insert_with(|| {
-            let context = self.module.context();
-            let hook = context.address(ThreadLocals::block as *const () as u64);
-            let locals = context.address(std::ptr::from_ref(self.program.thread_locals) as u64);
-            // An instruction that is certain to stay marks the place.
-            let mut entry = self.function.instructions();
-            self.builder.before(entry.next().expect("a verified function has an instruction"));
-            let anchor = self.builder.alloca(context.integer(8));
-            self.builder.before(anchor);
-            self.builder.call(context.pointer(), hook, &[locals])
+            (other, _) => return Err(self.constants.unsupported(&format!("the constant expression {other:?}"))),
         })
     }
 
     fn declaration(&mut self, index: usize) -> Value {
         *self.declarations.entry(index).or_insert_with(|| {
             let (symbol, original) = (&self.program.symbols[index], self.source.globals[index]);
+            // The code generator knows some of the libraries' functions by their names.
+            let is_known = matches!(symbol.place, Place::Imported { .. }) && symbol.name.is_ascii();
+            let name = if is_known { symbol.name.clone() } else { format!("{NUMBERED}{index}") };
+            let name = CString::new(name).unwrap_or_default();
             let declared = match original.kind() {
-                Kind::LLVMFunctionValueKind => declare_like(self.module, original, &symbol.link_name),
+                Kind::LLVMFunctionValueKind => declare_like(self.module, original, &name),
                 Kind::LLVMGlobalVariableValueKind => {
-                    let variable = self.module.add_variable(&symbol.link_name, original.value_type());
+                    let variable = self.module.add_variable(&name, original.value_type());
                     variable.set_alignment(original.alignment());
                     variable.set_read_only(original.is_read_only());
                     variable
                 }
-                _ => self.module.add_variable(&symbol.link_name, self.module.context().integer(8)),
+                _ => self.module.add_variable(&name, self.module.context().integer(8)),
             };
+            if matches!(symbol.place, Place::ThreadLocal { .. }) && !declared.is_function() {
+                declared.set_thread_local_mode(match self.program.settings.is_executable {
+                    true => ThreadLocalMode::LLVMInitialExecTLSModel,
+                    false => ThreadLocalMode::LLVMGeneralDynamicTLSModel,
+                });
+            }
             if let Place::Function(..) | Place::Near(_) = symbol.place {
                 declared.set_visibility(Visibility::LLVMHiddenVisibility);
             }

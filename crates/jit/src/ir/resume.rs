@@ -1,6 +1,6 @@
 //! Lets a long-running loop leave quick code.
 //!
-//! Quick code counts rounds at every loop header, and now and then asks the engine for a
+//! Quick code counts rounds at every loop header, and now and then asks the runtime for a
 //! continuation: an optimized copy of the function that starts at this header. The quick frame
 //! stays on the stack with its variables, and returns what the continuation returns.
 //!
@@ -17,7 +17,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::extract::Unit;
 use super::{Cfg, move_blocks};
 use crate::llvm::{Block, Builder, FUNCTION, Kind, Layout, Opcode, Predicate, TailCall, TypeKind, Value};
-use crate::runtime::stubs::Hooks;
 
 /// The alignment of values in the hand-over area.
 const WORD: u32 = 8;
@@ -144,7 +143,7 @@ impl Loops {
     }
 
     /// Makes each loop count its rounds and poll for a continuation.
-    pub fn instrument(&self, unit: &Unit, id: Node, hooks: Hooks, rounds: u32) {
+    pub fn instrument(&self, unit: &Unit, id: Node, rounds: u32) {
         if self.points.is_empty() {
             return;
         }
@@ -167,7 +166,7 @@ impl Loops {
         let returned = builder.call(result, continuation, &[area]);
         builder.return_value((result.kind() != TypeKind::LLVMVoidTypeKind).then_some(returned));
 
-        let (poll, engine) = (context.address(hooks.poll as usize as u64), context.address(hooks.engine));
+        let poll = unit.module.add_function(c"hotcold.poll", context.pointer().function(&[int, int]));
         for point in &self.points {
             let body = self.cfg.blocks[point.header as usize];
             let [head, ask] = [(); 2].map(|()| context.append_block(unit.function));
@@ -180,7 +179,7 @@ impl Loops {
 
             builder.at_end(ask);
             builder.store(int.number(rounds.into()), counter);
-            let question = [engine, int.number(id.into()), int.number(point.header.into())];
+            let question = [int.number(id.into()), int.number(point.header.into())];
             let target = builder.call(context.pointer(), poll, &question);
             builder.branch(builder.compare(Predicate::LLVMIntEQ, target, target.ty().null()), body, leave);
             continuation.add_incoming(target, ask);
@@ -210,6 +209,8 @@ impl Loops {
         let ty = whole.value_type().result().function(&[context.pointer()]);
         let function = unit.module.add_function(name, ty);
         function.copy_attributes(whole, [FUNCTION]);
+        function.set_subprogram(whole.subprogram());
+        whole.set_subprogram(None);
         if whole.has_personality() {
             function.set_personality(whole.personality());
         }

@@ -2,9 +2,10 @@
 
 use rustc_hash::FxHashMap;
 
+use super::move_blocks;
 use crate::error::Result;
 use crate::input::{Bitcode, check_target, invalid};
-use crate::llvm::{Context, Machine, Module, Value};
+use crate::llvm::{Context, Lines, Machine, Module, Value};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Body {
@@ -21,6 +22,8 @@ pub struct Source {
     bodies: Vec<Body>,
     /// Set when labels have left with a body: those not yet read may refer to them.
     is_spent: bool,
+    /// The source lines of the bodies that have been read, which are stripped of all else.
+    lines: FxHashMap<usize, Lines>,
     bitcode: Bitcode,
 }
 
@@ -31,19 +34,22 @@ impl Source {
         let module = Module::lazy(&context, bitcode.bytes).map_err(invalid(&bitcode.name))?;
         check_target(&module, &bitcode.name)?;
         Machine::new(0).adopt(&module);
-        module.strip_debug_info();
         let globals: Vec<Value> = module.globals().filter(|global| !global.is_intrinsic()).collect();
         Ok(Self {
             indices: globals.iter().copied().zip(0..).collect(),
             bodies: vec![Body::Unread; globals.len()],
             is_spent: false,
+            lines: FxHashMap::default(),
             bitcode: bitcode.clone(),
             globals,
             module,
         })
     }
 
-    pub fn verify(&self) -> Result<()> {
+    /// Checks all that has been read. Faulty debug information is no fault, so that goes first.
+    pub fn verify(&mut self) -> Result<()> {
+        self.is_spent |= self.module.has_debug_info();
+        self.module.strip_debug_info();
         self.module.verify().map_err(invalid(&self.bitcode.name))
     }
 
@@ -55,6 +61,10 @@ impl Source {
         let function = self.globals[symbol];
         if self.bodies[symbol] == Body::Unread {
             self.module.materialize(function);
+            if self.module.has_debug_info() {
+                self.lines.extend(Lines::of(function).map(|lines| (symbol, lines)));
+                self.strip(function);
+            }
             if function.is_invalid() {
                 // Only the check of a whole module gives the reason.
                 self.is_spent = true;
@@ -65,12 +75,22 @@ impl Source {
         Ok(function)
     }
 
+    /// LLVM strips only whole modules, so the body visits one of its own.
+    fn strip(&self, function: Value) {
+        let module = self.module.sibling();
+        let host = module.add_function(c"", function.value_type());
+        move_blocks(function, host);
+        module.strip_debug_info();
+        move_blocks(host, function);
+        function.set_subprogram(None);
+    }
+
     /// Like [`Source::read`], for a caller that will move the body away.
-    pub fn take(&mut self, symbol: usize) -> Result<Value> {
+    pub fn take(&mut self, symbol: usize) -> Result<(Value, Option<Lines>)> {
         let function = self.read(symbol)?;
         self.bodies[symbol] = Body::Taken;
         let mut users = function.blocks().flat_map(|block| block.value().users());
         self.is_spent = users.any(|user| user.kind() == crate::llvm::Kind::LLVMBlockAddressValueKind);
-        Ok(function)
+        Ok((function, self.lines.remove(&symbol)))
     }
 }

@@ -4,22 +4,23 @@
 //! every `unsafe` here rests: a handle is used only while its module lives, by the one thread that
 //! owns its context; and a method is called only on the kind of value that it is listed under.
 
+mod lines;
 mod module;
-mod orc;
 mod target;
 mod value;
 
 use std::ffi::{CStr, c_char};
 
+pub use lines::Lines;
 use llvm_sys::core::LLVMDisposeMessage;
 use llvm_sys::error::{LLVMDisposeErrorMessage, LLVMErrorRef, LLVMGetErrorMessage};
 pub use llvm_sys::{
     LLVMIntPredicate as Predicate, LLVMLinkage as Linkage, LLVMOpcode as Opcode, LLVMTailCallKind as TailCall,
-    LLVMTypeKind as TypeKind, LLVMValueKind as Kind, LLVMVisibility as Visibility,
+    LLVMThreadLocalMode as ThreadLocalMode, LLVMTypeKind as TypeKind, LLVMValueKind as Kind,
+    LLVMVisibility as Visibility,
 };
 pub use module::{Buffer, Builder, Context, Layout, Module};
-pub use orc::{Environment, Linker};
-pub use target::{Machine, host_processor, initialize, on_fatal_error};
+pub use target::{Machine, host_processor, on_fatal_error, report_fatal_error};
 pub use value::{Block, FUNCTION, Type, Value};
 
 /// A type that crosses the C API as `Raw`.
@@ -96,6 +97,22 @@ unsafe fn counted<'a>(get: impl FnOnce(&mut usize) -> *const c_char) -> &'a [u8]
     }
     // SAFETY: LLVM gave the start and the length of one string.
     unsafe { std::slice::from_raw_parts(start.cast(), length) }
+}
+
+/// [`counted`], for a function that writes a 32-bit length.
+///
+/// # Safety
+/// As for that.
+unsafe fn counted_narrowly<'a>(get: impl FnOnce(&mut u32) -> *const c_char) -> &'a [u8] {
+    let mut narrow = 0;
+    // SAFETY: the caller's promise.
+    unsafe {
+        counted(|length| {
+            let start = get(&mut narrow);
+            *length = narrow as usize;
+            start
+        })
+    }
 }
 
 /// # Safety

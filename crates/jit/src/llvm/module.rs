@@ -93,15 +93,11 @@ impl Buffer {
             })
         }
     }
-
-    pub(super) fn release(self) -> LLVMMemoryBufferRef {
-        std::mem::ManuallyDrop::new(self).0
-    }
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        // SAFETY: the buffer is ours until `release`.
+        // SAFETY: the buffer is ours.
         unsafe { LLVMDisposeMemoryBuffer(self.0) }
     }
 }
@@ -214,12 +210,19 @@ impl Module {
         unsafe { LLVMSetModuleInlineAsm2(self.0, text.as_ptr().cast(), text.len()) }
     }
 
-    pub fn declares(&self, name: &CStr) -> bool {
+    /// The function or the variable of this name.
+    pub fn find(&self, name: &[u8]) -> Option<Value> {
+        let (start, length) = (name.as_ptr().cast(), name.len());
+        // SAFETY: the pointer and the length are those of one string.
+        let found = unsafe {
+            [LLVMGetNamedGlobalWithLength(self.0, start, length), LLVMGetNamedFunctionWithLength(self.0, start, length)]
+        };
+        found.into_iter().find(|found| !found.is_null()).map(Value)
+    }
+
+    pub fn has_debug_info(&self) -> bool {
         // SAFETY: the name is a C string.
-        unsafe {
-            !LLVMGetNamedGlobal(self.0, name.as_ptr()).is_null()
-                || !LLVMGetNamedFunction(self.0, name.as_ptr()).is_null()
-        }
+        unsafe { LLVMGetNamedMetadataNumOperands(self.0, c"llvm.dbg.cu".as_ptr()) > 0 }
     }
 
     pub fn add_function(&self, name: &CStr, ty: Type) -> Value {
@@ -271,8 +274,6 @@ impl Builder {
         binary(operation: Opcode, left: Value, right: Value) -> Value = LLVMBuildBinOp[UNNAMED];
         cast(operation: Opcode, value: Value, to: Type) -> Value = LLVMBuildCast[UNNAMED];
         compare(how: Predicate, left: Value, right: Value) -> Value = LLVMBuildICmp[UNNAMED];
-        insert_element(vector: Value, value: Value, at: Value) -> Value = LLVMBuildInsertElement[UNNAMED];
-        insert_value(whole: Value, value: Value, at: u32) -> Value = LLVMBuildInsertValue[UNNAMED];
         jump(to: Block) -> Value = LLVMBuildBr;
         branch(condition: Value, then: Block, otherwise: Block) -> Value = LLVMBuildCondBr;
         return_value(value: Option<Value>) -> Value = LLVMBuildRet;

@@ -24,23 +24,32 @@ thread_local! {
 /// LLVM cannot go on after a fatal error, and ends the process if its handler returns. On this
 /// thread, such an error now calls `report` and then puts the thread to sleep for good.
 pub fn on_fatal_error(report: impl FnOnce(String) + 'static) {
+    initialize();
     LAST_WORDS.set(Some(Box::new(report)));
+}
+
+/// Calls what [`on_fatal_error`] was given, and never returns. If that hangs, on a lock that this
+/// thread was holding, an alarm ends the process, which the program notices.
+pub fn report_fatal_error(reason: impl FnOnce() -> String) -> ! {
+    const SECONDS: u32 = 10;
+    // SAFETY: these calls have no precondition.
+    unsafe {
+        let Some(report) = LAST_WORDS.take() else { libc::_exit(1) };
+        libc::alarm(SECONDS);
+        report(reason());
+        libc::alarm(0);
+        loop {
+            libc::pause();
+        }
+    }
 }
 
 extern "C" fn fatal_error(reason: *const c_char) {
     // SAFETY: LLVM passes a C string.
-    let reason = unsafe { copy_text(reason) };
-    let Some(report) = LAST_WORDS.take() else {
-        return eprintln!("LLVM error: {reason}");
-    };
-    super::orc::end_turn();
-    report(reason);
-    loop {
-        std::thread::park();
-    }
+    report_fatal_error(|| unsafe { copy_text(reason) })
 }
 
-pub fn initialize() {
+fn initialize() {
     static DONE: Once = Once::new();
     // SAFETY: these only fill LLVM's registries, once.
     DONE.call_once(|| unsafe {

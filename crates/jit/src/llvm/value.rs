@@ -7,8 +7,8 @@ use llvm_sys::analysis::{LLVMVerifierFailureAction, LLVMVerifyFunction};
 use llvm_sys::core::*;
 use llvm_sys::prelude::*;
 
-use super::{Bridge, Kind, Linkage, Opcode, Predicate, TailCall, TypeKind, Visibility};
-use super::{counted, handle, methods};
+use super::{Bridge, Kind, Linkage, Opcode, Predicate, TailCall, ThreadLocalMode, TypeKind, Visibility};
+use super::{counted, counted_narrowly, handle, methods};
 
 handle!(Value, LLVMValueRef);
 handle!(Block, LLVMBasicBlockRef);
@@ -119,6 +119,12 @@ impl Value {
         unsafe { counted(|length| LLVMGetRawDataValues(self.0, length)) }
     }
 
+    /// A constant `getelementptr` from this pointer.
+    pub fn indexed(self, ty: Type, indices: &[Value]) -> Value {
+        // SAFETY: LLVM only reads the slice.
+        Value(unsafe { LLVMConstGEP2(ty.0, self.0, indices.as_ptr().cast_mut().cast(), indices.len() as u32) })
+    }
+
     /// A constant pointer, `offset` bytes further.
     pub fn offset_by(self, offset: u64) -> Value {
         // SAFETY: one index is passed, and its count.
@@ -145,6 +151,7 @@ impl Value {
         initializer() -> Option<Value> = LLVMGetInitializer;
         set_initializer(value: Value) = LLVMSetInitializer;
         is_thread_local() -> bool = LLVMIsThreadLocal;
+        set_thread_local_mode(mode: ThreadLocalMode) = LLVMSetThreadLocalMode;
         is_read_only() -> bool = LLVMIsGlobalConstant;
         set_read_only(read_only: bool) = LLVMSetGlobalConstant;
         aliasee() -> Value = LLVMAliasGetAliasee;
@@ -226,10 +233,14 @@ impl Value {
         self.find_attribute(FUNCTION, attribute_kind(name)).is_some()
     }
 
-    pub fn has_setting(self, key: &CStr) -> bool {
-        let length = key.count_bytes() as u32;
-        // SAFETY: the pointer and the length are those of one string.
-        !unsafe { LLVMGetStringAttributeAtIndex(self.0, FUNCTION, key.as_ptr(), length) }.is_null()
+    /// The value of a `"key"="value"` attribute.
+    pub fn setting(&self, key: &CStr) -> Option<&[u8]> {
+        // SAFETY: the pointer and the length are those of one string. Attributes live as long as
+        // their context.
+        unsafe {
+            let found = LLVMGetStringAttributeAtIndex(self.0, FUNCTION, key.as_ptr(), key.count_bytes() as u32);
+            (!found.is_null()).then(|| counted_narrowly(|length| LLVMGetStringAttributeValue(found, length)))
+        }
     }
 
     pub fn add_setting(self, key: &CStr, value: &CStr) {
@@ -257,6 +268,8 @@ impl Value {
         condition() -> Value = LLVMGetCondition;
         predicate() -> Predicate = LLVMGetICmpPredicate;
         tail_call() -> TailCall = LLVMGetTailCallKind;
+        can_have_fast_math() -> bool = LLVMCanValueUseFastMathFlags;
+        fast_math_flags() -> u32 = LLVMGetFastMathFlags;
         called() -> Value = LLVMGetCalledValue;
         called_type() -> Type = LLVMGetCalledFunctionType;
         add_call_attribute(index: u32, attribute: Attribute) = LLVMAddCallSiteAttribute;

@@ -9,8 +9,9 @@ use tempfile::TempDir;
 
 pub const JIT: &str = env!("CARGO_BIN_EXE_hotcold-jit");
 
-/// Every predictor, and every way through the tiers. The last follows the record of the first.
-pub const MODES: [&str; 10] = [
+/// Every predictor, and every way through the tiers. `--replay` follows the record of the first, and
+/// the last finds the code of `ranked` in the cache.
+pub const MODES: [&str; 11] = [
     "--speculate none --record record",
     "--speculate block-frequency",
     "--speculate sequence",
@@ -20,8 +21,22 @@ pub const MODES: [&str; 10] = [
     "-O0",
     "-O3 --leave-loops-after 2",
     "--leave-loops-after 37",
-    "--replay record",
+    "--replay record --no-cache",
+    "",
 ];
+
+/// `main` calls `first` and then `second`. Nothing calls `unused`.
+pub const CHAIN: &str = "
+define i32 @unused() { ret i32 1 }
+define i32 @second() { ret i32 0 }
+define i32 @first() { %r = call i32 @second()  ret i32 %r }
+define i32 @main() { %r = call i32 @first()  ret i32 %r }";
+
+/// A script that prints the folder in /proc of each compiler that was started in the current folder.
+pub const COMPILER: (&str, &str) = (
+    "compiler.sh",
+    r#"for at in $(grep -lsx hotcold-jit /proc/[0-9]*/comm); do [ "${at%/*}/cwd" -ef . ] && echo "${at%/*}"; done; true"#,
+);
 
 #[derive(Debug, PartialEq)]
 pub struct Outcome {
@@ -54,11 +69,12 @@ impl Scratch {
         std::fs::read_to_string(self.path(name)).unwrap()
     }
 
-    /// `$JIT` is the command. A line that hangs is killed after two minutes.
+    /// `$JIT` is the command, whose cache is `cache/hotcold-jit`. A line that hangs is killed after two minutes.
     pub fn run(&self, line: &str) -> Outcome {
         let mut shell = Command::new("timeout");
         shell.args(["-s", "KILL", "120", "sh", "-c", line]);
-        let output = shell.env("JIT", JIT).current_dir(&self.0).output().unwrap();
+        let output =
+            shell.env("JIT", JIT).env("XDG_CACHE_HOME", self.path("cache")).current_dir(&self.0).output().unwrap();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         Outcome { status: output.status.code(), out: text(&output.stdout), err: text(&output.stderr) }
     }
@@ -98,7 +114,7 @@ impl Scratch {
             let compile = format!("{compiler} -w {flags} -c '{path}'");
             self.must(&format!("{compile} -o {index}.o && {compile} -emit-llvm -o {index}.bc"));
         }
-        self.must(&format!("{compiler} *.o -lm -o prog"));
+        self.must(&format!("{compiler} *.o -rdynamic -lm -o prog"));
         let further: String = (1..builds.len()).map(|index| format!("--extra-module {index}.bc ")).collect();
         further + "0.bc"
     }
@@ -106,6 +122,8 @@ impl Scratch {
     /// Checks that the JIT gives this outcome in every mode. Of `source`, a `run:` line may put
     /// commands before the program, and an `except:` line names a mode that does not apply.
     pub fn expect_in_every_mode(&self, source: &str, modules: &str, expected: &Outcome, what: &str) {
+        // A program that ends by `exec` writes none.
+        std::fs::write(self.path("record"), "").unwrap();
         for mode in MODES {
             if header(source, "except").all(|excepted| excepted != mode) {
                 let outcome = self.run(&format!("{} $JIT --threads 2 {mode} {modules}", preamble(source)));
@@ -132,4 +150,18 @@ pub fn in_crate(path: &str) -> PathBuf {
 /// The size of a check: small by default, and larger when the variable says so.
 pub fn amount(variable: &str, default: usize) -> usize {
     std::env::var(variable).map_or(default, |text| text.parse().expect(variable))
+}
+
+pub fn figure(outcome: &Outcome, name: &str) -> f64 {
+    let line = outcome.err.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+    line.unwrap().trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap()
+}
+
+pub fn expect_message(scratch: &Scratch, arguments: &str, parts: &[&str]) {
+    let outcome = scratch.run(&format!("$JIT {arguments}"));
+    assert_eq!(outcome.status, Some(1), "{arguments}: {outcome:?}");
+    assert!(outcome.err.starts_with("hotcold-jit: "), "{arguments}: {outcome:?}");
+    for part in parts {
+        assert!(outcome.err.contains(part), "{arguments}: no {part:?} in {outcome:?}");
+    }
 }

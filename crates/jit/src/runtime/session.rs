@@ -1,0 +1,153 @@
+//! Finding the compiler, waiting for it, and taking leave.
+
+use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::{AtomicI64, AtomicU32};
+
+use super::failure::{exit, print, text};
+use super::{address, control, layout};
+use crate::protocol::{DESCRIPTORS_SEARCHED, EXIT_GRANTED, EXIT_REQUESTED, Extent, MAGIC, SERVE_ARGUMENT};
+use crate::sys::{self, call};
+
+const OPEN: u64 = 2;
+const CLOSE: u64 = 3;
+const MMAP: u64 = 9;
+const PREAD: u64 = 17;
+const PWRITE: u64 = 18;
+const DUP2: u64 = 33;
+const GETPID: u64 = 39;
+const FORK: u64 = 57;
+const EXECVE: u64 = 59;
+const WAIT4: u64 = 61;
+const FCNTL: u64 = 72;
+const FLOCK: u64 = 73;
+const MEMFD_CREATE: u64 = 319;
+
+const F_GET_SEALS: u64 = 1034;
+const LOCK_SH: u64 = 1;
+const PROT_READ: u64 = 1;
+const PROT_WRITE: u64 = 2;
+const PROT_EXEC: u64 = 4;
+const MAP_SHARED: u64 = 1;
+const MAP_PRIVATE: u64 = 2;
+const MAP_FIXED: u64 = 0x10;
+const FUTEX_OWNER_DIED: u32 = 1 << 30;
+/// How often, in nanoseconds, a waiting thread checks that the compiler lives.
+const PATIENCE: u64 = 200_000_000;
+
+/// The process that connected. Those that it forks share its session.
+static PROCESS: AtomicI64 = AtomicI64::new(0);
+
+unsafe extern "C" {
+    /// Where `argc` lies, followed by the arguments and the environment.
+    #[link_name = "hotcold.libc.__libc_stack_end"]
+    static STACK_END: *const u64;
+}
+
+fn process() -> i64 {
+    // SAFETY: the call has no precondition.
+    unsafe { call(GETPID, []) }
+}
+
+/// Maps the session. The loader calls this as it relocates the image, which is before a library's
+/// constructor or the loader itself can call the program's `malloc`.
+#[unsafe(export_name = "hotcold.connect")]
+extern "C" fn connect() -> u64 {
+    let layout = layout();
+    let inherited = || (0..DESCRIPTORS_SEARCHED).find(|&descriptor| is_session(descriptor));
+    let descriptor = match layout.descriptor {
+        0 => inherited().unwrap_or_else(start_compiler),
+        given => given,
+    };
+    let map = |part: Extent, rights: u64, sharing: u64| {
+        let (start, offset) = (address(part.start), part.start - layout.control.start);
+        // SAFETY: the image keeps these addresses free for the session.
+        if unsafe { call(MMAP, [start, part.size, rights, sharing | MAP_FIXED, descriptor, offset]) } < 0 {
+            exit(b"hotcold-jit: cannot map the memory for compiled code\n");
+        }
+    };
+    map(layout.control, PROT_READ | PROT_WRITE, MAP_SHARED);
+    map(layout.constants, PROT_READ, MAP_SHARED);
+    // A private page shows what the compiler writes until this process, or a debugger, writes to it.
+    // So the compiler starts each object on a new page there.
+    map(layout.data, PROT_READ | PROT_WRITE, MAP_PRIVATE);
+    let header = control().header;
+    map(layout.code, PROT_READ | PROT_EXEC, if header.is_traced.load(SeqCst) != 0 { MAP_PRIVATE } else { MAP_SHARED });
+    let (got, copy) = (layout.got, layout.got_copy - layout.control.start);
+    // SAFETY: the kernel only reads the GOT, which the loader has filled by now.
+    if unsafe { call(PWRITE, [descriptor, address(got.start), got.size, copy]) } != got.size as i64 {
+        exit(b"hotcold-jit: cannot write to the memory for compiled code\n");
+    }
+    if layout.descriptor == 0 {
+        // SAFETY: the descriptor was meant for this function alone.
+        unsafe { call(CLOSE, [descriptor]) };
+    }
+    PROCESS.store(process(), SeqCst);
+    header.base.store(address(0u64), SeqCst);
+    header.is_connected.store(1, SeqCst);
+    sys::wake(&header.is_connected);
+    0
+}
+
+fn is_session(descriptor: u64) -> bool {
+    let mut magic = 0u64;
+    // SAFETY: the kernel writes at most eight bytes. Only a file in memory has seals to ask for.
+    unsafe {
+        call(FCNTL, [descriptor, F_GET_SEALS]) >= 0
+            && call(PREAD, [descriptor, &raw mut magic as u64, 8, 0]) == 8
+            && magic == MAGIC
+    }
+}
+
+/// For a program that has executed itself again. The command gets the new session as its standard
+/// input and this image as its standard output, and exits once a compiler is serving them.
+fn start_compiler() -> u64 {
+    // SAFETY: no other thread exists yet, and all pointers are to C strings or lists of them.
+    unsafe {
+        let session = call(MEMFD_CREATE, [c"hotcold-jit".as_ptr() as u64]) as u64;
+        call(FLOCK, [session, LOCK_SH]);
+        let child = call(FORK, []);
+        if child == 0 {
+            call(DUP2, [session, 0]);
+            call(DUP2, [call(OPEN, [c"/proc/self/exe".as_ptr() as u64]) as u64, 1]);
+            let arguments = [address(layout().compiler), SERVE_ARGUMENT.as_ptr() as u64, 0];
+            let environment = STACK_END.add(*STACK_END as usize + 2);
+            call(EXECVE, [arguments[0], arguments.as_ptr() as u64, environment as u64]);
+            exit(b"hotcold-jit: the command that made this program is gone\n");
+        }
+        if child < 0 {
+            exit(b"hotcold-jit: cannot start the compiler's process\n");
+        }
+        call(WAIT4, [child as u64]);
+        if !is_session(session) {
+            exit(b"hotcold-jit: the program cannot start again without its compiler\n");
+        }
+        session
+    }
+}
+
+/// Whether the compiler's process has ended.
+pub fn is_over() -> bool {
+    control().header.heartbeat[0].load(SeqCst) & FUTEX_OWNER_DIED != 0
+}
+
+/// Waits a while for the compiler to change a word.
+pub fn wait(word: &AtomicU32, seen: u32) {
+    sys::wait(word, seen, Some(PATIENCE));
+}
+
+/// Lets the compiler write its outputs before whoever waits for this process goes on.
+pub extern "C" fn take_leave() {
+    let header = control().header;
+    if PROCESS.load(SeqCst) != process() {
+        return;
+    }
+    header.exit.store(EXIT_REQUESTED, SeqCst);
+    sys::wake(&header.exit);
+    while header.exit.load(SeqCst) != EXIT_GRANTED && !is_over() {
+        wait(&header.exit, EXIT_REQUESTED);
+    }
+    match header.farewell.load(SeqCst) {
+        0 => {}
+        farewell => print(text(farewell)),
+    }
+}

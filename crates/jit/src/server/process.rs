@@ -1,0 +1,133 @@
+//! The compiler's process: how it leaves the program's, and how it meets faults.
+
+use std::ffi::{c_int, c_void};
+use std::fs::File;
+use std::os::fd::{AsRawFd, IntoRawFd, RawFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr::null_mut;
+
+use crate::error::{Error, Result, cannot};
+use crate::llvm::report_fatal_error;
+
+/// The signals by which LLVM dies of damaged input.
+const FAULTS: [c_int; 6] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT, libc::SIGTRAP];
+const SIGNAL_STACK_SIZE: usize = 256 << 10;
+pub const SMALL_STACK: usize = 256 << 10;
+
+/// Nothing needs cleaning up, and a host's exit handlers must not run here.
+pub fn exit() -> ! {
+    // SAFETY: the call has no precondition.
+    unsafe { libc::_exit(0) }
+}
+
+/// Runs `serve` in a process that is no child of this one, so that the program's `wait` never sees it.
+pub fn detach(is_single_threaded: bool, serve: impl FnOnce()) -> Result<()> {
+    // SAFETY: the children never return. The first only forks, and glibc leaves `malloc` usable for
+    // the second. A bare `clone` skips that care, and so is left to a process without threads.
+    unsafe {
+        // A process that adopts orphans, as the first in a container does, would get it back. So there
+        // the first child stays. It is made without an exit signal, which hides it from `wait`.
+        let mut is_reaper: c_int = 0;
+        libc::prctl(libc::PR_GET_CHILD_SUBREAPER, &raw mut is_reaper);
+        let stays = is_single_threaded && (is_reaper != 0 || libc::getpid() == 1);
+        let child = if stays { libc::syscall(libc::SYS_clone, 0, 0, 0, 0, 0) as c_int } else { libc::fork() };
+        if child == 0 {
+            libc::setpgid(0, 0);
+            if libc::fork() == 0 {
+                catch_unwind(AssertUnwindSafe(serve)).ok();
+            } else if stays {
+                isolate(&[]);
+                libc::wait(null_mut());
+            }
+            exit();
+        }
+        if child < 0 {
+            return Err(cannot("start the compiler's process")(std::io::Error::last_os_error()));
+        }
+        while !stays && libc::waitpid(child, null_mut(), 0) < 0 && *libc::__errno_location() == libc::EINTR {}
+    }
+    Ok(())
+}
+
+/// Lets go of the program's files, whose readers would wait for this process, and of its signals: a
+/// handler for `SIGTERM` may need code after a whole service has been sent that.
+pub fn isolate(kept: &[RawFd]) {
+    extern "C" fn on_fault(signal: c_int) {
+        report_fatal_error(|| format!("LLVM crashed on it with signal {signal}, so the IR is probably damaged"));
+    }
+    let open = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let open: Vec<RawFd> = open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    // SAFETY: this process never returns to the owners of the descriptors. Signal sets are plain data.
+    unsafe {
+        open.iter().filter(|descriptor| !kept.contains(descriptor)).for_each(|&descriptor| _ = libc::close(descriptor));
+        let (mut blocked, mut action) = (std::mem::zeroed(), std::mem::zeroed::<libc::sigaction>());
+        libc::sigfillset(&mut blocked);
+        (action.sa_sigaction, action.sa_flags) = (on_fault as *const () as usize, libc::SA_ONSTACK);
+        for signal in FAULTS {
+            libc::sigaction(signal, &action, null_mut());
+            libc::sigdelset(&mut blocked, signal);
+        }
+        libc::signal(libc::SIGALRM, libc::SIG_DFL);
+        libc::sigdelset(&mut blocked, libc::SIGALRM);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &blocked, null_mut());
+        libc::prctl(libc::PR_SET_NAME, c"hotcold-jit".as_ptr());
+    }
+    // What LLVM prints must not land in a file that takes the number of a standard stream.
+    let null = || File::options().read(true).write(true).open("/dev/null").ok();
+    while let Some(filler) = null().filter(|file| file.as_raw_fd() <= libc::STDERR_FILENO) {
+        _ = filler.into_raw_fd();
+    }
+}
+
+/// Opens the session anew, and ends this process when the program is gone.
+///
+/// The program's own open file has a shared lock. Its mappings keep that, also in the processes
+/// that it forks, until the last of them exits or executes something else.
+pub fn follow_program(inherited: File) -> Result<&'static File> {
+    let own = File::options().read(true).write(true).open(format!("/proc/self/fd/{}", inherited.as_raw_fd()));
+    let own = &*Box::leak(Box::new(own.map_err(cannot("open the memory for compiled code through /proc"))?));
+    spawn(SMALL_STACK, || {
+        while own.lock().is_err_and(|error| error.kind() == std::io::ErrorKind::Interrupted) {}
+        exit();
+    })?;
+    Ok(own)
+}
+
+/// LLVM recurses on some inputs. Only the pages that it touches cost memory, but all of them count
+/// against a limit on addresses.
+pub fn compile_stack_size() -> usize {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: the call only fills in the structure.
+    unsafe { libc::getrlimit(libc::RLIMIT_AS, &mut limit) };
+    (limit.rlim_cur as usize / 64).clamp(8 << 20, 256 << 20)
+}
+
+/// Starts a detached thread. One of `std`'s takes a lock that a host's thread may have held at the fork.
+pub fn spawn<F: FnOnce() + Send + 'static>(stack_size: usize, work: F) -> Result<()> {
+    extern "C" fn start<F: FnOnce()>(work: *mut c_void) -> *mut c_void {
+        let ss_sp = Vec::<u8>::with_capacity(SIGNAL_STACK_SIZE).leak().as_mut_ptr().cast();
+        // SAFETY: the stack is never freed, and `spawn` passed a boxed `F`.
+        unsafe {
+            libc::sigaltstack(&libc::stack_t { ss_sp, ss_flags: 0, ss_size: SIGNAL_STACK_SIZE }, null_mut());
+            Box::from_raw(work.cast::<F>())();
+        }
+        null_mut()
+    }
+    let work = Box::into_raw(Box::new(work)).cast();
+    // SAFETY: the attributes are initialized before use.
+    let status = unsafe {
+        let (mut attributes, mut thread) = (std::mem::zeroed(), 0);
+        libc::pthread_attr_init(&mut attributes);
+        libc::pthread_attr_setstacksize(&mut attributes, stack_size);
+        libc::pthread_attr_setdetachstate(&mut attributes, libc::PTHREAD_CREATE_DETACHED);
+        let status = libc::pthread_create(&mut thread, &attributes, start::<F>, work);
+        libc::pthread_attr_destroy(&mut attributes);
+        status
+    };
+    match status {
+        0 => Ok(()),
+        _ => {
+            Err(Error::System(format!("cannot start a compile thread: {}", std::io::Error::from_raw_os_error(status))))
+        }
+    }
+}

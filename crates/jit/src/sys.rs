@@ -1,0 +1,53 @@
+//! System calls without libc, for both processes. The program may replace libc's functions, and
+//! its `errno` must not change.
+
+use core::sync::atomic::AtomicU32;
+
+const FUTEX: u64 = 202;
+const CLOCK_GETTIME: u64 = 228;
+const CLOCK_MONOTONIC: u64 = 1;
+const FUTEX_WAIT: u64 = 0;
+const FUTEX_WAKE: u64 = 1;
+
+/// Gives the result, or the negated error number.
+///
+/// # Safety
+/// As for the system call itself.
+pub unsafe fn call<const N: usize>(number: u64, arguments: [u64; N]) -> i64 {
+    let argument = |index: usize| arguments.get(index).copied().unwrap_or(0);
+    let result;
+    // SAFETY: the caller's promise. The kernel changes only these registers.
+    unsafe {
+        core::arch::asm!(
+            "syscall",
+            inlateout("rax") number => result,
+            in("rdi") argument(0), in("rsi") argument(1), in("rdx") argument(2),
+            in("r10") argument(3), in("r8") argument(4), in("r9") argument(5),
+            lateout("rcx") _, lateout("r11") _,
+            options(nostack),
+        );
+    }
+    result
+}
+
+/// Sleeps if `word` holds `seen`, until a wake, a signal or the end of less than a second's time.
+pub fn wait(word: &AtomicU32, seen: u32, nanoseconds: Option<u64>) {
+    let time = [0, nanoseconds.unwrap_or(0)];
+    let timeout = nanoseconds.map_or(0, |_| time.as_ptr() as u64);
+    // SAFETY: the kernel only reads the word and the time.
+    unsafe { call(FUTEX, [word.as_ptr() as u64, FUTEX_WAIT, seen.into(), timeout]) };
+}
+
+/// Wakes all that wait on `word`, in any process.
+pub fn wake(word: &AtomicU32) {
+    // SAFETY: the call touches no memory.
+    unsafe { call(FUTEX, [word.as_ptr() as u64, FUTEX_WAKE, i32::MAX as u64]) };
+}
+
+/// Nanoseconds on a clock that all processes share.
+pub fn now() -> u64 {
+    let mut time = [0u64; 2];
+    // SAFETY: the array has the form of a `timespec`.
+    unsafe { call(CLOCK_GETTIME, [CLOCK_MONOTONIC, time.as_mut_ptr() as u64]) };
+    time[0] * 1_000_000_000 + time[1]
+}

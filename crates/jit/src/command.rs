@@ -61,5 +61,6 @@ pub unsafe fn serve_image() -> Result<()> {
     file.read_to_end(&mut bytes).map_err(cannot("read the program's image"))?;
     let image = Image::open(bytes).filter(|image| image.program.compiler == launch::compiler_identity());
     let image = image.ok_or_else(|| Error::System("the command has changed since the program started".into()))?;
-    server::start(launch::order_for(Subject::Image(image), std::os::unix::process::parent_id()), &session).map(drop)
+    server::start(launch::order_for(Subject::Image(image.into()), std::os::unix::process::parent_id()), &session)
+        .map(drop)
 }

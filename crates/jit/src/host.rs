@@ -154,7 +154,8 @@ impl Drop for Jit {
 unsafe fn load(image: &[u8]) -> Result<u64> {
     // It stays open: debuggers read it, and the loader would take another file of this name for it.
     let descriptor = files::in_memory(image).map_err(cannot("make the program's image"))?.into_raw_fd();
-    let path = CString::new(format!("/proc/{}/fd/{descriptor}", std::process::id())).unwrap_or_default();
+    let folder = std::fs::canonicalize("/proc/self/fd").map_err(cannot("read /proc/self"))?;
+    let path = CString::new(format!("{}/{descriptor}", folder.display())).unwrap_or_default();
     // SAFETY: the caller's promise. After a failure `dlerror` gives a C string, and else the handle
     // has a `link_map`, which starts with the address.
     unsafe {

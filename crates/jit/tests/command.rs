@@ -218,6 +218,18 @@ fn the_compiler_ends_with_the_program_and_is_missed_if_it_ends_before() {
 }
 
 #[test]
+fn a_program_that_adopts_orphans_does_not_get_the_compiler() {
+    let scratch = Scratch::with(&[
+        ("p.c", "int wait(int *); int main() { return wait(0) == -1 ? 0 : 1; }"),
+        (
+            "reaper.c",
+            "#include <sys/prctl.h>\n#include <unistd.h>\nint main(int n, char **v) { prctl(PR_SET_CHILD_SUBREAPER, 1); return execv(v[1], v + 1); }",
+        ),
+    ]);
+    scratch.must("clang-22 -c -emit-llvm p.c && clang-22 reaper.c -o reaper && ./reaper $JIT p.bc");
+}
+
+#[test]
 fn debuggers_and_profilers_get_names_and_lines() {
     let scratch = Scratch::with(&[(
         "p.c",

@@ -99,9 +99,9 @@ impl<'a> Builder<'a> {
         let imports = Imports::new(&recipe.libraries, recipe.settings.is_executable);
         let own = |kind| {
             let is_own = |global: &Value| {
-                !global.is_declaration()
-                    && !global.name().starts_with(b"llvm.")
-                    && !(yields_to_library(*global, &recipe.settings) && imports.exists(assembler_name(global)))
+                let is_shared =
+                    || yields_to_library(*global, &recipe.settings) && imports.exists(assembler_name(global));
+                !(global.is_declaration() || global.name().starts_with(b"llvm.") || is_shared())
             };
             let all = source.globals.iter().copied().enumerate();
             all.filter(|(_, global)| global.kind() == kind && is_own(global)).collect::<Vec<_>>()

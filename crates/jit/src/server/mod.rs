@@ -39,7 +39,7 @@ use crate::sys;
 pub enum Subject {
     Modules(Vec<Input>, Recipe),
     /// The image of a program that has executed itself again.
-    Image(Image),
+    Image(Box<Image>),
 }
 
 pub struct Order {
@@ -85,9 +85,7 @@ fn serve(order: Order, session: File, mut channel: Channel) {
     };
     let cache = engine.program.settings.cache.as_ref();
     channel.send(&Greeting::Ok(path.map(Into::into)));
-    if cached_code.is_empty() {
-        engine.restore(&[]);
-    } else if process::spawn(process::SMALL_STACK, move || engine.restore(&cached_code)).is_err() {
+    if cached_code.is_empty() || process::spawn(process::SMALL_STACK, move || engine.restore(&cached_code)).is_err() {
         engine.restore(&[]);
     }
     if is_new {
@@ -136,7 +134,7 @@ fn prepare(order: &'static Order, session: File) -> Result<Ready> {
     let slot = &*Box::leak(Box::new(OnceLock::new()));
     let (image, path, is_new) = match &order.subject {
         Subject::Modules(modules, recipe) => find_or_build(modules, recipe, slot)?,
-        Subject::Image(image) => (image, None, false),
+        Subject::Image(image) => (&**image, None, false),
     };
     let (program, settings) = (&image.program, &image.program.settings);
     if !is_new {

@@ -2,9 +2,12 @@
 """Times hotcold-jit beside lli-22. Run it in the folder where prepare.sh ran."""
 
 import argparse
+import contextlib
+import ctypes
 import os
 import statistics
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
@@ -34,15 +37,20 @@ PEERS = {
 MODES = ["none", "all", "block-frequency", "sequence", "ranked"]
 
 
-def run(command: list[str], rounds: int = 1) -> tuple[float, subprocess.CompletedProcess[str]]:
-    environment = {
-        **os.environ,
-        "ROUNDS": str(rounds),
-        "LLVM_DISABLE_SYMBOLIZATION": "1",
-    }
-    start = time.perf_counter()
-    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    return time.perf_counter() - start, result
+def run(command: list[str], rounds: int = 1, cache: str = "") -> tuple[float, subprocess.CompletedProcess[str]]:
+    """The JIT starts with an empty cache, unless the folder of one is given."""
+    with tempfile.TemporaryDirectory() as empty:
+        environment = {
+            **os.environ,
+            "ROUNDS": str(rounds),
+            "LLVM_DISABLE_SYMBOLIZATION": "1",
+            "XDG_CACHE_HOME": cache or empty,
+        }
+        start = time.perf_counter()
+        result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+        seconds = time.perf_counter() - start
+        await_compilers()
+        return seconds, result
 
 
 def foreign_seconds() -> float:
@@ -52,32 +60,44 @@ def foreign_seconds() -> float:
     return busy - sum(os.times()[:4])
 
 
+def adopt_orphans() -> None:
+    """Makes the JIT's compilers children of this process, so that their time counts as its own."""
+    set_child_subreaper = 36
+    ctypes.CDLL(None).prctl(set_child_subreaper, 1, 0, 0, 0)
+
+
+def await_compilers() -> None:
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            os.wait()
+
+
 def spread(seconds: list[float]) -> str:
     middle, low, high = (1000 * f(seconds) for f in (statistics.median, min, max))
     return f"{middle:8.1f} ms ({low:.1f} to {high:.1f}, n={len(seconds)})"
 
 
-def start_up(name: str, runs: int, peer_runs: int) -> None:
+def start_up(name: str, runs: int, peer_runs: int, best_peer: bool) -> None:
     """Start to exit, with the commands taking turns. Each must print what the native build does."""
     program = [f"out/{name}.bc", *SHORT[name]]
     expected = run([f"out/{name}.native", *SHORT[name]])[1].stdout
     record = f"out/{name}.record"
     run([JIT, "--record", record, *program])
-    plan = {label: (command, peer_runs) for label, command in PEERS.items()}
+    best = "lli mcjit" if name in LONG else "lli per-module lazy"
+    plan = {label: (command, peer_runs) for label, command in PEERS.items() if label == best or not best_peer}
     plan |= {mode: ([JIT, "--speculate", mode], runs) for mode in MODES}
     plan["replay"] = [JIT, "--replay", record], runs
-    for mode in "none", "ranked":
-        plan[f"{mode}, no quick tier"] = (
-            [JIT, "--speculate", mode, "--no-quick-tier"],
-            peer_runs,
-        )
+    plan["second run"] = [JIT], runs
+    plan["ranked, no quick tier"] = [JIT, "--no-quick-tier"], peer_runs
 
     times: dict[str, list[float]] = {label: [] for label in plan}
     for turn in range(max(runs, peer_runs)):
         for label, (command, wanted) in plan.items():
             if turn >= wanted or label not in times:
                 continue
-            seconds, result = run([*command, *program])
+            with tempfile.TemporaryDirectory() as cache:
+                for _ in range(2 if label == "second run" else 1):
+                    seconds, result = run([*command, *program], cache=cache)
             if result.returncode == 0 and result.stdout == expected:
                 times[label].append(seconds)
             elif label in PEERS:
@@ -134,15 +154,17 @@ def main() -> None:
     parser.add_argument("programs", nargs="*", help="default: all")
     parser.add_argument("--runs", type=int, default=15)
     parser.add_argument("--peer-runs", type=int, default=3, help="for the slow commands")
+    parser.add_argument("--best-peer", action="store_true", help="only the mode of lli that is fastest")
     parser.add_argument("--rounds", type=int, default=100, help="of a long run")
     options = parser.parse_args()
+    adopt_orphans()
     known = SHORT if options.kind == "short" else LONG
     for name in options.programs or known:
         if name not in known:
             parser.error(f"{name} is not one of {', '.join(known)}")
         began, foreign = time.perf_counter(), foreign_seconds()
         if options.kind == "short":
-            start_up(name, options.runs, options.peer_runs)
+            start_up(name, options.runs, options.peer_runs, options.best_peer)
         else:
             long_run(name, options.rounds)
         load = (foreign_seconds() - foreign) / (time.perf_counter() - began)

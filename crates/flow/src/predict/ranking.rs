@@ -12,14 +12,14 @@ use super::{Body, Site};
 use crate::frequency::ENTRY;
 use crate::graph::Node;
 
-// These weights were fitted to runs of Lua, SQLite and a TOML parser. None is sensitive.
+// These weights were fitted to runs of the JIT's benchmarks and of a TOML parser. None is sensitive.
 
 /// What a vote keeps for each call that has yet to happen on the way to it.
 const FADING: f32 = 0.9;
 /// The weight of a function that has returned: it may be called again, and take another path.
-const RETURNED: f32 = 0.2;
+const RETURNED: f32 = 0.07;
 /// What a call outside loops keeps of its chance each time that the program is seen elsewhere.
-const PASSED: f32 = 0.4;
+const PASSED: f32 = 0.3;
 /// The chance that a function is called, given that its address is taken.
 const THROUGH_POINTER: f32 = 0.6;
 /// How often a branch is tried: functions are called again, and loops go round.

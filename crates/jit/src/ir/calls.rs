@@ -74,6 +74,7 @@ fn percent_true(condition: Value) -> u64 {
     let (left, right) = (condition.operand(0), condition.operand(1));
     let is_pointer = left.ty().kind() == TypeKind::LLVMPointerTypeKind;
     let equal = match opcode(left) {
+        _ if !right.is_constant() && is_pointer => 30,
         _ if !right.is_constant() => 50,
         _ if !right.is_null() => 15,
         // A pointer in memory is often optional; one that was passed or returned is mostly there.
@@ -83,9 +84,13 @@ fn percent_true(condition: Value) -> u64 {
         Some(Opcode::LLVMAnd | Opcode::LLVMLoad) => 85,
         _ => 50,
     };
+    let is_bound = right.is_constant() && !right.is_null();
     match condition.predicate() {
         Predicate::LLVMIntEQ => equal,
         Predicate::LLVMIntNE => 100 - equal,
+        // A constant bound is mostly kept.
+        Predicate::LLVMIntULT | Predicate::LLVMIntSLT if is_bound => 70,
+        Predicate::LLVMIntUGT | Predicate::LLVMIntSGT if is_bound => 30,
         _ => 50,
     }
 }

@@ -46,9 +46,12 @@ impl Source {
         })
     }
 
-    /// Checks all that has been read. Faulty debug information is no fault, so that goes first.
+    /// Checks all that has been read. Faulty debug information is no fault.
     pub fn verify(&mut self) -> Result<()> {
-        self.is_spent |= self.module.has_debug_info();
+        if self.module.verify().is_ok() {
+            return Ok(());
+        }
+        self.is_spent = true;
         self.module.strip_debug_info();
         self.module.verify().map_err(invalid(&self.bitcode.name))
     }

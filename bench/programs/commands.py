@@ -37,7 +37,7 @@ COMPILER_STEPS = {
     "`opt-22` with no pass": "opt-22 -passes=verify made.bc -o other",
     "The same with the plugin's": f"opt-22 -load-pass-plugin={shlex.quote(str(HOTCOLD.parent / 'libhotcold_llvm.so'))} "
     "-passes=hotcold-partial-inline,hotcold-split made.bc -o other",
-    "`hotcold-jit`": "hotcold-jit made.bc",
+    "`hotcold-jit`, less its compiler's memory": "hotcold-jit --no-cache made.bc",
     "`lli-22`, lazy": "lli-22 --jit-kind=orc-lazy made.bc",
 }
 

@@ -171,7 +171,7 @@ impl Instruction {
         present(llvm!(LLVMGetMetadata(self.raw(), kind))).map(Value)
     }
 
-    /// All metadata but the source location.
+    /// All metadata. Despite its name, the C function lists the source location too.
     pub fn attachments(self) -> Vec<Attachment> {
         if !self.has_metadata() {
             return Vec::new();

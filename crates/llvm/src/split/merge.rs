@@ -34,7 +34,8 @@ const PROMISES: [&CStr; 19] = [
 
 /// Metadata of which either side's will do. All that is neither this nor a promise, such as
 /// `pcsections`, `mmra` or `alloc_token`, may change what the code does and must be equal.
-const HINTS: [&CStr; 5] = [c"DIAssignID", c"annotation", c"irr_loop", c"prof", c"unpredictable"];
+const HINTS: [&CStr; 7] =
+    [c"DIAssignID", c"annotation", c"dbg", c"heapallocsite", c"irr_loop", c"prof", c"unpredictable"];
 
 /// An instruction's place in its function, and an operand's place in the instruction.
 type Position = (usize, usize);

@@ -21,7 +21,7 @@ pub enum Untouchable {
     Sanitized,
     #[error("a call demands that it be inlined")]
     ToBeInlined,
-    #[error("without a profile, a very large loop is best left as it is")]
+    #[error("a very large loop is best left as it is")]
     Interpreter,
     #[error("the program spends its time in this loop, whose registers are best left as they are")]
     Kernel,

@@ -1,7 +1,9 @@
 //! What branch weights and profiles say about heat.
 
 use hotcold_flow::frequency::{ENTRY, scale};
+use hotcold_flow::loops::Loops;
 use hotcold_flow::{Node, coldness};
+use rustc_hash::FxHashSet;
 
 use super::Heat;
 use crate::cfg::Cfg;
@@ -16,6 +18,8 @@ const RARE_EXIT: u64 = 32;
 const KERNEL_ROUNDS: u64 = 64;
 /// and whose blocks make up one in so many of the profile's counts.
 const KERNEL_SHARE: u64 = 100;
+/// Much is at stake at a branch that makes up one in so many of the profile's counts.
+const BUSY_SHARE: u64 = 10_000;
 
 impl Heat<'_> {
     /// Whether the profile shows a long loop here that does a fair share of the whole program's work.
@@ -77,6 +81,24 @@ impl Heat<'_> {
             }
             seeds[0] |= calls == 0;
             self.spare_busy_code(cfg, seeds, cold_edges, &untaken);
+            self.doubt_busy_branches(cfg, &loops, seeds, cold_edges);
+        }
+    }
+
+    /// Other input may take, as often as a busy branch runs, a side that the training never took.
+    /// Takes back the edges where a call would then cost much: those that stay in a loop, and those to
+    /// code that calls nothing itself. What is cold for another reason stays so.
+    fn doubt_busy_branches(&self, cfg: &Cfg, loops: &Loops, seeds: &[bool], cold_edges: &mut [bool]) {
+        let graph = &cfg.graph;
+        let cold = coldness::spread(graph, |node| seeds[node as usize], |edge| cold_edges[edge]);
+        let is_busy = |node| {
+            cfg.stated_weights(node).is_some_and(|weights| weights.iter().sum::<u64>() > self.total_count / BUSY_SHARE)
+        };
+        for from in graph.nodes().filter(|&node| !cold[node as usize] && is_busy(node)) {
+            for (edge, &to) in graph.edges_from(from).zip(graph.successors(from)).filter(|(_, to)| cold[**to as usize])
+            {
+                cold_edges[edge] &= loops.innermost(to).is_none() && calls_while_cold(cfg, &cold, to);
+            }
         }
     }
 
@@ -103,4 +125,16 @@ impl Heat<'_> {
             }
         }
     }
+}
+
+/// Whether the cold code that starts at a block has a call.
+fn calls_while_cold(cfg: &Cfg, cold: &[bool], start: Node) -> bool {
+    let (mut waiting, mut seen) = (vec![start], FxHashSet::from_iter([start]));
+    while let Some(node) = waiting.pop() {
+        if cfg.block(node).instructions().any(|at| at.is_real_call()) {
+            return true;
+        }
+        waiting.extend(cfg.graph.successors(node).iter().filter(|&&next| cold[next as usize] && seen.insert(next)));
+    }
+    false
 }

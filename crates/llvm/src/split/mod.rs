@@ -67,10 +67,10 @@ pub fn run(module: Module, options: &Options, report: &mut Report) {
 }
 
 /// Any change to a function changes its register allocation, for better or worse. In some loops
-/// that outweighs the gain. Not so in an interpreter with a profile, most of which is cold.
+/// that outweighs the gain. An interpreter's profile is no help, as other input runs other opcodes.
 fn fragility(cfg: &Cfg, cold: &[bool], heat: &Heat) -> Option<Untouchable> {
     match cfg.is_interpreter() {
-        true => heat.entry_count(cfg.function).is_none().then_some(Untouchable::Interpreter),
+        true => Some(Untouchable::Interpreter),
         false => heat.has_kernel(cfg, cold).then_some(Untouchable::Kernel),
     }
 }

@@ -43,6 +43,7 @@ define void @kernel(i1 %c, i1 %more, i32 %n) !prof !{!"function_entry_count", i6
 loop:
   br i1 %c, label %side, label %next, !prof !{!"branch_weights", i32 0, i32 1000000}
 side:
+  call void @rare()
   call void @work(i32 %n)
   call void @work(i32 %n)
   call void @work(i32 %n)
@@ -58,7 +59,8 @@ end:
   ret void
 }
 
-; has short_loop.cold.1: @work
+; In a busy loop, other input may well take the side that the training never took.
+; absent short_loop.cold.1
 define void @short_loop(i1 %c, i1 %more, i32 %n) !prof !{!"function_entry_count", i64 100000} {
   br label %loop
 loop:
@@ -83,7 +85,7 @@ end:
 define void @minor_loop(i1 %c, i1 %more, i32 %n) !prof !{!"function_entry_count", i64 2} {
   br label %loop
 loop:
-  br i1 %c, label %side, label %next, !prof !{!"branch_weights", i32 0, i32 2000}
+  br i1 %c, label %side, label %next, !prof !{!"branch_weights", i32 0, i32 900}
 side:
   call void @work(i32 %n)
   call void @work(i32 %n)
@@ -95,7 +97,58 @@ side:
   call void @work(i32 %n)
   br label %next
 next:
-  br i1 %more, label %loop, label %end, !prof !{!"branch_weights", i32 1998, i32 2}
+  br i1 %more, label %loop, label %end, !prof !{!"branch_weights", i32 898, i32 2}
+end:
+  ret void
+}
+
+; Outside loops, one more call matters only to code that has none.
+; absent busy_leaf.cold.1
+define void @busy_leaf(i1 %c, ptr %p, i32 %n) !prof !{!"function_entry_count", i64 100000} {
+  br i1 %c, label %side, label %end, !prof !{!"branch_weights", i32 0, i32 100000}
+side:
+  store volatile i32 %n, ptr %p
+  store volatile i32 %n, ptr %p
+  store volatile i32 %n, ptr %p
+  store volatile i32 %n, ptr %p
+  store volatile i32 %n, ptr %p
+  store volatile i32 %n, ptr %p
+  store volatile i32 %n, ptr %p
+  store volatile i32 %n, ptr %p
+  store volatile i32 %n, ptr %p
+  store volatile i32 %n, ptr %p
+  store volatile i32 %n, ptr %p
+  store volatile i32 %n, ptr %p
+  store volatile i32 %n, ptr %p
+  store volatile i32 %n, ptr %p
+  store volatile i32 %n, ptr %p
+  store volatile i32 %n, ptr %p
+  br label %end
+end:
+  ret void
+}
+
+; has busy_caller.cold.1: @work
+define void @busy_caller(i1 %c, ptr %p, i32 %n) !prof !{!"function_entry_count", i64 100000} {
+  br i1 %c, label %side, label %end, !prof !{!"branch_weights", i32 0, i32 100000}
+side:
+  call void @work(i32 %n)
+  call void @work(i32 %n)
+  call void @work(i32 %n)
+  call void @work(i32 %n)
+  call void @work(i32 %n)
+  call void @work(i32 %n)
+  call void @work(i32 %n)
+  call void @work(i32 %n)
+  call void @work(i32 %n)
+  call void @work(i32 %n)
+  call void @work(i32 %n)
+  call void @work(i32 %n)
+  call void @work(i32 %n)
+  call void @work(i32 %n)
+  call void @work(i32 %n)
+  call void @work(i32 %n)
+  br label %end
 end:
   ret void
 }

@@ -52,7 +52,7 @@ macro_rules! files {
     )*};
 }
 
-files!(coldness, error_paths, exceptions, guards, marks, parts, profiled, tolls);
+files!(coldness, error_paths, exceptions, guards, marks, parts, profiled, tolls, unwind_tables);
 
 #[test]
 fn a_region_may_have_hundreds_of_inputs() {

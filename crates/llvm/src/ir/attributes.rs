@@ -87,6 +87,10 @@ impl Function {
         self.attach(Place::Function, self.context().attribute(name));
     }
 
+    pub fn set_key(self, key: &std::ffi::CStr, value: &std::ffi::CStr) {
+        llvm!(LLVMAddTargetDependentFunctionAttr(self.raw(), key.as_ptr(), value.as_ptr()));
+    }
+
     pub fn unmark(self, name: &str) {
         llvm!(LLVMRemoveEnumAttributeAtIndex(self.raw(), Place::Function.index(), kind(name)));
     }

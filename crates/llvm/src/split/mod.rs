@@ -110,6 +110,18 @@ fn shrink(function: Function) {
     if !function.has("optdebug") {
         function.mark("optsize");
         function.mark("minsize");
+        shrink_unwind_entry(function);
+    }
+}
+
+/// Without a frame pointer, an FDE describes each push and pop, and code for size has many. Inline
+/// assembly may need the register.
+fn shrink_unwind_entry(function: Function) {
+    const FEWEST_CALLS: usize = 4;
+    let calls = function.instructions().filter(|at| at.is_real_call());
+    let has_assembly = || function.instructions().any(|at| at.operands().any(|operand| operand.is_inline_assembly()));
+    if function.has("uwtable") && calls.count() >= FEWEST_CALLS && !has_assembly() {
+        function.set_key(c"frame-pointer", c"all");
     }
 }
 

@@ -11,7 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::cfg::Cfg;
 use crate::extract::{self, Shape};
-use crate::ir::{Block, Instruction, Opcode, Value};
+use crate::ir::{Block, Function, Instruction, Opcode, Value};
 use crate::options::Options;
 use crate::report::Report;
 use crate::{movable, size};
@@ -20,6 +20,9 @@ use crate::{movable, size};
 const MOST_ENTRIES: usize = 1024;
 /// A profile finds many more small regions, which add more to the whole than they take from the hot.
 const PROFILED_THRESHOLD: i64 = 16;
+/// What a part is charged for its FDE and its row in `.eh_frame_hdr`. They take twice as much and
+/// more, but merged parts share them.
+const UNWIND_ENTRY: i64 = 16;
 const SAVED_REGISTERS: i64 = 64;
 
 pub struct Plan {
@@ -59,7 +62,7 @@ struct Planner<'a> {
 
 pub fn plan(cfg: &Cfg, cold: &[bool], options: &Options, report: &mut Report) -> Plan {
     let graph = &cfg.graph;
-    let usual = if cfg.function.entry_count().is_some() { PROFILED_THRESHOLD } else { 0 };
+    let usual = usual_threshold(cfg.function);
     let mut planner =
         Planner { threshold: options.threshold.unwrap_or(usual), cfg, cold, options, copied: FxHashSet::default() };
     let free = planner.free_blocks(report);
@@ -88,6 +91,13 @@ pub fn plan(cfg: &Cfg, cold: &[bool], options: &Options, report: &mut Report) ->
         });
     }
     Plan { regions, copied: planner.copied }
+}
+
+/// Where exceptions are thrown or handled, parts repeat each other so much that merging pays for their entries.
+fn usual_threshold(function: Function) -> i64 {
+    let meets_exceptions = !function.has("nounwind") || function.personality().is_some();
+    let entry = if function.has("uwtable") && !meets_exceptions { UNWIND_ENTRY } else { 0 };
+    entry.max(if function.entry_count().is_some() { PROFILED_THRESHOLD } else { 0 })
 }
 
 impl Planner<'_> {

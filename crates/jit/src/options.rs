@@ -76,6 +76,19 @@ pub struct Settings {
     pub quick_tier: bool,
     pub leave_loops_after: Option<NonZeroU32>,
     pub cache: Option<Cache>,
+    /// The process's [`address_limit`], which the session must leave mostly to the program.
+    pub address_limit: u64,
+}
+
+/// The most bytes that this process may reserve.
+pub fn address_limit() -> u64 {
+    let limits = [libc::RLIMIT_AS, libc::RLIMIT_DATA].map(|resource| {
+        let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+        // SAFETY: the call only fills in the structure.
+        unsafe { libc::getrlimit(resource, &mut limit) };
+        limit.rlim_cur
+    });
+    limits[0].min(limits[1])
 }
 
 impl Settings {
@@ -83,7 +96,16 @@ impl Settings {
         let &Options { speculation, threads, level, quick_tier, leave_loops_after, .. } = options;
         let speculation = if threads == 0 { Speculation::None } else { speculation };
         let cache = options.cache.as_ref().and_then(Cache::made_private);
-        Self { is_executable, speculation, threads, level, quick_tier, leave_loops_after, cache }
+        Self {
+            is_executable,
+            speculation,
+            threads,
+            level,
+            quick_tier,
+            leave_loops_after,
+            cache,
+            address_limit: address_limit(),
+        }
     }
 
     /// Hot code is optimized on a spare thread even if none may guess.

@@ -12,6 +12,7 @@ use crate::options::Settings;
 use crate::protocol::{Control, most_objects};
 
 pub const PAGE: u64 = 4096;
+const MIB: u64 = 1 << 20;
 /// Optimized code goes in this section, which keeps it together.
 pub const OPTIMIZED_SECTION: &std::ffi::CStr = c".text.hot";
 /// The symbol at function 0's slot.
@@ -142,11 +143,13 @@ impl Session {
     /// The unwind table's header starts this far into its range, so that its entries are aligned words.
     pub const UNWIND_TABLE_OFFSET: u64 = 4;
 
-    /// Sizes follow the program's, so that a small one starts under a tight limit on addresses.
-    pub fn new(start: u64, functions: usize, bitcode: usize, sections: Vec<Vec<u8>>, frames: u64, got: u64) -> Self {
-        const MIB: u64 = 1 << 20;
+    /// The room for each tier's code. It follows the program's size, and yields to a limit on addresses.
+    pub fn tier_size(functions: usize, bitcode: usize, address_limit: u64) -> u64 {
         // Under a debugger each object takes a page.
-        let tier = (8 * MIB + 8 * bitcode as u64 + PAGE * functions as u64).min(320 * MIB);
+        (8 * MIB + 8 * bitcode as u64 + PAGE * functions as u64).min(256 * MIB).min(address_limit / 16)
+    }
+
+    pub fn new(start: u64, functions: usize, tier: u64, sections: Vec<Vec<u8>>, frames: u64, got: u64) -> Self {
         let mut end = start;
         let mut take = |size: u64| {
             let start = end;

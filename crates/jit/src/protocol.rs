@@ -61,6 +61,8 @@ pub struct Layout {
     pub resolvers: Extent,
     pub constructors: Extent,
     pub destructors: Extent,
+    /// Large constants, which have no bytes in the file.
+    pub zeros: Extent,
     /// The GOT, and where in the session the compiler wants a copy of it.
     pub got: Extent,
     pub got_copy: u64,

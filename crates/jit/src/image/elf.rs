@@ -34,7 +34,7 @@ impl Segment {
         Self { start, free: start..start.saturating_add(capacity), bytes: Vec::new() }
     }
 
-    fn used(&self) -> Range<u64> {
+    pub fn used(&self) -> Range<u64> {
         self.start..self.free.start.next_multiple_of(PAGE)
     }
 
@@ -69,8 +69,8 @@ pub struct ThreadLocals {
 
 #[derive(Default)]
 pub struct File {
-    /// Code, constants, variables, and large variables.
-    pub segments: [Segment; 4],
+    /// Code, constants, variables, large variables, and large constants that are zero.
+    pub segments: [Segment; 5],
     pub session: Range<u64>,
     pub unwind_table: Range<u64>,
     /// The runtime's own, for debuggers.
@@ -86,6 +86,7 @@ pub struct File {
 }
 
 pub const FAR: usize = 3;
+pub const FAR_ZEROS: usize = 4;
 
 #[derive(Default)]
 struct Strings(Vec<u8>);
@@ -135,13 +136,14 @@ impl File {
             *segment = Segment::new(start, capacity + DYNAMIC_ROOM);
             start = segment.limit();
         }
-        file.reserve_session(start..start, 0);
+        file.reserve_session(start..start, [0; 2]);
         file
     }
 
     /// Large variables follow the session.
-    pub fn reserve_session(&mut self, session: Range<u64>, far_capacity: u64) {
-        self.segments[FAR] = Segment::new(session.end, far_capacity);
+    pub fn reserve_session(&mut self, session: Range<u64>, [far, far_zeros]: [u64; 2]) {
+        self.segments[FAR] = Segment::new(session.end, far);
+        self.segments[FAR_ZEROS] = Segment::new(self.segments[FAR].limit(), far_zeros);
         self.session = session;
     }
 
@@ -181,7 +183,7 @@ impl File {
 
     /// Gives the file, and the offset in it of the constants' segment less its address.
     pub fn finish(mut self) -> Result<(Vec<u8>, u64), String> {
-        let tables_start = self.segments[FAR].used().end;
+        let tables_start = self.segments[FAR_ZEROS].used().end;
         let (tables, dynamic, names) = self.dynamic_tables(tables_start);
         let dynamic = self.add_constant(&dynamic).map(|start| start..start + dynamic.len() as u64)?;
 
@@ -189,7 +191,7 @@ impl File {
         let loaded =
             self.segments.each_ref().map(|segment| Part::append(&mut out, &segment.bytes, segment.used(), PAGE));
         let tables = Part::append(&mut out, &tables, tables_start..tables_start + tables.len() as u64, PAGE);
-        let [code, constants, data, far] = &loaded;
+        let [code, constants, data, far, far_zeros] = &loaded;
         let first_page = Part { addresses: 0..PAGE, offset: 0, file_size: PAGE };
         let unbacked = |addresses: &Range<u64>| Part { addresses: addresses.clone(), ..Part::default() };
         let interpreter = self.start.as_ref().map_or(Vec::new(), |(path, _)| [path.as_bytes(), b"\0"].concat());
@@ -211,6 +213,7 @@ impl File {
             // So the unwinder takes compiled code for a part of this file, and looks in its table.
             (PT_LOAD, read, unbacked(&self.session), PAGE),
             (PT_LOAD, write, far.clone(), PAGE),
+            (PT_LOAD, read, far_zeros.clone(), PAGE),
             (PT_LOAD, read, tables.clone(), PAGE),
             (PT_DYNAMIC, write, constants.within(dynamic.clone()), 8),
             (PT_TLS, read, locals_part, locals.alignment),
@@ -299,10 +302,10 @@ impl File {
 
     /// Only debuggers read these. They get no section of dynamic symbols, or a breakpoint on a
     /// function would also stop at its stub. Gives the headers' offset and their number.
-    fn append_sections(&self, out: &mut Vec<u8>, loaded: &[Part; 4], extras: [Part; 3]) -> (u64, u16) {
-        const DYNSTR: u32 = 8;
-        const STRTAB: u32 = 10;
-        let ([code, constants, data, far], [interpreter, dynamic, dynamic_names]) = (loaded.clone(), extras);
+    fn append_sections(&self, out: &mut Vec<u8>, loaded: &[Part; 5], extras: [Part; 3]) -> (u64, u16) {
+        const DYNSTR: u32 = 9;
+        const STRTAB: u32 = 11;
+        let ([code, constants, data, far, far_zeros], [interpreter, dynamic, dynamic_names]) = (loaded.clone(), extras);
         // Sections must not overlap. The runtime's constants come first, and the dynamic section last.
         let eh_frame = if self.eh_frame.is_empty() { Part::default() } else { constants.within(self.eh_frame.clone()) };
         let constants = constants.within(self.eh_frame.end.max(constants.addresses.start)..dynamic.addresses.start);
@@ -314,6 +317,7 @@ impl File {
             (".data.rel.ro", SHT_PROGBITS, write, constants, 0, 0),
             (".data", SHT_PROGBITS, write, data, 0, 0),
             (".ldata", SHT_PROGBITS, write, far, 0, 0),
+            (".lrodata", SHT_PROGBITS, read, far_zeros, 0, 0),
             (".eh_frame", SHT_PROGBITS, read, eh_frame, 0, 0),
             (".interp", SHT_PROGBITS, read, interpreter, 0, 0),
             (".dynamic", SHT_DYNAMIC, write, dynamic, DYNSTR, 16),

@@ -2,7 +2,7 @@
 
 use std::ffi::CString;
 
-use super::elf::FAR;
+use super::elf::{FAR, FAR_ZEROS};
 use crate::link::Class;
 use crate::llvm::{Layout, Value};
 
@@ -26,13 +26,15 @@ pub fn sort(definitions: impl Iterator<Item = (usize, Value)>, layout: Layout) -
         let section = value.section().filter(|_| !value.is_thread_local());
         // Outside sections, which are read as arrays, each variable has its own address.
         let size = layout.size(value.value_type()).max(section.is_none().into());
+        let is_zero = section.is_none() && value.initializer().is_none_or(|initial| initial.is_null());
+        let is_large = size > LARGEST_NEAR_VARIABLE && section.is_none();
         let segment = match () {
             () if value.is_thread_local() => None,
+            () if value.is_read_only() && is_large && is_zero => Some(FAR_ZEROS),
             () if value.is_read_only() => Some(Class::Constants as usize),
-            () if size > LARGEST_NEAR_VARIABLE && section.is_none() => Some(FAR),
+            () if is_large => Some(FAR),
             () => Some(Class::Data as usize),
         };
-        let is_zero = section.is_none() && value.initializer().is_none_or(|initial| initial.is_null());
         Variable { symbol, value, size, alignment: layout.alignment(value).into(), segment, section, is_zero }
     };
     let mut variables: Vec<Variable> = definitions.map(describe).collect();

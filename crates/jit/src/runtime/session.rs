@@ -11,6 +11,7 @@ use crate::sys::{self, call};
 const OPEN: u64 = 2;
 const CLOSE: u64 = 3;
 const MMAP: u64 = 9;
+const MPROTECT: u64 = 10;
 const PREAD: u64 = 17;
 const PWRITE: u64 = 18;
 const DUP2: u64 = 33;
@@ -72,6 +73,9 @@ extern "C" fn connect() -> u64 {
     map(layout.data, PROT_READ | PROT_WRITE, MAP_PRIVATE);
     let header = control().header;
     map(layout.code, PROT_READ | PROT_EXEC, if header.is_traced.load(SeqCst) != 0 { MAP_PRIVATE } else { MAP_SHARED });
+    // The kernel makes such memory writable, whatever the program header says.
+    // SAFETY: nothing may write to constants.
+    unsafe { call(MPROTECT, [address(layout.zeros.start), layout.zeros.size, PROT_READ]) };
     let (got, copy) = (layout.got, layout.got_copy - layout.control.start);
     // SAFETY: the kernel only reads the GOT, which the loader has filled by now.
     if unsafe { call(PWRITE, [descriptor, address(got.start), got.size, copy]) } != got.size as i64 {

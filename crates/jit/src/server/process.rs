@@ -8,6 +8,7 @@ use std::ptr::null_mut;
 
 use crate::error::{Error, Result, cannot};
 use crate::llvm::report_fatal_error;
+use crate::options::address_limit;
 
 /// The signals by which LLVM dies of damaged input.
 const FAULTS: [c_int; 6] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT, libc::SIGTRAP];
@@ -71,6 +72,8 @@ pub fn isolate(kept: &[RawFd]) {
         libc::sigdelset(&mut blocked, libc::SIGALRM);
         libc::pthread_sigmask(libc::SIG_SETMASK, &blocked, null_mut());
         libc::prctl(libc::PR_SET_NAME, c"hotcold-jit".as_ptr());
+        // Each of glibc's arenas reserves 64 MiB.
+        libc::mallopt(libc::M_ARENA_MAX, (address_limit() >> 28).clamp(1, 64) as c_int);
     }
     // What LLVM prints must not land in a file that takes the number of a standard stream.
     let null = || File::options().read(true).write(true).open("/dev/null").ok();
@@ -96,10 +99,7 @@ pub fn follow_program(inherited: File) -> Result<&'static File> {
 /// LLVM recurses on some inputs. Only the pages that it touches cost memory, but all of them count
 /// against a limit on addresses.
 pub fn compile_stack_size() -> usize {
-    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
-    // SAFETY: the call only fills in the structure.
-    unsafe { libc::getrlimit(libc::RLIMIT_AS, &mut limit) };
-    (limit.rlim_cur as usize / 64).clamp(8 << 20, 256 << 20)
+    (address_limit() as usize / 64).clamp(8 << 20, 256 << 20)
 }
 
 /// Starts a detached thread. One of `std`'s takes a lock that a host's thread may have held at the fork.

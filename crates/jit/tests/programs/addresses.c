@@ -25,6 +25,7 @@ int in_assembly(void);
 __attribute__((noinline)) static double floor(double x) { return x + 100; }
 
 char huge[1 << 30];
+const char huge_constant[1 << 28];
 
 __attribute__((noinline)) static int relative_goto(int which) {
   static const int offsets[] = {&&one - &&one, &&two - &&one, &&many - &&one};
@@ -46,7 +47,7 @@ int main(int argc, char **argv) {
   printf("%d %d %d %d\n", absent ? absent() : -1, &absent_data != NULL, indirect(), in_assembly());
   int total = 0;
   for (const int *at = __start_numbers; at < __stop_numbers; at++) total += *at;
-  huge[sizeof huge - argc] = 5;
+  huge[sizeof huge - argc] = 5 + ((const volatile char *)huge_constant)[argc << 27];
   printf("%d %g %d\n", total, floor(argc + 0.5), huge[sizeof huge - 1]);
   for (int which = argc - 1; which < 3; which++) printf("%d\n", relative_goto(which));
   int numbers[] = {3, argc, 2};

@@ -1,96 +1,33 @@
-//! Gives every symbol its address and fills in the data, without reading any function's body.
+//! Gives every symbol its address.
 
 use std::ffi::CString;
-use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 
 use hotcold_flow::Node;
 use object::elf as abi;
-use rustc_hash::FxHashMap;
 
-use super::elf::{self, FAR, File, ThreadLocals};
-use super::imports::Imports;
-use super::startup::Startup;
-use super::variables::{self, Variable};
-use super::{Image, libcalls, stubs};
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::image::elf::{self, FAR, FAR_ZEROS, File, ThreadLocals};
+use crate::image::imports::Imports;
+use crate::image::variables::{self, Variable};
+use crate::image::{libcalls, stubs};
 use crate::input::Bitcode;
-use crate::ir::constant::{Constants, Piece};
+use crate::ir::constant::Constants;
 use crate::ir::source::Source;
-use crate::libraries::Library;
-use crate::link::{Class, Object, Target};
-use crate::llvm::{Buffer, Kind, Linkage, Machine, Value, Visibility};
+use crate::link::{Class, Object};
+use crate::llvm::{Kind, Linkage, Value, Visibility};
 use crate::options::Settings;
-use crate::program::{self, Place, Program, SLOTS, Session, Symbol};
-use crate::protocol::{Counter, Extent, Layout};
+use crate::program::{self, Place, SLOTS, Session, Symbol};
+use crate::protocol::{Counter, Layout};
 
-/// The object that build.rs makes of `src/runtime`.
-const RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/runtime.o"));
-/// The prefixes under which the runtime uses libc's symbols, and defines those of its static part.
-const FROM_LIBC: &str = "hotcold.libc.";
-const STATIC: &str = "hotcold.static.";
+use super::{Builder, CONSTANTS, Recipe, STATIC};
 
 /// The most that the variables of a program may take.
 const MOST_DATA: u64 = 1 << 46;
 const CODE: usize = Class::Code as usize;
-const CONSTANTS: usize = Class::Constants as usize;
 const DATA: usize = Class::Data as usize;
 
-/// All but the IR that decides what an image is.
-pub struct Recipe {
-    pub settings: Settings,
-    pub libraries: Vec<Library>,
-    pub interpreter: PathBuf,
-    /// The path of this executable, and its [`Program::compiler`].
-    pub compiler: (PathBuf, u128),
-}
-
-pub fn build(source: &Source, bitcode: &Bitcode, recipe: &Recipe) -> Result<Image> {
-    let failure = |cause| Error::Link { module: bitcode.name.clone(), cause };
-    let assembly = compile_assembly(source)?;
-    let bytes = [RUNTIME].into_iter().chain(assembly.as_ref().map(Buffer::bytes));
-    let mut objects: Vec<Object> = bytes.map(Object::parse).collect::<Result<_, _>>().map_err(failure)?;
-    let mut builder = Builder::place(source, bitcode, recipe, &mut objects).map_err(failure)?;
-    builder.write_variables()?;
-    let startup = Startup::new(source, &builder.symbols)?;
-    let main = builder.symbols.iter().find(|symbol| symbol.name == "main").map(|symbol| symbol.place);
-    let main = match main {
-        Some(Place::Function(_, address)) => address,
-        _ if !recipe.settings.is_executable => 0,
-        _ => return Err(Error::NotDefined { module: bitcode.name.clone(), name: "main".into() }),
-    };
-    builder.finish(&objects, &startup, main, bitcode).map_err(failure)
-}
-
-fn compile_assembly(source: &Source) -> Result<Option<Buffer>> {
-    let text = source.module.assembly();
-    if text.is_empty() {
-        return Ok(None);
-    }
-    let module = source.module.sibling();
-    module.set_assembly(text);
-    Machine::new(0).emit(&module).map(Some).map_err(|cause| Error::Compile { name: "module asm".into(), cause })
-}
-
-struct Builder<'a> {
-    source: &'a Source,
-    recipe: &'a Recipe,
-    file: File,
-    imports: Imports<'a>,
-    session: Session,
-    symbols: Vec<Symbol>,
-    functions: Vec<usize>,
-    /// What the image defines beyond the program's symbols.
-    others: FxHashMap<String, Place>,
-    /// The address of each variable's first value, by its symbol.
-    initial_values: Vec<(usize, u64)>,
-    /// The offset of each thread-local in a thread's block, by its symbol.
-    thread_offsets: FxHashMap<usize, u64>,
-    layout: Layout,
-}
-
 impl<'a> Builder<'a> {
-    fn place(
+    pub fn place(
         source: &'a Source,
         bitcode: &Bitcode,
         recipe: &'a Recipe,
@@ -124,11 +61,12 @@ impl<'a> Builder<'a> {
         let sections = sections.into_iter().map(CString::into_bytes).collect();
         let frames = objects.iter().filter_map(|object| object.section(".eh_frame")).map(|(_, bytes)| bytes.len() / 16);
         let frames = frames.sum::<usize>() as u64;
-        let session = Session::new(file.session.start, functions.len(), bitcode.bytes.len(), sections, frames, spare);
+        let tier = Session::tier_size(functions.len(), bitcode.bytes.len(), recipe.settings.address_limit);
+        let session = Session::new(file.session.start, functions.len(), tier, sections, frames, spare);
         if session.range().end > i32::MAX as u64 {
             return Err("its code and data do not fit into 2 GiB".into());
         }
-        file.reserve_session(session.range(), room(Some(FAR)));
+        file.reserve_session(session.range(), [FAR, FAR_ZEROS].map(|segment| room(Some(segment))));
         file.unwind_table = session.unwind_table.start + Session::UNWIND_TABLE_OFFSET..session.unwind_table.end;
 
         let symbols = source.globals.iter().enumerate().map(unplaced_symbol).collect();
@@ -154,11 +92,11 @@ impl<'a> Builder<'a> {
         Ok(builder)
     }
 
-    fn define(&mut self, name: impl Into<String>, address: u64) {
+    pub fn define(&mut self, name: impl Into<String>, address: u64) {
         self.others.insert(name.into(), Place::Near(address));
     }
 
-    fn defined(&self, name: &str) -> u64 {
+    pub fn defined(&self, name: &str) -> u64 {
         self.others.get(name).and_then(|place| place.address()).expect("the runtime defines its symbols")
     }
 
@@ -240,7 +178,7 @@ impl<'a> Builder<'a> {
             let start = self.file.allocate(segment, 0, widest)?;
             for &Variable { symbol, value, size, alignment, .. } in group {
                 let address = self.file.allocate(segment, size, alignment)?;
-                self.symbols[symbol].place = if segment == FAR { Place::Far(address) } else { Place::Near(address) };
+                self.symbols[symbol].place = if segment >= FAR { Place::Far(address) } else { Place::Near(address) };
                 self.initial_values.push((symbol, address));
                 if value.linkage() != Linkage::LLVMPrivateLinkage {
                     let symbol = elf::Symbol::defined(assembler_name(&value), abi::STT_OBJECT, address, size);
@@ -322,131 +260,6 @@ impl<'a> Builder<'a> {
         drop(constants);
         aliases.into_iter().for_each(|(index, place)| self.symbols[index].place = place);
         libcalls::names().iter().try_for_each(|name| self.imports.add(&mut self.file, name.as_bytes()).map(drop))
-    }
-
-    fn write_variables(&mut self) -> Result<()> {
-        let mut constants = Constants::new(self.source, &self.symbols, "");
-        for &(symbol, address) in &self.initial_values {
-            constants.user = &self.symbols[symbol].name;
-            let Some(value) = self.source.globals[symbol].initializer() else { continue };
-            constants.write(value, address, &mut |at, piece| {
-                match piece {
-                    Piece::Bits(bytes) => {
-                        self.file.bytes(at, bytes.len()).iter_mut().zip(bytes).for_each(|(old, new)| *old |= new);
-                    }
-                    Piece::Pointer(place, addend) => self.imports.point(&mut self.file, at, place, addend)?,
-                }
-                Ok(())
-            })?;
-        }
-        Ok(())
-    }
-
-    fn finish(mut self, objects: &[Object], startup: &Startup, main: u64, bitcode: &Bitcode) -> Result<Image, String> {
-        self.define("hotcold.main", main);
-        let mut frames = Vec::new();
-        for object in objects {
-            frames.extend(object.write(&mut self)?);
-        }
-        let layout = self.write_layout(startup)?;
-        let handle = self.defined("__dso_handle");
-        self.file.relocate(handle, abi::R_X86_64_RELATIVE, 0, handle);
-        // The loader calls this relocation's resolver, after it has applied all the others.
-        let (unused, connect) = (self.file.add_constant(&[0; 8])?, self.defined("hotcold.connect"));
-        self.file.relocate(unused, abi::R_X86_64_IRELATIVE, 0, connect);
-        self.imports.finish(&mut self.file);
-        let start = (self.recipe.interpreter.clone().into(), self.defined("hotcold.start"));
-        self.file.start = self.recipe.settings.is_executable.then_some(start);
-
-        let ids = self.symbols.iter().filter_map(|symbol| match symbol.place {
-            Place::Function(id, address) => Some((address, id)),
-            _ => None,
-        });
-        let ids: FxHashMap<u64, Node> = ids.collect();
-        let first_functions =
-            startup.constructors.iter().chain([&main]).filter_map(|address| ids.get(address).copied());
-        let imported =
-            self.imports.places.iter().map(|(name, &place)| (String::from_utf8_lossy(name).into_owned(), place));
-        let other_symbols = imported.chain(self.others).map(|(name, place)| Symbol { name, place }).collect();
-        let libraries = self.file.needed.clone();
-        let (file, constants_in_file) = self.file.finish()?;
-        let program = Program {
-            name: bitcode.name.clone(),
-            settings: self.recipe.settings.clone(),
-            compiler: self.recipe.compiler.1,
-            first_functions: first_functions.collect(),
-            symbols: self.symbols,
-            functions: self.functions,
-            slots: self.layout.slots,
-            got: self.layout.got.start,
-            session: self.session,
-            layout_in_file: layout.wrapping_add(constants_in_file),
-            other_symbols,
-            frames,
-            libraries,
-        };
-        Ok(Image::seal(file, bitcode, program))
-    }
-
-    /// Gives its address.
-    fn write_layout(&mut self, startup: &Startup) -> Result<u64, String> {
-        let got = Extent { size: self.file.allocate(CONSTANTS, 0, 1)? - self.layout.got.start, ..self.layout.got };
-        let mut array = |addresses: &[u64]| -> Result<Extent, String> {
-            let bytes: Vec<u8> = addresses.iter().flat_map(|address| address.to_le_bytes()).collect();
-            Ok(Extent { start: self.file.add_constant(&bytes)?, size: bytes.len() as u64 })
-        };
-        let (session, saved) = (&self.session, stubs::xsave_size());
-        let between = |start: u64, end: u64| Extent { start, size: end - start };
-        let layout = Layout {
-            saved_size: saved.unwrap_or(512),
-            has_xsave: saved.is_some().into(),
-            waits_for_loops: self.recipe.settings.leave_loops_after.is_some().into(),
-            resolvers: array(&startup.resolvers)?,
-            constructors: array(&startup.constructors)?,
-            destructors: array(&startup.destructors)?,
-            compiler: self.file.add_constant(&[self.recipe.compiler.0.as_os_str().as_bytes(), b"\0"].concat())?,
-            got,
-            got_copy: session.got_copy.start,
-            control: between(session.control.start, session.control.end),
-            constants: between(session.control.end, session.data.start),
-            data: between(session.data.start, session.data.end),
-            code: between(session.data.end, session.range().end),
-            ..self.layout
-        };
-        // SAFETY: a layout is nothing but words.
-        let bytes = unsafe { std::mem::transmute::<Layout, [u8; size_of::<Layout>()]>(layout) };
-        let address = self.defined("hotcold.layout");
-        self.file.write(address, &bytes);
-        Ok(address)
-    }
-}
-
-impl Target for Builder<'_> {
-    fn resolve(&mut self, name: &str) -> Result<Place, String> {
-        let own = || self.symbols.iter().find(|symbol| symbol.assembler_name() == name).map(|symbol| symbol.place);
-        let (in_libc, is_runtime) = (name.strip_prefix(FROM_LIBC), name.starts_with(program::NUMBERED));
-        let other = self.others.get(name).copied();
-        let found = match if is_runtime || name == "__ehdr_start" { other } else { own().or(other) } {
-            None => self.imports.add(&mut self.file, in_libc.unwrap_or(name).as_bytes())?,
-            found => found,
-        };
-        found.filter(|&place| place != Place::Missing).ok_or_else(|| format!("no module or library defines `{name}`"))
-    }
-
-    fn write(&mut self, address: u64, bytes: &[u8]) {
-        self.file.write(address, bytes);
-    }
-
-    fn pointer(&mut self, at: u64, place: Place, addend: u64) -> Result<u64, String> {
-        if at < self.file.segments[CONSTANTS].start {
-            return Err("an absolute address in assembly code is not supported".into());
-        }
-        self.imports.point(&mut self.file, at, place, addend).map(|()| 0)
-    }
-
-    fn cell(&mut self, place: Place) -> Result<u64, String> {
-        let cell = self.file.add_constant(&[0; 8])?;
-        self.pointer(cell, place, 0).map(|_| cell)
     }
 }
 

@@ -8,16 +8,19 @@ use std::sync::OnceLock;
 
 pub const LE: LittleEndian = LittleEndian;
 pub type Header = FileHeader64<LittleEndian>;
+pub type Section = SectionHeader64<LittleEndian>;
+pub type Segment = ProgramHeader64<LittleEndian>;
 
 pub struct File<'a> {
     pub data: &'a [u8],
     pub header: &'a Header,
-    pub segments: &'a [ProgramHeader64<LittleEndian>],
+    pub segments: &'a [Segment],
     pub sections: SectionTable<'a, Header>,
     pub dynamic: &'a [Dyn64<LittleEndian>],
     /// Address, bytes, and whether they may be executed.
     loads: Vec<(u64, &'a [u8], bool)>,
     relocated: OnceLock<FxHashMap<u64, u64>>,
+    relocation_kinds: OnceLock<FxHashMap<u64, elf::RelocationType>>,
 }
 
 impl<'a> File<'a> {
@@ -36,7 +39,12 @@ impl<'a> File<'a> {
             dynamic,
             loads: loads.collect::<Option<_>>()?,
             relocated: OnceLock::new(),
+            relocation_kinds: OnceLock::new(),
         })
+    }
+
+    pub fn loads(&self) -> impl Iterator<Item = &'a Segment> + use<'a> {
+        self.segments.iter().filter(|segment| segment.p_type(LE) == elf::PT_LOAD)
     }
 
     fn load_at(&self, address: u64) -> Option<(&'a [u8], bool)> {
@@ -64,6 +72,28 @@ impl<'a> File<'a> {
         self.header.e_type.get(LE) == elf::ET_EXEC
     }
 
+    /// Whether the program cannot change the byte at `address` once the loader is done.
+    pub fn is_constant(&self, address: u64) -> bool {
+        self.segments.iter().filter(|segment| address.wrapping_sub(segment.p_vaddr(LE)) < segment.p_memsz(LE)).any(
+            |segment| {
+                let is_read_only = segment.p_type(LE) == elf::PT_LOAD && segment.p_flags(LE).0 & elf::PF_W.0 == 0;
+                is_read_only || segment.p_type(LE) == elf::PT_GNU_RELRO
+            },
+        )
+    }
+
+    /// The kind of the dynamic relocation at `address`, if it does more than add the file's base.
+    pub fn relocation_at(&self, address: u64) -> Option<elf::RelocationType> {
+        let kinds = self.relocation_kinds.get_or_init(|| {
+            let loaded = self.sections.iter().filter(|section| section.sh_addr(LE) != 0);
+            let tables = loaded.filter_map(|section| section.rela(LE, self.data).ok().flatten());
+            let all =
+                tables.flat_map(|(relocations, _)| relocations).map(|it| (it.r_offset.get(LE), it.r_type(LE, false)));
+            all.filter(|relocation| relocation.1 != elf::R_X86_64_RELATIVE).collect()
+        });
+        kinds.get(&address).copied()
+    }
+
     pub fn signed_at(&self, address: u64) -> Option<i64> {
         self.bytes_at(address).first_chunk().map(|&bytes| i32::from_le_bytes(bytes).into())
     }
@@ -84,11 +114,11 @@ impl<'a> File<'a> {
             .or_else(|| self.bytes_at(address).first_chunk().map(|&bytes| u64::from_le_bytes(bytes)))
     }
 
-    pub fn section(&self, name: &str) -> Option<&'a SectionHeader64<LittleEndian>> {
+    pub fn section(&self, name: &str) -> Option<&'a Section> {
         self.sections.section_by_name(LE, name.as_bytes()).map(|(_, section)| section)
     }
 
-    pub fn segment(&self, kind: ProgramType) -> Option<&'a ProgramHeader64<LittleEndian>> {
+    pub fn segment(&self, kind: ProgramType) -> Option<&'a Segment> {
         self.segments.iter().find(|segment| segment.p_type(LE) == kind)
     }
 

@@ -5,11 +5,19 @@
 
 mod added;
 mod code;
+mod dispatch;
 mod file;
+mod frame_index;
 mod frames;
 mod handlers;
+mod liveness;
+mod loader_tables;
 mod manifest;
 mod old_bytes;
+mod premises;
+mod sections;
+mod segments;
+mod sframe;
 mod walk;
 
 use code::Code;
@@ -46,6 +54,12 @@ pub enum Mismatch {
     Handler,
     #[error("added code changed flags that are still needed")]
     Flags,
+    #[error("added code changed a register that is still needed")]
+    Register,
+    #[error("a jump table's base or the bound of its index is not proven")]
+    TablePremise,
+    #[error("an indirect branch would land where the `endbr64` is missing")]
+    Marker,
     #[error("control reaches the middle of a forwarding jump")]
     InsideForward,
 }
@@ -69,7 +83,21 @@ impl Pair<'_, '_> {
     }
 }
 
+/// Returns the first fault.
 pub fn check(original: &[u8], output: &[u8]) -> Result<Checked, Fault> {
+    examine(original, output).map_err(|mut faults| faults.swap_remove(0))
+}
+
+/// Returns one fault of the file as a whole, or else the first of each function that has any.
+pub fn examine(original: &[u8], output: &[u8]) -> Result<Checked, Vec<Fault>> {
+    let (functions, walks) = walk_all(original, output).map_err(|fault| vec![fault])?;
+    let instructions = walks.iter().flatten().sum();
+    let faults: Vec<Fault> = walks.into_iter().filter_map(Result::err).collect();
+    if faults.is_empty() { Ok(Checked { functions, instructions }) } else { Err(faults) }
+}
+
+/// How many functions have copies, and what came of each walk.
+fn walk_all(original: &[u8], output: &[u8]) -> Result<(usize, Vec<Result<u64, Fault>>), Fault> {
     let old = File::parse(original).ok_or(Fault::Unreadable("original"))?;
     let new = File::parse(output).ok_or(Fault::Unreadable("output"))?;
     let (old_frames, (new_frames, manifest)) =
@@ -78,17 +106,15 @@ pub fn check(original: &[u8], output: &[u8]) -> Result<Checked, Fault> {
     let old_frames = old_frames.ok_or(Fault::Unreadable("original's unwind table"))?;
     let new_frames = new_frames.ok_or(Fault::Structure("the output's unwind index is damaged or out of order"))?;
     let pair = || Pair { old: Code::new(&old), new: Code::new(&new), manifest: &manifest };
-    let (old_bytes, frames_kept) = rayon::join(|| old_bytes::check(&pair()), || old_frames.all_kept_in(&new_frames));
-    old_bytes?;
-    if !frames_kept {
-        return Err(Fault::Structure("the old code's unwind data was changed"));
-    }
+    let unwind_tables = || sframe::check(&old, &new, &frame_index::check(&old, &new)?);
+    let (old_bytes, unwind_tables) = rayon::join(|| old_bytes::check(&pair()), unwind_tables);
+    old_bytes.and(unwind_tables)?;
     let walk = |functions: &[manifest::Function]| {
         let pair = pair();
         let mut walker = walk::Walker::new(&pair, &old_frames, &new_frames);
-        functions.iter().map(|function| walker.function(function)).sum()
+        functions.iter().map(|function| walker.function(function)).collect::<Vec<_>>()
     };
-    let walked: Vec<Result<u64, Fault>> = manifest.functions.par_chunks(FUNCTIONS_PER_TASK).map(walk).collect();
+    let walks = manifest.functions.par_chunks(FUNCTIONS_PER_TASK).flat_map_iter(walk).collect();
     let functions = manifest.functions.iter().filter(|function| !function.entrances.is_empty()).count();
-    Ok(Checked { functions, instructions: walked.into_iter().sum::<Result<u64, Fault>>()? })
+    Ok((functions, walks))
 }

@@ -9,6 +9,8 @@ use proptest::test_runner::RngSeed;
 /// Of a program whose `main` calls `odd(n)` through a pointer for `n` from 0 to 6.
 const VERSION_1: &[u8] = include_bytes!("version1.profile");
 const VERSION_2: &[u8] = include_bytes!("version2.profile");
+/// Of a program that calls a function three times, and patches it in between.
+const VERSION_3: &[u8] = include_bytes!("version3.profile");
 
 #[test]
 fn version_1_opens() {
@@ -49,6 +51,7 @@ fn version_2_opens_and_is_written_the_same() {
         branches: vec![transfer(OUTSIDE, 0x1133, 5), transfer(0x1170, OUTSIDE, 4)],
         outcomes: vec![transfer(0x1164, 0x1151, 2)],
         runs: vec![transfer(0x1133, 0x115a, 9)],
+        changed_own_code: false,
     };
     assert_eq!(Profile::parse(VERSION_2).as_ref(), Ok(&profile));
     assert_eq!(profile.into_bytes(), VERSION_2);
@@ -74,6 +77,7 @@ fn any_profile() -> impl Strategy<Value = Profile> {
     let samples = prop::collection::vec((address(), count()).prop_map(|(at, count)| Sample { at, count }), 0..12);
     (arrivals, samples, std::array::from_fn::<_, 5, _>(|_| transfers())).prop_map(
         |(arrivals, samples, [edges, indirect, branches, runs, outcomes])| Profile {
+            changed_own_code: false,
             input: Fingerprint::of(b"input"),
             arrivals,
             edges,
@@ -119,4 +123,12 @@ proptest! {
         let profile = Profile::parse(&file).unwrap();
         prop_assert_eq!((profile.input, profile.edges), (Fingerprint::of(b"input"), counted.collect()));
     }
+}
+
+#[test]
+fn version_3_opens_and_tells_of_changed_code() {
+    let (first, third) = (Profile::parse(VERSION_1).unwrap(), Profile::parse(VERSION_3).unwrap());
+    assert!(!first.changed_own_code && third.changed_own_code);
+    assert!(third.arrivals.iter().any(|arrival| arrival.count == 3), "{third:?}");
+    assert_eq!(Sum::default().add(&third, 1), Err(Error::ChangedOwnCode));
 }

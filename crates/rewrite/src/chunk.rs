@@ -18,6 +18,9 @@ pub enum Target {
     /// The address, and the number in the profile, of one of the function's counting words.
     Word(u32),
     WordNumber(u32),
+    /// The same of the word that tells that the program changed its code.
+    CodeChanged,
+    CodeChangedNumber,
     Routine(Routine),
 }
 
@@ -110,6 +113,8 @@ pub struct Assembled {
     pub entrances: Vec<(Address, Place)>,
     /// Where old code is overwritten with a jump, and to where.
     pub forwards: Vec<(Address, Place)>,
+    /// Where in the old code its unresolved jumps may land.
+    pub labels: Vec<Address>,
     pub notes: Vec<(Place, Note)>,
     /// For each fragment, its encoded runs.
     pub origins: Vec<Vec<u8>>,

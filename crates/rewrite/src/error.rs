@@ -26,6 +26,11 @@ pub enum Error {
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// A copy would not see the change, and in other runs the program may change other functions.
+pub fn ensure_code_is_constant(profile: &hotcold_profile::Profile) -> Result<()> {
+    if profile.changed_own_code { Err(Error::Refused("it changed its own code during the training")) } else { Ok(()) }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SkipReason {
     #[error("the bytes at {0:#x} are not a known instruction")]
@@ -50,10 +55,28 @@ pub enum SkipReason {
     BoundedSection,
     #[error("it belongs to V8's embedded builtins")]
     EmbeddedBuiltin,
+    #[error("its address may be compared with where an unwinder says that it starts")]
+    StartIsLookedUp,
+    #[error("a debugger may have a breakpoint of its own on it, as a hook")]
+    DebuggerHook,
+    #[error("it is a signal restorer, which unwinders know by its bytes")]
+    SignalRestorer,
+    #[error("nothing mentions it or its code at {0:#x}, so a run-time table must know both")]
+    KnownByOffset(Address),
+    #[error("its copy failed its check")]
+    FailedCheck,
+    #[error("it tells the loader where its own segments end")]
+    LoaderEnd,
     #[error("its unwind data cannot be copied: {0}")]
     Unwind(&'static str),
     #[error("a copy would be no faster")]
     NoGain,
+    #[error("it has no room for a jump to a copy, so its calls through pointers cannot be counted")]
+    NoRoom,
+    #[error("the training did not count it")]
+    NotCounted,
+    #[error("the output has no copy of it, as happens with other options or another profile")]
+    NotInOutput,
     #[error("left out by an option")]
     Excluded,
 }

@@ -74,7 +74,7 @@ fn a_missing_foreign_or_short_profile_is_left_alone() {
 fn a_profile_may_be_replaced_during_a_run() {
     let scratch = instrumented();
     assert_eq!(
-        scratch.must("./counting system 'ln p old && hotcold instrument prog -o again --profile p > /dev/null'"),
+        scratch.must("./counting system 'mv p old && hotcold instrument prog -o again --profile p > /dev/null'"),
         scratch.must("./prog system true")
     );
     assert_eq!((work_count(&scratch, "prog", "old"), work_count(&scratch, "prog", "p")), (2000, 0));
@@ -147,7 +147,7 @@ fn no_profile_can_steer_the_output_into_wrong_code() {
     let mut random = crate::bad_input::Random(1);
     for _ in 0..20 {
         let mut forged = honest.clone();
-        for word in forged[honest.len() - 4096..].as_chunks_mut().0 {
+        for word in &mut forged[honest.len() - 4096..].as_chunks_mut().0[hotcold_profile::RESERVED_WORDS as usize..] {
             let function = functions[random.below(functions.len())];
             *word = [0, 1, function, function, function + 1, u64::MAX >> 1, u64::MAX][random.below(7)].to_le_bytes();
         }

@@ -1,9 +1,13 @@
 //! A validated view of the input file. Once it is parsed, no header points outside the file.
 
+pub mod code_names;
 pub mod edit;
-mod headers;
+pub mod headers;
+pub mod loader;
 pub mod probes;
 pub mod relocations;
+pub mod room;
+pub mod sections;
 pub mod symbols;
 pub mod write;
 
@@ -24,6 +28,20 @@ pub type Dynamic = elf::Dyn64<LittleEndian>;
 const SECTION_LIMIT: usize = 60_000;
 const SEGMENT_LIMIT: usize = 256;
 
+/// The tables that the loader finds through the dynamic section, by the tag of their address and their type of section.
+const LOADER_TABLES: [(elf::DynamicTag, SectionType); 10] = [
+    (elf::DT_HASH, elf::SHT_HASH),
+    (elf::DT_GNU_HASH, elf::SHT_GNU_HASH),
+    (elf::DT_SYMTAB, elf::SHT_DYNSYM),
+    (elf::DT_STRTAB, elf::SHT_STRTAB),
+    (elf::DT_VERSYM, elf::SHT_GNU_VERSYM),
+    (elf::DT_VERNEED, elf::SHT_GNU_VERNEED),
+    (elf::DT_VERDEF, elf::SHT_GNU_VERDEF),
+    (elf::DT_RELA, elf::SHT_RELA),
+    (elf::DT_JMPREL, elf::SHT_RELA),
+    (elf::DT_RELR, elf::SHT_RELR),
+];
+
 pub struct Elf<'a> {
     pub data: &'a [u8],
     pub header: &'a FileHeader,
@@ -38,12 +56,15 @@ pub struct Elf<'a> {
     pub code: Range<Address>,
     pub loads: Vec<Load<'a>>,
     relro: Range<u64>,
+    /// The global offset table, apart from the slots of the PLT.
+    got: Range<Address>,
 }
 
 pub struct Load<'a> {
     pub addresses: Range<Address>,
     pub offset: usize,
     pub bytes: &'a [u8],
+    readable: bool,
     writable: bool,
 }
 
@@ -163,8 +184,10 @@ impl<'a> Elf<'a> {
             code: 0..0,
             loads: parse_loads(data, segments)?,
             relro: 0..0,
+            got: 0..0,
         };
         elf.sections = elf.parse_sections(section_headers)?;
+        elf.got = elf.section(".got").map_or(0..0, Section::range);
         elf.symbols = elf.symbol_table(elf::SHT_SYMTAB);
         elf.exports = elf.symbol_table(elf::SHT_DYNSYM);
         let code = elf.sections.iter().filter(|section| section.is_code()).map(Section::range);
@@ -247,6 +270,20 @@ impl<'a> Elf<'a> {
         self.dynamic.iter().find(|entry| entry.d_tag.get(LE) == tag).map(|entry| entry.d_val.get(LE))
     }
 
+    /// Whether the loader finds a section through the dynamic section, and reads it as a table of its own.
+    pub fn is_loader_table(&self, section: &Section) -> bool {
+        let leads_here =
+            |&(tag, kind): &(_, _)| kind == section.kind && self.dynamic_value(tag) == Some(section.address.into());
+        // One run of relocations may span several sections.
+        let is_whole = |(start, size)| {
+            let (Some(start), Some(size)) = (self.dynamic_value(start), self.dynamic_value(size)) else { return true };
+            let (run, own) = (start..start.saturating_add(size), section.address.into()..section.range().end.into());
+            run == own || run.end <= own.start || own.end <= run.start
+        };
+        let runs = [(elf::DT_RELA, elf::DT_RELASZ), (elf::DT_JMPREL, elf::DT_PLTRELSZ), (elf::DT_RELR, elf::DT_RELRSZ)];
+        !section.range().is_empty() && LOADER_TABLES.iter().any(leads_here) && runs.into_iter().all(is_whole)
+    }
+
     fn load_at(&self, address: Address) -> Option<&Load<'a>> {
         self.loads.iter().find(|load| load.addresses.contains(&address))
     }
@@ -276,6 +313,32 @@ impl<'a> Elf<'a> {
     /// Whether the program cannot change the byte at `address` once it is relocated.
     pub fn is_constant(&self, address: Address) -> bool {
         self.load_at(address).is_some_and(|load| !load.writable || self.relro.contains(&address.into()))
+    }
+
+    /// Whether the file takes any of these symbols from another.
+    pub fn imports_any(&self, names: &[&str]) -> bool {
+        let mut imports = self.exports.entries.iter().filter(|symbol| symbol.st_shndx.get(LE) == elf::SHN_UNDEF);
+        imports.any(|symbol| names.iter().any(|name| self.exports.name(symbol) == name.as_bytes()))
+    }
+
+    /// Whether it was linked with all that it calls, so that imports tell nothing of it.
+    pub fn is_static(&self) -> bool {
+        self.dynamic_value(elf::DT_NEEDED).is_none()
+    }
+
+    pub fn is_readable(&self, address: Address) -> bool {
+        self.load_at(address).is_some_and(|load| load.readable)
+    }
+
+    pub fn is_got(&self, address: Address) -> bool {
+        self.got.contains(&address)
+    }
+
+    /// Whether a linker may have given `etext` this value: it ends the code, or the segment that holds it.
+    pub fn is_end_of_text(&self, address: Address) -> bool {
+        let ends_segment = || self.load_at(self.code.end - 1).is_some_and(|load| load.addresses.end == address);
+        let starts_data = || self.sections.iter().any(|section| section.range().contains(&address));
+        address >= self.code.end && (address == self.code.end || ends_segment()) && !starts_data()
     }
 
     pub fn memory_end(&self) -> Address {
@@ -348,6 +411,7 @@ fn parse_loads<'a>(data: &'a [u8], segments: &[ProgramHeader]) -> Result<Vec<Loa
             addresses: start as Address..end,
             offset: segment.p_offset.get(LE) as usize,
             bytes,
+            readable: flags & elf::PF_R.0 != 0,
             writable,
         });
     }

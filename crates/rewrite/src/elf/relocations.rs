@@ -32,6 +32,8 @@ pub struct DynamicRelocations {
     pub pointers: Vec<Pointer>,
     /// The dynamic symbol that each slot of the global offset table receives.
     pub slots: FxHashMap<Address, u32>,
+    /// The other places that the loader fills from a dynamic symbol, with that symbol. Sorted.
+    by_symbol: Vec<(Address, u32)>,
 }
 
 impl DynamicRelocations {
@@ -45,7 +47,26 @@ impl DynamicRelocations {
             }
         }
         found.pointers.sort_by_key(|pointer| pointer.place);
+        found.by_symbol.sort_unstable();
         found
+    }
+
+    /// The dynamic symbol whose address the loader puts at `place`.
+    pub fn symbol_at(&self, place: Address) -> Option<u32> {
+        let found = || self.by_symbol.binary_search_by_key(&place, |pair| pair.0).ok();
+        self.slots.get(&place).copied().or_else(|| Some(self.by_symbol[found()?].1))
+    }
+
+    /// The address in this file that a word holds once it is loaded, unless another file overrides it.
+    pub fn value_at(&self, elf: &Elf, place: Address) -> Option<Address> {
+        let by_symbol = || symbol_address(elf.exports.entries.get(*self.slots.get(&place)? as usize)?);
+        let stored = || to_address(u64::from_le_bytes(elf.read(place)?)).filter(|_| !elf.position_independent);
+        self.pointer_at(place).map(|pointer| pointer.value).or_else(by_symbol).or_else(stored)
+    }
+
+    /// Whether the loader changes the field at `place`.
+    pub fn changes(&self, place: Address) -> bool {
+        self.symbol_at(place).is_some() || self.pointer_at(place).is_some()
     }
 
     pub fn pointer_at(&self, place: Address) -> Option<&Pointer> {
@@ -63,7 +84,12 @@ impl DynamicRelocations {
                     self.slots.insert(place, symbol);
                     continue;
                 }
+                elf::R_X86_64_32 | elf::R_X86_64_PC32 | elf::R_X86_64_PC64 => {
+                    self.by_symbol.push((place, symbol));
+                    continue;
+                }
                 elf::R_X86_64_64 => {
+                    self.by_symbol.push((place, symbol));
                     let Some(symbol) = elf.exports.entries.get(symbol as usize) else { continue };
                     let Some(base) = symbol_address(symbol) else { continue };
                     (addend.wrapping_add(base.into()), if addend == 0 { Source::Symbol } else { Source::Derived })

@@ -15,6 +15,7 @@ enum Record {
     Dispatch,
     Routine,
     Branch,
+    Label,
 }
 
 pub(super) fn write(linker: &Linker) -> Vec<u8> {
@@ -25,9 +26,12 @@ pub(super) fn write(linker: &Linker) -> Vec<u8> {
     };
     record(Record::Version, &[VERSION]);
     if linker.program.counting.is_some() {
-        for (routine, arguments, keeps_flags) in
-            [(Routine::Count, 1, true), (Routine::Record, 2, false), (Routine::FirstRun, 1, false)]
-        {
+        for (routine, arguments, keeps_flags) in [
+            (Routine::Count, 1, true),
+            (Routine::Record, 2, false),
+            (Routine::FirstRun, 1, false),
+            (Routine::Watch, 1, true),
+        ] {
             record(Record::Routine, &[linker.resolve(0, Target::Routine(routine)), arguments, keeps_flags.into()]);
         }
     }
@@ -38,6 +42,7 @@ pub(super) fn write(linker: &Linker) -> Vec<u8> {
             .iter()
             .for_each(|&(old, place)| record(Record::Entrance, &[old, linker.layout.address(index, place)]));
         function.forwards.iter().for_each(|&(at, _)| record(Record::Forward, &[at]));
+        function.labels.iter().for_each(|&at| record(Record::Label, &[at]));
     }
     for (address, note) in linker.notes() {
         if let Note::Dispatch { base_value, anchor, entries } = note {

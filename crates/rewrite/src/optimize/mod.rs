@@ -3,6 +3,7 @@
 mod branches;
 mod calls;
 pub(crate) mod counts;
+pub(crate) mod coverage;
 mod draft;
 pub mod heat;
 mod inline;
@@ -14,6 +15,7 @@ mod split;
 mod stay;
 
 pub use counts::infer_counts;
+pub use coverage::blind_spots;
 pub use options::{Levers, Options, SplitOptions, SplitStrategy};
 
 use crate::Address;
@@ -43,8 +45,6 @@ pub struct Optimized {
     pub summary: Summary,
     /// What [`Options::print`] asked for.
     pub listing: String,
-    /// What [`Options::heat`] asked for.
-    pub heat: Option<heat::Heat>,
     pub debug: link::DebugInfo,
 }
 
@@ -97,18 +97,19 @@ struct Copy {
     inlined: Vec<(Address, u64)>,
     bouncing_in_part: u128,
     listing: String,
-    draft: Option<Box<Draft>>,
 }
 
 /// The profile decides what goes where; whatever it holds, the output does what the input does.
 pub fn optimize(input: &[u8], profile: Option<&Profile>, options: &Options) -> Result<Optimized> {
     let (survey, fingerprint) = rayon::join(|| Survey::new(input), || Fingerprint::of(input));
-    let survey = survey?;
+    let mut survey = survey?;
+    survey.leave_alone(&options.selection.unproven, SkipReason::FailedCheck);
     if profile.is_some_and(|profile| profile.input != fingerprint) {
         return Err(Error::ForeignProfile);
     }
+    profile.map_or(Ok(()), crate::error::ensure_code_is_constant)?;
     let resolved = profile.map(|profile| counts::resolve(&survey, profile));
-    let profile = resolved.as_deref();
+    let (given, profile) = (profile, resolved.as_deref());
     let mut summary = Summary::default();
     let mut functions = lift_chosen(&survey, profile, options, &mut summary)?;
     let printed = options.print.as_ref().map(|names| select::find(&survey, names)).transpose()?;
@@ -136,13 +137,16 @@ pub fn optimize(input: &[u8], profile: Option<&Profile>, options: &Options) -> R
     let order = placement::order(&survey, &copies.iter().map(|copy| &copy.usage).collect::<Vec<_>>());
     let placed: Vec<_> = order.into_iter().map(|index| std::mem::take(&mut copies[index].assembled)).collect();
     summary.add_copies(&survey, &placed);
+    if let Some((profile, counted)) = given.zip(profile) {
+        let lifted: Vec<&Hot> = functions.iter().chain(&staying).collect();
+        let copied: Vec<RegionId> = functions.iter().map(|hot| hot.function.id).collect();
+        let (samples, instrumented) = (&options.samples[..], options.instrumented.as_deref());
+        let evidence = coverage::Evidence { profile, counted, samples, instrumented, lifted: &lifted };
+        coverage::assess(&survey, evidence, &copied, &mut summary);
+    }
     let program = Program { functions: placed, counting: None, input: Some(fingerprint), branches };
     let (image, debug) = link::link(&survey, &program, &options.debug)?;
-    let drafts = copies.into_iter().filter_map(|copy| Some(*copy.draft?));
-    let measure =
-        || heat::measure((&survey, profile, &summary), &functions, drafts.collect(), &inlined, (&program, &image));
-    let heat = options.heat.then(measure).transpose()?;
-    Ok(Optimized { image, summary, listing, heat, debug })
+    Ok(Optimized { image, summary, listing, debug })
 }
 
 /// For each callee, how many of its calls were inlined.
@@ -173,13 +177,12 @@ impl Copy {
         let Draft { body, fragments, plan, .. } = &draft;
         let wanted = printed.is_some_and(|printed| printed.is_empty() || printed.contains(&function.id));
         Self {
-            assembled: assemble(&survey.elf, function, body, fragments, plan),
+            assembled: assemble(function, body, fragments, plan),
             usage: Usage::new(hot, body, &fragments[0], plan, &draft.indirect),
             calls: draft.calls,
             inlined: draft.inlined.clone(),
             bouncing_in_part: draft.bouncing_in_part,
             listing: if wanted { print::listing(survey, hot, fragments, &plan.sizes) } else { String::new() },
-            draft: context.options.heat.then(|| Box::new(draft)),
         }
     }
 }

@@ -3,15 +3,19 @@
 mod data;
 mod hazards;
 mod parts;
+pub mod personality;
 mod refusals;
 pub mod regions;
+mod text_bounds;
 
 use crate::Address;
 use crate::elf::probes::{self, TraceProbe};
 use crate::elf::relocations::DynamicRelocations;
 use crate::elf::{Elf, symbol_address};
 use crate::error::{Result, SkipReason};
+use crate::unwind::Unwind;
 use crate::unwind::frames::FrameSection;
+use crate::unwind::lsda::Source;
 use crate::x86_64::{inspect, scan};
 use rayon::prelude::*;
 use regions::{RegionId, Regions};
@@ -58,11 +62,18 @@ pub struct Facts {
     pub decodable: bool,
     pub returns: bool,
     pub called: bool,
-    /// It takes or returns something in the flags, against the ABI.
-    pub passes_flags: bool,
+    /// It reads the flags that its caller left, or a caller reads those that it leaves, against the ABI.
+    pub takes_flags: bool,
+    pub returns_flags: bool,
     /// It reads or changes its return address, so its callers must stay where they are.
     pub reads_return_address: bool,
     pub may_read_signal_context: bool,
+}
+
+impl Facts {
+    pub fn passes_flags(self) -> bool {
+        self.takes_flags || self.returns_flags
+    }
 }
 
 pub struct Survey<'a> {
@@ -72,6 +83,7 @@ pub struct Survey<'a> {
     pub regions: Regions,
     pub facts: Vec<Facts>,
     pub probes: Vec<TraceProbe<'a>>,
+    pub imports_mprotect: bool,
     /// Sorted.
     references: Vec<Reference>,
     /// The data addresses that code mentions, sorted. A table ends before the next one.
@@ -87,17 +99,18 @@ impl<'a> Survey<'a> {
         let (frames, relocations) = rayon::join(|| FrameSection::read(&elf), || DynamicRelocations::read(&elf));
         let frames = frames?;
         let regions = Regions::find(&elf, &frames);
-        let (scan, in_data) = rayon::join(|| scan::scan(&elf, &regions), || data::references(&elf, &relocations));
+        let (scan, in_data) =
+            rayon::join(|| scan::scan(&elf, &regions, &relocations), || data::references(&elf, &relocations));
         let scan::Scan { facts, mut references, mut data_starts } = scan;
         references.extend(in_data);
         if !data::apply_static_relocations(&elf, &mut references) {
             data::recognize_return_addresses(&elf, &regions, &mut references);
         }
-        references.par_sort_unstable();
         data_starts.par_sort_unstable();
         data_starts.dedup();
         let probes = probes::read(&elf);
         let mut survey = Self {
+            imports_mprotect: elf.imports_any(&["mprotect", "pkey_mprotect"]),
             elf,
             frames,
             relocations,
@@ -109,12 +122,15 @@ impl<'a> Survey<'a> {
             parts: parts::Parts::default(),
             hazards: hazards::Hazards::default(),
         };
+        let landing_pads = personality::foreign_landing_pads(&survey);
+        survey.references.extend(landing_pads);
+        survey.references.par_sort_unstable();
         survey.parts = parts::Parts::find(&survey);
         for region in 0..survey.facts.len() {
             survey.facts[region].reads_return_address = survey.facts[region].reads_return_address
                 && inspect::touches_return_address(&survey, region as RegionId);
         }
-        survey.hazards = hazards::find(&survey);
+        survey.hazards = hazards::find(&survey)?;
         Ok(survey)
     }
 
@@ -146,6 +162,13 @@ impl<'a> Survey<'a> {
         self.hazards.pinned[region as usize]
     }
 
+    /// Keeps the functions at these addresses from being copied or inlined.
+    pub fn leave_alone(&mut self, functions: &[Address], reason: SkipReason) {
+        for region in functions.iter().filter_map(|&address| self.regions.starting_at(address)) {
+            self.hazards.pinned[region as usize] = Some(reason);
+        }
+    }
+
     pub fn references_into(&self, range: Range<Address>) -> &[Reference] {
         within(&self.references, range, |reference| reference.to)
     }
@@ -165,9 +188,30 @@ impl<'a> Survey<'a> {
         symbol_address(symbol).filter(|_| symbol.st_info.st_type() == object::elf::STT_FUNC)
     }
 
-    fn slot_name(&self, slot: Address) -> &[u8] {
-        let symbol = self.relocations.slots.get(&slot).and_then(|&index| self.elf.exports.entries.get(index as usize));
+    /// The symbol whose address the loader puts into a word, if any.
+    pub fn slot_name(&self, slot: Address) -> &[u8] {
+        let symbol = self.relocations.symbol_at(slot).and_then(|index| self.elf.exports.entries.get(index as usize));
         symbol.map_or(&[], |symbol| self.elf.exports.name(symbol))
+    }
+
+    /// The name of the function that a call of `target` runs, here or in another file, if it has one.
+    pub fn callee_name(&self, target: Address) -> &[u8] {
+        let names = regions::name_table(&self.elf);
+        match self.regions.starting_at(target).and_then(|region| self.regions[region as usize].symbol) {
+            Some(symbol) => names.name(&names.entries[symbol as usize]),
+            None => self.import_name(target),
+        }
+    }
+
+    pub fn pointer_at(&self, place: Address) -> Option<Address> {
+        self.relocations.value_at(&self.elf, place)
+    }
+
+    /// The unwind data of the parts of one function, which are given by address.
+    pub fn unwind(&self, parts: &[RegionId]) -> Result<Unwind<'a>, SkipReason> {
+        let parts: Vec<_> =
+            parts.iter().map(|&part| (self.regions.range(part), self.regions[part as usize].frame)).collect();
+        Unwind::read(&self.frames, Source { elf: &self.elf, relocations: &self.relocations }, &parts)
     }
 
     /// The symbol that a call of `target` reaches through the procedure linkage table, if any.
@@ -176,7 +220,7 @@ impl<'a> Survey<'a> {
     }
 
     pub fn slot_never_returns(&self, slot: Address) -> bool {
-        never_returns(self.slot_name(slot))
+        self.relocations.slots.contains_key(&slot) && never_returns(self.slot_name(slot))
     }
 
     /// The function of this file that a call of `target` is likely to run.

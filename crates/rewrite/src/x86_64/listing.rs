@@ -11,6 +11,9 @@ use std::ops::Range;
 
 /// The field of the thread's control block that `-fsplit-stack` code compares the stack pointer with.
 const SPLIT_STACK_LIMIT: u64 = 0x70;
+const RT_SIGRETURN: u64 = 15;
+const MPROTECT: u64 = 10;
+const PKEY_MPROTECT: u64 = 329;
 
 #[derive(Clone, Copy)]
 pub struct Line {
@@ -31,6 +34,8 @@ pub struct Line {
     /// No block may start here: it must come right after the line before it.
     pub glued: bool,
     pub probe: bool,
+    /// What proves a table's base or bound was learnt before it, so no entrance may be put here.
+    pub inherits_proof: bool,
 }
 
 impl Line {
@@ -108,6 +113,14 @@ impl Listing {
                 stops =
                     matches!(Operand::of(&instruction, 0), Some(Operand::Slot(slot)) if survey.slot_never_returns(slot))
             }
+            Flow::Return if self.ends_in_split_stack_call() => {
+                return Err(SkipReason::UsesReturnAddress(self.lines[self.lines.len() - 1].address));
+            }
+            _ if instruction.code() == Code::Syscall => match self.system_call_number() {
+                Some(RT_SIGRETURN) => return Err(SkipReason::SignalRestorer),
+                Some(MPROTECT | PKEY_MPROTECT) => site.role = Role::Protect,
+                _ => {}
+            },
             _ if matches!(instruction.code(), Code::Xbegin_rel16 | Code::Xbegin_rel32) => return Err(immovable),
             _ => {}
         }
@@ -128,7 +141,10 @@ impl Listing {
             }
             _ => {}
         }
-        if site.relative.is_some() || matches!(flow, Flow::IndirectCall | Flow::IndirectJump) {
+        if site.relative.is_some()
+            || matches!(site.role, Role::Protect)
+            || matches!(flow, Flow::IndirectCall | Flow::IndirectJump)
+        {
             self.sites.push(site);
         }
         self.instructions.push(instruction);
@@ -144,8 +160,24 @@ impl Listing {
             landing_pad: false,
             glued: false,
             probe: false,
+            inherits_proof: false,
         });
         Ok(())
+    }
+
+    /// The number that the last few instructions have put into `rax`, if they have.
+    fn system_call_number(&self) -> Option<u64> {
+        let mut before = self.instructions.iter().rev().take(8);
+        let writer = before.find(|instruction| instruction.op0_register().full_register() == Register::RAX)?;
+        writer.try_immediate(1).ok().filter(|_| writer.mnemonic() == Mnemonic::Mov)
+    }
+
+    /// `__morestack` resumes its caller after the `ret` that follows the call, and takes its arguments in
+    /// `r10` and `r11`. The gold linker may have replaced the comparison that otherwise gives this away.
+    fn ends_in_split_stack_call(&self) -> bool {
+        let [.., first, second, call] = &self.instructions[..] else { return false };
+        let registers = [first, second].map(|instruction| instruction.op0_register().full_register());
+        call.mnemonic() == Mnemonic::Call && registers.contains(&Register::R10) && registers.contains(&Register::R11)
     }
 
     fn add_probe(&mut self, at: Address) -> Result<(), SkipReason> {

@@ -3,9 +3,11 @@
 pub mod delay;
 mod dispatch;
 pub mod encode;
+mod flags;
 pub mod foresee;
 mod forward;
 pub mod inspect;
+mod labels;
 pub mod lift;
 mod listing;
 mod liveness;
@@ -13,6 +15,7 @@ pub mod pointer_use;
 pub mod runtime;
 pub mod scan;
 pub mod signature;
+pub mod steps;
 pub mod tally;
 mod values;
 
@@ -25,11 +28,11 @@ pub struct Register(u8);
 
 impl Register {
     const RAX: Self = Self(0);
+    const RCX: Self = Self(1);
     const RDX: Self = Self(2);
     const RSP: Self = Self(4);
     const RBP: Self = Self(5);
-    /// Holds nothing across a call, by the ABI.
-    const SCRATCH: Self = Self(11);
+    const R11: Self = Self(11);
 
     /// The general register that `part` is a part of.
     fn of(part: iced_x86::Register) -> Option<Self> {
@@ -46,6 +49,18 @@ impl Register {
 
     fn index(self) -> usize {
         self.0.into()
+    }
+}
+
+/// A set of general registers.
+#[derive(Clone, Copy, Default)]
+pub struct Registers(u16);
+
+impl Registers {
+    pub const ALL: Self = Self(u16::MAX);
+
+    pub fn contains(self, register: Register) -> bool {
+        self.0 & register.bit() != 0
     }
 }
 
@@ -194,4 +209,19 @@ pub fn disassemble(bytes: &[u8], address: Address) -> impl Iterator<Item = (Addr
         formatter.format(&instruction, &mut text);
         (instruction.ip32(), text)
     })
+}
+
+/// Whether code may end with a call that can be known not to return: a direct one, or one through the GOT.
+pub fn may_end_with_call(code: &[u8]) -> bool {
+    matches!(code, [.., 0xe8, _, _, _, _] | [.., 0xff, 0x15, _, _, _, _])
+}
+
+/// The displacement of each `lea target(%rip), %reg` in `code`, which lies at `start`.
+pub fn address_loads(code: &[u8], start: Address, target: Address) -> impl Iterator<Item = Address> {
+    (start + 3..).zip(code.array_windows()).filter_map(
+        move |(field, &[rex, opcode, operands, distance @ ..]): (_, &[u8; 7])| {
+            let is_load = rex & !4 == 0x48 && opcode == 0x8d && operands & 0xc7 == 5;
+            (is_load && (field + 4).wrapping_add_signed(i32::from_le_bytes(distance)) == target).then_some(field)
+        },
+    )
 }

@@ -55,10 +55,8 @@ pub fn counting(pair: &Pair, first: &Instruction, next: &Instruction, at_start: 
     // The training watches the old entries, to see whether the program changes them.
     let reads_old_code = || {
         let is_plain = first.memory_base() == Register::RIP && first.segment_prefix() == Register::None;
-        let after_forward =
-            |back| pair.manifest.forwards.binary_search(&first.memory_displacement64().wrapping_sub(back)).is_ok();
         let expects_it = pair.new.signed_at(first.memory_displacement64()) == Some((first.immediate32() as i32).into());
-        is_plain && expects_it && [1, 3u64.wrapping_neg()].into_iter().any(after_forward)
+        is_plain && expects_it && !pair.old.code_at(first.memory_displacement64()).is_empty()
     };
     let found = Counting {
         steps: [Some((first.ip(), 0)), None, None, None, None, None],

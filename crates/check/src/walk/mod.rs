@@ -11,6 +11,7 @@ mod states;
 mod tables;
 
 use crate::added::{self, same_operand};
+use crate::early::{self, EarlyComparison};
 use crate::frames::{Cursor, Frames};
 use crate::handlers::Handler;
 use crate::liveness::{IndirectTargets, Locations, STATUS_FLAGS, Search};
@@ -18,7 +19,7 @@ use crate::manifest::{Function, is_inside};
 use crate::names::Names;
 use crate::old_branches::OldBranches;
 use crate::{Fault, Mismatch, Pair};
-use iced_x86::{Code, FlowControl, Instruction, Mnemonic, Register};
+use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
 use object::elf::{R_X86_64_GLOB_DAT, R_X86_64_JUMP_SLOT};
 use rustc_hash::FxHashSet;
 
@@ -334,6 +335,9 @@ impl<'p, 'a> Walker<'p, 'a> {
                 return Ok(true);
             }
         }
+        if let Some(comparison) = early::recognize(pair, &old, &new).filter(|_| path.inlined.is_none()) {
+            return self.early_comparison(path, &comparison).map(|()| false);
+        }
         if self.is_twin(&old, &new) { self.twins(path, &old, &new) } else { self.replacement(path, &old, &new) }
     }
 
@@ -413,7 +417,11 @@ impl<'p, 'a> Walker<'p, 'a> {
                 (old.memory_base() == Register::RIP).then(|| pair.old.relocation_at(old.memory_displacement64()));
             matches!(kind, Some(Some(R_X86_64_JUMP_SLOT | R_X86_64_GLOB_DAT)))
         };
-        let may_push = old.is_call_near_indirect() || path.inlined.is_some() || is_import();
+        // If reading the operand faults, a landing pad would find the stack pointer moved.
+        let may_fault = old.op0_kind() == OpKind::Memory && old.memory_base() != Register::RIP;
+        let may_land = matches!(self.new_states.at(new.ip()).handler, Handler::Land { .. });
+        let may_push =
+            (old.is_call_near_indirect() || path.inlined.is_some() || is_import()) && !(may_fault && may_land);
         let comparison = (is_transfer && !(path.inlined.is_some() && uses_stack(old)))
             .then(|| added::target_comparison(pair, new, old, may_push));
         let Some(Some(comparison)) = comparison else { return self.table_jump(path, old, new).map(|()| false) };
@@ -429,6 +437,18 @@ impl<'p, 'a> Walker<'p, 'a> {
             self.branch(path)?;
         }
         Ok(false)
+    }
+
+    fn early_comparison(&mut self, path: &Path, found: &EarlyComparison) -> Result<(), Mismatch> {
+        found.added.iter().try_for_each(|&at| self.added_row(path, at, 0))?;
+        found.crossed.iter().try_for_each(|&(old, new)| self.same_state(old, new))?;
+        let other = Path { old: found.call.ip(), new: found.other, came_from: None, ..*path };
+        self.added_row(&other, found.branch, 0)?;
+        let inlined = Some((found.call.ip(), found.call.next_ip()));
+        [Path { old: found.target, new: found.equal, inlined, ..other }, other].into_iter().try_for_each(|path| {
+            self.changes.push((path, STATUS_FLAGS));
+            self.branch(path)
+        })
     }
 
     /// Under indirect branch tracking, an indirect branch may land only on `endbr64`.

@@ -12,7 +12,7 @@ use crate::elf::Elf;
 use crate::function::{BlockId, Destination, Dispatch, Exit, Function, Role, Site, Usage};
 use crate::origins::Kind;
 use crate::unwind::FrameState;
-use crate::x86_64::{Condition, END_BRANCH, encode};
+use crate::x86_64::{Condition, END_BRANCH, Operand, encode};
 use repairs::Repairs;
 use std::ops::Range;
 
@@ -24,6 +24,11 @@ pub trait Transformation {
     /// How often a block is reached otherwise than by a direct branch.
     fn arrivals(&self, _block: BlockId) -> u64 {
         0
+    }
+
+    /// From where on `site` itself will copy the instructions `before` a call.
+    fn holds_back(&mut self, _out: &Lowering, before: Range<Address>, _site: &Site) -> Address {
+        before.end
     }
 
     /// May write something before a call or an indirect jump, or instead of it. It ends with a piece
@@ -98,6 +103,12 @@ impl<'l, 'a> Lowering<'l, 'a> {
         self.elf.bytes_at(address).starts_with(END_BRANCH)
     }
 
+    /// Whether reading `operand` here may fault, and a signal handler then throw to a landing pad of this
+    /// function. That would find the stack pointer where added code has moved it.
+    pub fn may_throw_from(&self, operand: Operand) -> bool {
+        matches!(operand, Operand::Memory { .. }) && self.function.unwind.landing_pad(self.body.state()).is_some()
+    }
+
     /// Opens a piece that an indirect branch reaches in place of the old code at `address`.
     pub fn begin_landing(&mut self, piece: PieceId, count: u64, state: FrameState, address: Address) {
         self.body.begin(piece, count, state);
@@ -114,7 +125,9 @@ impl<'l, 'a> Lowering<'l, 'a> {
         self.body.open_piece().handles_exceptions = block.is_landing_pad;
         let mut copied = block.body.start;
         for site in function.sites_in(block.body.clone()).iter().filter(|site| !matches!(site.role, Role::Plain)) {
-            self.copy(copied..site.at);
+            let is_marked = self.is_marked(site.end()) && !matches!(site.role, Role::Indirect(jump) if jump.is_jump);
+            let held_from = if is_marked { site.at } else { transformation.holds_back(self, copied..site.at, site) };
+            self.copy(copied..held_from);
             let state = self.state_at(site.at);
             self.body.set_state(state);
             self.body.set_origin(Kind::Replaced, site.at);
@@ -129,7 +142,7 @@ impl<'l, 'a> Lowering<'l, 'a> {
                     false
                 }
                 // `longjmp` returns by an indirect jump, so the marker has to stay right behind the call.
-                _ if self.is_marked(site.end()) && !matches!(site.role, Role::Indirect(jump) if jump.is_jump) => {
+                _ if is_marked => {
                     self.copy(site.at..site.end());
                     if site.end() == block.body.end {
                         self.body.bytes.extend(END_BRANCH);

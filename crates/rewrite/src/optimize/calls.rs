@@ -11,7 +11,9 @@ use crate::origins::Kind;
 use crate::summary::Calls;
 use crate::survey::within;
 use crate::unwind::FrameState;
+use crate::x86_64::lender::{self, Lender};
 use crate::x86_64::{Condition, Operand, encode};
+use hotcold_profile::TARGET_SLOTS;
 use std::ops::Range;
 
 /// A function that an indirect call or jump reaches, and how often.
@@ -19,7 +21,9 @@ type Candidate = (Address, u64);
 
 /// How many functions that end by calling one another are inlined in a row.
 const INLINE_DEPTH: u32 = 3;
-const MOST_PROMOTED: u32 = 2;
+/// A target is promoted if it has one in so many of the calls that are left, and a case if it has one in so many jumps.
+const CALLS_PER_HIT: u64 = 5;
+const JUMPS_PER_HIT: u64 = 2;
 /// What a comparison and a direct call add to the hot path.
 const COMPARISON_BYTES: u64 = 8;
 
@@ -30,6 +34,8 @@ pub struct CallOptimizer<'c, 'a> {
     tail_calls: Vec<(PieceId, Address, u64, FrameState)>,
     /// The call or jump that is being replaced.
     site: Range<Address>,
+    /// Set while the last instructions before it are still to be copied.
+    lender: Option<Lender>,
     /// Calls that stay indirect, for the order of functions.
     pub indirect: Vec<(PieceId, Candidate)>,
     pub calls: Calls,
@@ -44,6 +50,7 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
             hot,
             tail_calls: Vec::new(),
             site: 0..0,
+            lender: None,
             indirect: Vec::new(),
             calls: Calls::default(),
             inlined: Vec::new(),
@@ -64,9 +71,9 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
             .then_some((callee, part))
     }
 
-    /// Whether a target with `hits` of `runs` is worth a comparison.
-    fn is_usual(&self, hits: u64, runs: u64) -> bool {
-        hits >= runs / 2 && hits / COMPARISON_BYTES >= self.context.count_per_byte
+    /// Whether a target with `hits` is worth a comparison, where it needs at least `least`.
+    fn is_usual(&self, hits: u64, least: u64) -> bool {
+        hits >= least && hits / COMPARISON_BYTES >= self.context.count_per_byte
     }
 
     /// Writes a call within `depth` inlined callees.
@@ -125,9 +132,9 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
         // Nothing lives below the stack pointer at a call, or at a jump to a function that the loader names.
         let calls = !indirect.is_jump
             || matches!(indirect.operand, Operand::Slot(slot) if context.survey.relocations.slots.contains_key(&slot));
-        let can_push = calls && self.hot.function.unwind.rows.allows_call(state.row);
-        let allowed =
-            context.options.levers.promote_indirect && !indirect.flags_live && (can_push || !position_independent);
+        let can_push =
+            calls && self.hot.function.unwind.rows.allows_call(state.row) && !out.may_throw_from(indirect.operand);
+        let is_wanted = context.options.levers.promote_indirect && !indirect.flags_live;
         candidates.retain(|&(target, _)| {
             context.lifted(target).map(|callee| &callee.function).is_some_and(|callee| {
                 !callee.block(callee.entry).flags_live_in && (callee.id != self.hot.function.id || !indirect.is_jump)
@@ -141,14 +148,19 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
             // The processor predicts an indirect call well, so only a saved bounce or inlining pays.
             let inlines = || !indirect.is_jump && self.inlines(target, hits).is_some();
 
-            if !(allowed && rank < MOST_PROMOTED && self.is_usual(hits, left) && (bounces || inlines())) {
+            let allowed =
+                is_wanted && rank < TARGET_SLOTS && (!position_independent || can_push || self.lender.is_some());
+            if !(allowed && self.is_usual(hits, left / CALLS_PER_HIT) && (bounces || inlines())) {
                 self.calls.bouncing += if bounces { u128::from(hits) } else { 0 };
                 self.indirect.push((out.body.open_id(), (target, hits)));
                 continue;
             }
             self.calls.promoted += u128::from(hits);
             left -= hits;
-            encode::compare_with_function(&mut out.body, indirect.operand, target, position_independent);
+            match self.lender.take() {
+                Some(lender) => self.compare_early(out, &lender, indirect.operand, target),
+                None => encode::compare_with_function(&mut out.body, indirect.operand, target, position_independent),
+            }
             let (hit, miss) = out.fork(Condition::EQUAL, hits, left);
             out.body.begin(hit, hits, state);
             let next = if indirect.is_jump {
@@ -161,12 +173,28 @@ impl<'c, 'a> CallOptimizer<'c, 'a> {
             out.body.begin(miss, left, state);
             out.body.set_origin(Kind::Replaced, self.site.start);
         }
+        if let Some(unused) = self.lender.take() {
+            out.copy(unused.crossed[0].0.start..self.site.start);
+            out.body.set_origin(Kind::Replaced, self.site.start);
+        }
         otherwise(out);
         out.body.set_origin(Kind::Added, self.site.end);
         if let Some(after) = after {
             out.body.end(End::Jump(Edge::to_piece(after, left)));
             out.body.begin(after, count, state);
         }
+    }
+
+    fn compare_early(&self, out: &mut Lowering, lender: &Lender, operand: Operand, target: Address) {
+        encode::compare_by_register(&mut out.body, operand, target, lender.register);
+        for (range, cleared) in &lender.crossed {
+            out.body.set_origin(Kind::Replaced, range.start);
+            match *cleared {
+                Some(register) => encode::clear(&mut out.body, register),
+                None => out.copy(range.clone()),
+            }
+        }
+        out.body.set_origin(Kind::Replaced, self.site.start);
     }
 
     /// Does what the PLT entry would. The slot still decides, so interposition and lazy binding work.
@@ -188,6 +216,26 @@ impl Transformation for CallOptimizer<'_, '_> {
 
     fn arrivals(&self, block: BlockId) -> u64 {
         self.hot.counts.arrivals[block as usize]
+    }
+
+    fn holds_back(&mut self, out: &Lowering, before: Range<Address>, site: &Site) -> Address {
+        let (survey, count) = (self.context.survey, out.body.piece(out.body.open_id()).count);
+        let operand = match site.role {
+            _ if count == 0 || !survey.elf.position_independent => None,
+            Role::Call(target) => {
+                self.plt_slot(target, count).filter(|&slot| survey.own_definition(slot).is_some()).map(Operand::Slot)
+            }
+            Role::Indirect(call) if !call.is_jump && self.recorded(site.at).next().is_some() => Some(call.operand),
+            _ => None,
+        };
+        let state = out.state_at(site.at);
+        let has_one_state = |lender: &Lender| {
+            out.function.unwind.states_in(lender.crossed[0].0.start..site.at).all(|other| other.1 == state)
+        };
+        self.lender = operand
+            .and_then(|operand| lender::find(survey.elf.bytes(before.clone()), before.start, operand))
+            .filter(has_one_state);
+        self.lender.as_ref().map_or(before.end, |lender| lender.crossed[0].0.start)
     }
 
     fn site(&mut self, out: &mut Lowering, site: &Site) -> bool {
@@ -235,7 +283,7 @@ impl Transformation for CallOptimizer<'_, '_> {
         let is_alone = table.blocks.iter().map(arrivals).fold(0, u64::saturating_add) <= runs;
         let mut indices = (0..).zip(&table.targets).filter(|(_, target)| target.block() == Some(to));
         let (index, hits) = (indices.next()?.0, arrivals(&to));
-        (is_alone && indices.next().is_none() && self.is_usual(hits, runs)).then_some((index, hits))
+        (is_alone && indices.next().is_none() && self.is_usual(hits, runs / JUMPS_PER_HIT)).then_some((index, hits))
     }
 
     fn after_block(&mut self, out: &mut Lowering) {

@@ -153,9 +153,10 @@ impl<'p, 'a> Walker<'p, 'a> {
         let returned_flags = self.old_branches.returned_flags.get(&function.address).copied().unwrap_or(0);
         self.targets = IndirectTargets { lists: vec![function.labels.clone()], returned_flags, ..Default::default() };
         let fault = |old, new, mismatch| Fault::Code { function: function.address, old, new, mismatch };
-        let known = function.labels.iter().chain(function.entrances.iter().map(|entrance| &entrance.0));
         let intruders = function.forwards.iter().filter_map(|at| self.old_branches.intruders.get(at));
-        if let Some(&at) = known.filter(|&&at| is_inside(&function.forwards, at)).chain(intruders).next() {
+        if let Some(&at) =
+            function.labels.iter().filter(|&&at| is_inside(&function.forwards, at)).chain(intruders).next()
+        {
             return Err(fault(at, at, Mismatch::InsideForward));
         }
         (self.forwards, self.instructions) = (&function.forwards, 0);

@@ -5,7 +5,7 @@ use crate::Mismatch;
 use crate::frames::State;
 use crate::handlers::Handler;
 use crate::manifest::is_inside;
-use iced_x86::FlowControl;
+use iced_x86::{FlowControl, Instruction, Mnemonic};
 use std::ops::Range;
 
 /// What was found to agree last, each as old and new. Most instructions are like the one before.
@@ -27,6 +27,13 @@ fn handles_alike(before: State, after: State) -> bool {
             (Handler::Land { action, .. }, Handler::Land { action: copied, .. }) => action == copied,
             (before, after) => before == after,
         }
+}
+
+/// Whether control may never reach the next instruction, though no jump or return says so.
+fn may_stop(instruction: &Instruction) -> bool {
+    use FlowControl::{Call, Exception, IndirectCall, Interrupt};
+    matches!(instruction.flow_control(), Call | IndirectCall | Exception | Interrupt)
+        || instruction.mnemonic() == Mnemonic::Hlt
 }
 
 /// Where the original and the copy go on if the old instruction at `from` throws.
@@ -97,14 +104,11 @@ impl Walker<'_, '_> {
             if mismatch == Mismatch::UnwindRow {
                 mismatch = Mismatch::Handler;
             }
-            // A trampoline has no pad of its own. No call site covers what follows the last call of an FDE.
-            let ends_with_call = || {
-                let is_call =
-                    matches!(pair.old.decode(old).flow_control(), FlowControl::Call | FlowControl::IndirectCall);
-                is_call && path.inlined.is_none() && !self.old_states.is_near(path.old)
-            };
+            // A trampoline has no pad of its own. No call site covers what follows the call or trap that ends an FDE.
+            let is_past_end =
+                || path.inlined.is_none() && !self.old_states.is_near(path.old) && may_stop(&pair.old.decode(old));
             if path.is_landing && after.handler == Handler::PassThrough
-                || after.handler == Handler::Terminate && ends_with_call()
+                || after.handler == Handler::Terminate && is_past_end()
             {
                 return Ok(());
             }

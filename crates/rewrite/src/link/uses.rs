@@ -43,7 +43,11 @@ impl<'s, 'a> FirstPageUses<'s, 'a> {
             let aligned = section.bytes.get(section.address.wrapping_neg() as usize % 8..).unwrap_or_default();
             aligned.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).filter(|&word| is_near(word))
         });
-        Self { survey, given: given.collect(), numbers: numbers.collect() }
+        // The number of symbols is often taken from how far their names lie behind them.
+        let symbols = file.exports.section.filter(|_| survey.walks_own_symbols()).map(|table| &file.sections[table]);
+        let names = symbols.and_then(|table| file.sections.get(table.header.sh_link.get(LE) as usize));
+        let walked = symbols.into_iter().chain(names).map(|table| table.address);
+        Self { survey, given: given.chain(walked).collect(), numbers: numbers.collect() }
     }
 }
 

@@ -56,7 +56,7 @@ pub fn only_returns(function: &[u8]) -> bool {
 pub fn enters_v8(function: &[u8]) -> bool {
     const AFTER_MARKER: &[u8] = b"\x48\x83\xec\x08\x41\x54\x41\x55\x41\x56\x41\x57\x53";
     let frame = function.strip_prefix(END_BRANCH).unwrap_or(function);
-    matches!(frame, [0x55, 0x48, 0x89, 0xe5, 0x6a, _, rest @ ..] if rest.starts_with(AFTER_MARKER))
+    matches!(frame, [0x55, 0x48, 0x8b, 0xec, 0x6a, _, rest @ ..] if rest.starts_with(AFTER_MARKER))
 }
 
 /// Whether a function reads the program counter out of its third argument, as a signal handler can.

@@ -150,6 +150,15 @@ impl<'t> Tracer<'t, '_> {
         }
     }
 
+    /// Whether a function, a section of code or all code ends at `address`. Elsewhere outside the
+    /// known functions, an address is more likely that of an unknown one.
+    fn ends_code(&self, address: Address) -> bool {
+        let (regions, last) = (&self.survey.regions, address.wrapping_sub(1));
+        regions.at(last).is_some_and(|region| regions.range(region).end == address)
+            || regions.is_code(address) && !regions.is_code(address + 1)
+            || self.survey.elf.is_end_of_text(address)
+    }
+
     /// The code address that an instruction itself supplies.
     fn constant(&self, instruction: &Instruction, own: &Range<Address>) -> Option<Address> {
         let (survey, regions) = (self.survey, &self.survey.regions);
@@ -165,10 +174,8 @@ impl<'t> Tracer<'t, '_> {
             return (regions.is_code(address) || survey.elf.is_end_of_text(address)).then_some(address);
         }
         let number = wide_immediate(instruction).and_then(to_address).filter(|_| !survey.elf.position_independent)?;
-        let ends_function =
-            || regions.at(number.wrapping_sub(1)).is_some_and(|region| regions.range(region).end == number);
-        let is_address = own.contains(&number) || regions.starting_at(number).is_some() || ends_function();
-        (is_address || survey.elf.is_end_of_text(number)).then_some(number)
+        let is_address = own.contains(&number) || regions.starting_at(number).is_some() || self.ends_code(number);
+        is_address.then_some(number)
     }
 
     /// Notes what an instruction does with addresses, and returns the one that it produces.
@@ -197,7 +204,10 @@ impl<'t> Tracer<'t, '_> {
                     (Some(first), Some(second)) => {
                         let (low, high) = (first.address.min(second.address), first.address.max(second.address));
                         // Two functions' addresses are also compared after a conditional move chose one.
-                        if subtracts || self.survey.regions.starting_at(high).is_none() {
+                        let regions = &self.survey.regions;
+                        let is_label =
+                            regions.starting_at(high).is_none() && (regions.at(high).is_some() || self.ends_code(high));
+                        if subtracts || is_label {
                             self.found
                                 .read
                                 .push(low..if first.certain || second.certain { high } else { high.min(low + 1) });
@@ -228,7 +238,7 @@ impl<'t> Tracer<'t, '_> {
         let certain = passed.clone().filter(|value| value.certain).map(|value| value.address);
         if let Some((lowest, highest)) = certain.clone().min().zip(certain.max()) {
             // A label within a function is more likely left over from a computed goto.
-            let ends_at_label = survey.regions.at(highest).is_none();
+            let ends_at_label = survey.regions.at(highest).is_none() && self.ends_code(highest);
             self.found.read.extend((is_read || ends_at_label).then_some(lowest..highest));
         }
         self.found

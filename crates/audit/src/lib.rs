@@ -9,8 +9,8 @@
 //! 2. If the program is an original, it maps the stand-in at the same address (`image`).
 //! 3. It starts the loader afresh on the same stack, this time with no auditor (`restart`).
 //!
-//! Every path that the process can see is then the original's. Where a step is in doubt, the module
-//! changes nothing and the originals run.
+//! Only `/proc/self/maps` then names a stand-in. Where a step is in doubt, the originals run. The
+//! loader is started afresh even for a process with no stand-ins, to give it back its static TLS.
 //!
 //! The crate is compiled twice: as a library for hotcold, and by `build.rs` as the module.
 

@@ -4,8 +4,8 @@
 //! the auxiliary vector, in which the kernel tells the loader where it and the program lie. Both
 //! lists of pointers end in a null. So far, only the loader and this module have run.
 
-use crate::image::{DYNAMIC, INTERPRETER, Image, LOAD, PROGRAM_HEADERS, Segment};
-use crate::system::{self, Call, EXECUTE, File, PAGE, call};
+use crate::image::{Mapped, StandIn};
+use crate::system::{self, Call, File, OWN_PROGRAM, PATH_MAX, call};
 use crate::{debugger, hook, table};
 use core::arch::asm;
 use core::ffi::CStr;
@@ -72,73 +72,6 @@ impl Stack {
     }
 }
 
-/// A file that the kernel has mapped.
-struct Mapped {
-    image: Image,
-    base: usize,
-}
-
-impl Mapped {
-    unsafe fn program(stack: &mut Stack) -> Option<Self> {
-        let image = Image::read(File::open(c"/proc/self/exe")?)?;
-        let (headers, count) = (*stack.auxiliary(AT_PHDR)?, *stack.auxiliary(AT_PHNUM)?);
-        // SAFETY: the auxiliary vector says that the headers are there.
-        let is_same = unsafe { slice::from_raw_parts(headers as *const Segment, count) } == image.segments();
-        let base = headers.wrapping_sub(image.of_kind(PROGRAM_HEADERS).next()?.address);
-        is_same.then_some(Self { image, base })
-    }
-
-    unsafe fn loader(stack: &mut Stack, program: &Self) -> Option<Self> {
-        let base = Some(*stack.auxiliary(AT_BASE)?).filter(|&base| base != 0)?;
-        // SAFETY: the loader has read its own path from there too.
-        let path = unsafe { program.bytes(program.image.of_kind(INTERPRETER).next()?) };
-        let file = File::open(CStr::from_bytes_until_nul(path).ok()?)?;
-        // An upgrade may have replaced it just now. The first page has the headers and the build id.
-        // SAFETY: a loader's first segment begins with its file.
-        let is_same = file.read_start(&mut [0; PAGE])? == unsafe { slice::from_raw_parts(base as *const u8, PAGE) };
-        is_same.then_some(Self { image: Image::read(file)?, base })
-    }
-
-    unsafe fn bytes(&self, segment: &Segment) -> &[u8] {
-        // SAFETY: the caller names a segment that is mapped and readable.
-        unsafe { slice::from_raw_parts((self.base + segment.address) as *const u8, segment.file_bytes) }
-    }
-
-    /// The address of a symbol that the loader exports. Linkers put the names right after the symbols.
-    unsafe fn symbol(&self, name: &CStr) -> Option<usize> {
-        const DT_STRTAB: usize = 5;
-        const DT_SYMTAB: usize = 6;
-        // SAFETY: the dynamic section and the tables that it names are mapped.
-        unsafe {
-            let entries = self.bytes(self.image.of_kind(DYNAMIC).next()?).align_to::<[usize; 2]>().1;
-            // The loader may have added its base to these already.
-            let table = |tag| {
-                let value = entries.iter().find(|entry| entry[0] == tag)?[1];
-                Some(if value < self.base { self.base + value } else { value })
-            };
-            let (symbols, names) = (table(DT_SYMTAB)?, table(DT_STRTAB)?);
-            let symbols = slice::from_raw_parts(symbols as *const [usize; 3], names.checked_sub(symbols)? / 24);
-            let is_wanted = |symbol: &&[usize; 3]| CStr::from_ptr((names + symbol[0] as u32 as usize) as _) == name;
-            symbols.iter().find(is_wanted).map(|symbol| self.base + symbol[1])
-        }
-    }
-
-    /// Since glibc 2.35, the loader has registered restartable sequences by now, and could not do so again.
-    unsafe fn unregister_rseq(&self) {
-        const LEAST_BYTES: usize = 32;
-        const UNREGISTER: usize = 1;
-        const SIGNATURE: usize = 0x5305_3053;
-        // SAFETY: glibc's manual gives the variables' types. The area is at an offset from the thread pointer.
-        unsafe {
-            let Some((size, offset)) = self.symbol(c"__rseq_size").zip(self.symbol(c"__rseq_offset")) else { return };
-            let thread: usize;
-            asm!("mov {}, fs:0", out(reg) thread, options(nostack, readonly));
-            let area = thread.wrapping_add_signed((offset as *const isize).read());
-            call(Call::Rseq, [area, LEAST_BYTES.max((size as *const u32).read() as usize), UNREGISTER, SIGNATURE]);
-        }
-    }
-}
-
 unsafe fn restart(mut stack: Stack) -> Option<()> {
     // Another auditor has either run already or would be hidden with this one.
     let (audit, _) = stack.variable("LD_AUDIT").filter(|(_, path)| path.starts_with(b"/") && !path.contains(&b':'))?;
@@ -146,35 +79,70 @@ unsafe fn restart(mut stack: Stack) -> Option<()> {
     let table = if debugger::is_attached(value("LD_PRELOAD")) { &[] } else { value(table::VARIABLE) };
     // SAFETY: the process is as this file opens with, so nothing but the loader has state to lose.
     unsafe {
-        let program = Mapped::program(&mut stack)?;
-        let loader = Mapped::loader(&mut stack, &program)?;
-        let code = loader.bytes(loader.image.of_kind(LOAD).find(|segment| segment.protection() & EXECUTE != 0)?);
+        let (loader, entry) = match *stack.auxiliary(AT_BASE)? {
+            0 => return execute_loader_again(&stack, audit),
+            base => Mapped::loader(base),
+        };
+        let program = Mapped::program(*stack.auxiliary(AT_PHDR)?, *stack.auxiliary(AT_PHNUM)?);
+        let code = loader.code().filter(|_| system::can_discard_writes())?;
         stack.rescue_variables()?;
         hook::install(code.as_ptr().addr() + hook::find_open(code)?, table)?;
 
         // From here on there is no way back, as the loader would drop the module with the hook.
-        let stand_in = hook::stand_in(table, program.image.file.0).and_then(Image::read).filter(|stand_in| {
-            stand_in.of_kind(PROGRAM_HEADERS).count() == 1 && stand_in.make_room(&program.image, program.base).is_some()
-        });
-        loader.unregister_rseq();
-        let placed = match &stand_in {
-            Some(stand_in) => take_place(stand_in, &program, &mut stack),
-            None => program.image.reset(program.base),
-        };
-        if placed.and(loader.image.reset(loader.base)).is_none() {
+        unregister_rseq(&loader);
+        if place_program(program, table, &mut stack).and(loader.reset()).is_none() {
             system::abort();
         }
         hook::hide_until_first_open(audit);
-        let entry = loader.base + loader.image.entry();
-        drop((stand_in, program, loader));
         asm!("mov rsp, rdi", "xor ebp, ebp", "jmp rax", in("rdi") stack.top, in("rax") entry, in("rdx") 0, options(noreturn))
     }
 }
 
-unsafe fn take_place(stand_in: &Image, program: &Mapped, stack: &mut Stack) -> Option<()> {
-    *stack.auxiliary(AT_PHDR)? = program.base + stand_in.of_kind(PROGRAM_HEADERS).next()?.address;
-    *stack.auxiliary(AT_PHNUM)? = stand_in.segments().len();
-    *stack.auxiliary(AT_ENTRY)? = program.base + stand_in.entry();
+unsafe fn place_program(program: Mapped, table: &[u8], stack: &mut Stack) -> Option<()> {
+    let file = File::open(OWN_PROGRAM).and_then(|original| hook::stand_in(table, original.0));
     // SAFETY: none of the program has run.
-    unsafe { stand_in.replace(&program.image, program.base) }
+    let values = unsafe {
+        let Some(stand_in) = file.and_then(|file| StandIn::new(file, &program)) else { return program.reset() };
+        stand_in.take_place()?
+    };
+    for (key, value) in [AT_PHDR, AT_PHNUM, AT_ENTRY].into_iter().zip(values) {
+        *stack.auxiliary(key)? = value;
+    }
+    Some(())
+}
+
+/// Since glibc 2.35, the loader has registered restartable sequences by now, and could not do so again.
+unsafe fn unregister_rseq(loader: &Mapped) {
+    const LEAST_BYTES: usize = 32;
+    const UNREGISTER: usize = 1;
+    const SIGNATURE: usize = 0x5305_3053;
+    let Some((size, offset)) = loader.symbol(c"__rseq_size").zip(loader.symbol(c"__rseq_offset")) else { return };
+    // SAFETY: glibc's manual gives the variables' types. The area is at an offset from the thread pointer.
+    unsafe {
+        let thread: usize;
+        asm!("mov {}, fs:0", out(reg) thread, options(nostack, readonly));
+        let area = thread.wrapping_add_signed((offset as *const isize).read());
+        call(Call::Rseq, [area, LEAST_BYTES.max((size as *const u32).read() as usize), UNREGISTER, SIGNATURE]);
+    }
+}
+
+/// For `ld.so PROGRAM`, where the loader has mapped the program and taken its own options off the stack.
+/// Only the kernel can undo that, and `LD_AUDIT` has to stay empty then. Returns only on failure.
+unsafe fn execute_loader_again(stack: &Stack, audit: *mut u8) -> Option<()> {
+    /// The kernel's limit on the words and their pointers together.
+    const MOST_BYTES: usize = 6 << 20;
+    let words = File::open(c"/proc/self/cmdline")?.read_start(system::allocate(MOST_BYTES)?)?;
+    let mut path = [0u8; PATH_MAX];
+    // SAFETY: the buffers are as long as the calls are told, and zeros follow the path and both lists.
+    unsafe {
+        let pointers = system::allocate(MOST_BYTES)?.align_to_mut::<usize>().1;
+        for (pointer, word) in pointers.iter_mut().zip(words.split_inclusive(|&byte| byte == 0)) {
+            *pointer = word.as_ptr() as usize;
+        }
+        call(Call::Readlink, [OWN_PROGRAM.as_ptr() as usize, path.as_mut_ptr() as usize, PATH_MAX - 1])?;
+        audit.write(0);
+        call(Call::Execve, [path.as_ptr() as usize, pointers.as_ptr() as usize, stack.environment.as_ptr() as usize]);
+        audit.write(b'/');
+    }
+    None
 }

@@ -3,9 +3,13 @@
 use crate::table::Stamp;
 use core::arch::asm;
 use core::ffi::CStr;
+use core::ops::Range;
+use core::sync::atomic::AtomicU8;
+use core::sync::atomic::Ordering::SeqCst;
 
 pub const PAGE: usize = 4096;
 pub const PATH_MAX: usize = 4096;
+pub const OWN_PROGRAM: &CStr = c"/proc/self/exe";
 
 pub const READ: usize = 1;
 pub const WRITE: usize = 2;
@@ -28,6 +32,9 @@ pub enum Call {
     Munmap = 11,
     Brk = 12,
     Pread = 17,
+    Madvise = 28,
+    Execve = 59,
+    Readlink = 89,
     ExitGroup = 231,
     Openat = 257,
     Dup3 = 292,
@@ -61,15 +68,41 @@ pub fn abort() -> ! {
     }
 }
 
+/// Zeros that last as long as the process, and begin a page.
+pub fn allocate(length: usize) -> Option<&'static mut [u8]> {
+    // SAFETY: the mapping is new, large enough, and never unmapped.
+    unsafe {
+        let start = call(Call::Mmap, [0, length, READ | WRITE, PRIVATE | ANONYMOUS, usize::MAX])?;
+        Some(core::slice::from_raw_parts_mut(start as *mut u8, length))
+    }
+}
+
 /// A copy, followed by a zero, that lasts as long as the process.
 pub fn leak(bytes: &[u8]) -> Option<&'static mut [u8]> {
-    // SAFETY: the mapping is new, large enough, and never unmapped.
-    let copy = unsafe {
-        let start = call(Call::Mmap, [0, bytes.len() + 1, READ | WRITE, PRIVATE | ANONYMOUS, usize::MAX])?;
-        core::slice::from_raw_parts_mut(start as *mut u8, bytes.len())
-    };
+    let copy = &mut allocate(bytes.len() + 1)?[..bytes.len()];
     copy.copy_from_slice(bytes);
     Some(copy)
+}
+
+/// Gives private pages the contents that they were mapped with.
+///
+/// # Safety
+/// Nothing may rely on what was written to them.
+pub unsafe fn discard_writes(pages: Range<usize>) -> Option<()> {
+    const DONT_NEED: usize = 4;
+    // SAFETY: as the caller says.
+    unsafe { call(Call::Madvise, [pages.start, pages.end - pages.start, DONT_NEED]) }.map(drop)
+}
+
+/// Some emulators take `discard_writes` for mere advice.
+pub fn can_discard_writes() -> bool {
+    #[repr(align(4096))]
+    struct Page(AtomicU8);
+    static TRIAL: Page = Page(AtomicU8::new(1));
+    TRIAL.0.store(2, SeqCst);
+    let start = (&raw const TRIAL).expose_provenance();
+    // SAFETY: the page holds nothing else.
+    unsafe { discard_writes(start..start + PAGE) }.is_some() && TRIAL.0.load(SeqCst) == 1
 }
 
 pub fn stamp(descriptor: usize) -> Option<Stamp> {

@@ -4,6 +4,7 @@
 //! need fewer counters but subtracts, which turns the increments that racing threads lose into
 //! large counts for code that never ran.
 
+mod handlers;
 mod watch;
 
 use crate::assemble::{Fragment, Plan, assemble};
@@ -22,6 +23,7 @@ use crate::x86_64::lift::lift;
 use crate::x86_64::runtime::{self, Routine};
 use crate::x86_64::{Condition, encode};
 use crate::{Address, elf};
+use handlers::Handlers;
 use hotcold_profile::{Blank, Fingerprint, PAGE_BYTES, Probe, RESERVED_WORDS};
 use rayon::prelude::*;
 use watch::Watch;
@@ -57,7 +59,8 @@ fn instrument_with(
     survey.leave_alone(&selection.unproven, crate::SkipReason::FailedCheck);
     let (chosen, excluded) = selection.apply(&survey, survey.functions().collect())?;
     let is_described = link::has_debug_information(&survey.elf);
-    let copy = |function| counted_copy(&survey, &function, is_described);
+    let handlers = Handlers::new(&survey);
+    let copy = |function| counted_copy(&survey, &function, &handlers, is_described);
     let results: Vec<_> = chosen.par_iter().map(|&id| lift(&survey, id).map(copy)).collect();
 
     let mut summary = Summary::default();
@@ -96,13 +99,13 @@ fn instrument_with(
     Ok(Instrumented { image, profile, summary })
 }
 
-fn counted_copy(survey: &Survey, function: &Function, is_described: bool) -> (Assembled, Counter) {
+fn counted_copy(survey: &Survey, function: &Function, handlers: &Handlers, is_described: bool) -> (Assembled, Counter) {
     let mut out = Lowering::new(&survey.elf, function);
     out.body.keeps_origins = is_described || link::names::may_vary(&survey.elf, function);
     let mut counter = Counter { watch: Watch::new(survey, function), ..Counter::default() };
     let mut in_table = vec![false; function.blocks.len()];
     function.tables.iter().flat_map(|table| &table.blocks).for_each(|&block| in_table[block as usize] = true);
-    counter.count_entry(&mut out);
+    counter.count_entry(&mut out, handlers.may_include(function.address()));
     for (id, block) in (0..).zip(&function.blocks) {
         if id != function.entry && (block.is_entrance || block.is_landing_pad || in_table[id as usize]) {
             let (probe, state) = (Probe::Arrival { at: block.body.start }, out.state_at(block.body.start));
@@ -156,7 +159,7 @@ impl Counter {
         piece
     }
 
-    fn count_entry(&mut self, out: &mut Lowering) {
+    fn count_entry(&mut self, out: &mut Lowering, may_handle_signals: bool) {
         let (entry, at) = (out.function.entry, out.function.address());
         let (word, state) = (self.add(Probe::Entry { at }), out.state_at(at));
         let mut piece = out.body.reserve();
@@ -164,6 +167,9 @@ impl Counter {
         let stamps = !out.function.block(entry).flags_live_in && out.function.unwind.rows.allows_call(state.row);
         if stamps {
             out.begin_landing(piece, 0, state, at);
+            if may_handle_signals {
+                encode::call_routine(&mut out.body, Routine::Rescue, Target::WordNumber(word), None, true);
+            }
             encode::compare_with_zero(&mut out.body, word);
             let (first_time, again) = out.fork(Condition::EQUAL, 0, 0);
             out.body.begin(first_time, 0, state);

@@ -31,6 +31,7 @@ pub(super) fn write(linker: &Linker) -> Vec<u8> {
             (Routine::Record, 2, false),
             (Routine::FirstRun, 1, false),
             (Routine::Watch, 1, true),
+            (Routine::Rescue, 1, false),
         ] {
             record(Record::Routine, &[linker.resolve(0, Target::Routine(routine)), arguments, keeps_flags.into()]);
         }

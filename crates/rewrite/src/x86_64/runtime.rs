@@ -12,6 +12,7 @@ pub enum Routine {
     Record,
     FirstRun,
     Watch,
+    Rescue,
     Init,
 }
 
@@ -54,14 +55,14 @@ std::arch::global_asm!(
 );
 
 /// The offset of each routine and of their end. The routines follow it.
-type Directory = [[u8; 4]; 6];
+type Directory = [[u8; 4]; 7];
 
 unsafe extern "C" {
     safe static hotcold_runtime: Directory;
 }
 
 fn code() -> &'static [u8] {
-    let length = u32::from_le_bytes(hotcold_runtime[5]) as usize;
+    let length = u32::from_le_bytes(hotcold_runtime[6]) as usize;
     // SAFETY: `runtime.s` places that many constant bytes right after the directory.
     unsafe { std::slice::from_raw_parts((&raw const hotcold_runtime).add(1).cast(), length) }
 }

@@ -9,7 +9,7 @@
     .hidden hotcold_runtime
 hotcold_runtime:
     .long .Lcount - .Lstart, .Lrecord - .Lstart, .Lfirst_run - .Lstart, .Lwatch - .Lstart
-    .long .Linit - .Lstart, .Lend - .Lstart
+    .long .Lrescue - .Lstart, .Linit - .Lstart, .Lend - .Lstart
 .Lstart:
 
 # count(word): adds one, and keeps the flags.
@@ -232,6 +232,34 @@ hotcold_runtime:
     mov -24(%rsp), %rdx
     ret $8
 
+# rescue(word): comes first in a function that may be the program's own handler of SIGBUS. If the kernel has called
+# that for a counter, hotcold's handler takes over, and the program's never runs. A handler gets the signal's number,
+# and in %rsi and %rdx the siginfo and the ucontext, which follows its return address. Only the latter is always filled in.
+.Lrescue:
+    cmp $7, %edi
+    je 1f
+    ret $8
+1:  mov %rax, -8(%rsp)
+    lea 16 + 128 + 8(%rsp), %rax  # past this call, the red zone and that return address
+    cmp %rax, %rdx
+    jne 2f
+    add $304, %rax
+    cmp %rax, %rsi
+    jne 2f
+    cmpq $14, 200(%rdx)         # REG_TRAPNO is a page fault's.
+    jne 2f
+    testb $1, 176 + 2(%rdx)     # REG_EFL has the resume flag: this signal is that fault's, and was not sent later.
+    jz 2f
+    lea {words}(%rip), %rax
+    neg %rax
+    add 216(%rdx), %rax         # REG_CR2
+    cmp ${words_bytes}, %rax
+    jae 2f
+    lea -8(%rdx), %rsp
+    jmp .Ldetach
+2:  mov -8(%rsp), %rax
+    ret $8
+
 # Handles SIGBUS, which a counter raises once the profile has been shortened: counting goes on in memory of
 # the process's own. Any other SIGBUS goes to the next instrumented file, and in the end to the default action.
 .Lshortened:
@@ -245,8 +273,9 @@ hotcold_runtime:
     jae 1f
     cmpl $0, 8(%rsi)            # si_code, which is positive for a fault
     jle 1f
+.Ldetach:
     mov $9, %eax                # mmap(words, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS)
-    mov %rcx, %rdi
+    lea {words}(%rip), %rdi
     mov ${words_bytes}, %esi
     mov $3, %edx
     mov $0x32, %r10d

@@ -1,9 +1,9 @@
 //! Starts the user's command so that it gets other files wherever it opens certain originals.
 
-use crate::files::{is_same_file, named};
+use crate::files::{have_same_rights, is_same_file, named};
 use crate::progress::note;
 use crate::stand_in::mount::{self, Mounts};
-use crate::stand_in::{Swap, loader, placeholder};
+use crate::stand_in::{Swap, environment, loader, placeholder};
 use anyhow::{Context, Error, Result, anyhow, bail};
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -65,7 +65,7 @@ impl Trial<'_> {
             Err(cause) => Some(format!("{cause:#}")),
             Ok(()) if !self.fits_in_place => Some("its stand-in is linked in another way".into()),
             Ok(()) => {
-                loader::dropped_by(words).filter(|_| is_named).map(|program| format!("`{program}` drops LD_AUDIT"))
+                environment::dropped_by(words).filter(|_| is_named).map(|program| format!("`{program}` drops LD_AUDIT"))
             }
         };
         let Some(obstacle) = obstacle else { return naming(swaps[0].original)?.with_loader(words, swaps) };
@@ -114,8 +114,12 @@ impl Launch {
             };
             return Ok(Self::plain(words).with_loader(words, swaps).unwrap_or_else(plain));
         }
-        Mounts::new(swaps)?.bind().context("cannot mount the optimized files")?;
-        Ok(Self { way: Way::Mounts, ..Self::plain(words) })
+        // A mount shows the stand-in's rights, which would let users in, or lock them out.
+        let (alike, others): (Vec<Swap>, _) =
+            swaps.iter().partition(|swap| have_same_rights(swap.original, swap.stand_in));
+        Mounts::new(&alike)?.bind().context("cannot mount the optimized files")?;
+        let miss = |swap: Swap| (swap.original.into(), format!("its rights are not those of {}", named(swap.stand_in)));
+        Ok(Self { way: Way::Mounts, missed: others.into_iter().map(miss).collect(), ..Self::plain(words) })
     }
 
     fn with_mounts(mut self, swaps: &[Swap]) -> Result<Self> {
@@ -137,7 +141,7 @@ impl Launch {
             loader::prepare(&mut self.command, &reached)?;
             self.way = Way::Loader;
             let caveat = |program| format!("`{program}` drops LD_AUDIT, so what it starts gets the originals");
-            self.caveat = loader::dropped_by(words).map(caveat);
+            self.caveat = environment::dropped_by(words).map(caveat);
         }
         Ok(self)
     }

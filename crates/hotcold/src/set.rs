@@ -1,6 +1,7 @@
 //! A folder of optimized files, with the list that says which original each stands for.
 
 use crate::files::{self, Input, Pending, named};
+use crate::linking::Linking;
 use crate::progress::note;
 use anyhow::{Context, Result, bail, ensure};
 use hotcold_profile::Fingerprint;
@@ -77,13 +78,21 @@ impl Member {
 
     fn ensure_current(&self, folder: &Path) -> Result<()> {
         let (original, optimized) = (Input::open(&self.original)?, folder.join(&self.name));
+        // An enclosing `hotcold run` of this set has mounted it there.
+        if files::is_same_file(&self.original, &optimized) {
+            return Ok(());
+        }
         let name = named(&self.original);
-        let is_same = stamp(&original) == self.stamp || fingerprint(&original) == self.fingerprint;
-        ensure!(is_same, "{name} has changed since it was optimized");
+        if stamp(&original) != self.stamp && fingerprint(&original) != self.fingerprint {
+            ensure!(files::is_output(&self.original), "{name} has changed since it was optimized");
+            bail!("{name} is an output of hotcold's now, as it is under `hotcold run` with another set");
+        }
         if let Some(rights) = original.lost_rights(0) {
             bail!("{name} has gained {rights}");
         }
         ensure!(optimized.is_file(), "{} is missing", named(&optimized));
+        // The section headers come last, so this finds a copy that was cut short.
+        ensure!(Linking::of(&Input::open(&optimized)?.bytes).is_some(), "{} is damaged", named(&optimized));
         Ok(())
     }
 }

@@ -62,5 +62,7 @@ pub fn instrumented(path: &Path, profile: &Profile) -> Option<Vec<u32>> {
 }
 
 pub fn never_ran(files: &str) -> String {
-    format!("the command never ran {files} (a daemon that was up already does not count, nor does another hard link)")
+    format!(
+        "the command never ran {files} (a daemon that was up already does not count, and another hard link may not)"
+    )
 }

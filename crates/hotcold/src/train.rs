@@ -8,7 +8,7 @@ use crate::silence::Use;
 use crate::stand_in::{Swap, mount};
 use crate::witness::Witness;
 use crate::{steps, survivors};
-use anyhow::{Context, Result};
+use anyhow::{Context, Error, Result};
 use hotcold_profile::{PRIVATE_WORD, Probe, Profile};
 use hotcold_rewrite::Selection;
 use rustix::process::geteuid;
@@ -109,28 +109,32 @@ impl Trainee {
         }
         Ok(Counted { profile, usage, bytes, mode: files::mode_of_data_from(&[&self.original]) })
     }
-
-    pub fn keep_profile(self, path: &Path) -> Result<()> {
-        self.finish()?.keep(path)
-    }
 }
 
 impl Counted {
-    pub fn into_profile(self) -> Profile {
-        self.profile
+    pub fn keep(&self, path: &Path) -> Result<()> {
+        self.write(path).map_err(|error| self.rescue(error))
     }
 
-    /// A training may have been long, so the counts are not lost even if this fails.
-    pub fn keep(&self, path: &Path) -> Result<()> {
-        let Err(error) = Pending::data(path, self.mode, &self.bytes).and_then(Pending::finish) else { return Ok(()) };
+    /// The counts that are at `path` get another name first.
+    pub fn keep_beside_earlier(&self, path: &Path) -> Result<()> {
+        files::set_counts_aside(path).and_then(|()| self.write(path)).map_err(|error| self.rescue(error))
+    }
+
+    fn write(&self, path: &Path) -> Result<()> {
+        Pending::data(path, self.mode, &self.bytes)?.finish()
+    }
+
+    /// A training may have been long, so the counts are not lost even if they cannot go where they should.
+    fn rescue(&self, error: Error) -> Error {
         let rescue = || -> io::Result<PathBuf> {
             let mut file = tempfile::Builder::new().prefix("hotcold-").suffix(".profile").tempfile()?;
             file.write_all(&self.bytes)?;
             Ok(file.keep()?.1)
         };
-        Err(match rescue() {
+        match rescue() {
             Ok(rescued) => error.context(format!("the profile stays at {}", named(&rescued))),
             Err(_) => error,
-        })
+        }
     }
 }

@@ -4,10 +4,9 @@
 use super::flags::Flags;
 use crate::files::{self, Input, Pending, named};
 use crate::{steps, summary};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use hotcold_profile::{Blank, Profile};
 use hotcold_rewrite::{Selection, fdata};
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -52,7 +51,7 @@ pub fn run(flags: &Flags, input: &Input, output: &Path, selection: &Selection, j
     })
 }
 
-/// Removes a profile that BOLT's program would write over, and that ours could not add to.
+/// Moves a profile aside that BOLT's program would write over, and that ours could not add to.
 fn make_way(path: &Path, blank: &Blank) -> Result<()> {
     if !path.exists() {
         return Ok(());
@@ -63,5 +62,6 @@ fn make_way(path: &Path, blank: &Blank) -> Result<()> {
     }
     let is_profile = Profile::has_magic(&old) || fdata::is_fdata(&old);
     ensure!(is_profile, "{}: exists and is not a profile; choose another name", named(path));
-    fs::remove_file(path).with_context(|| named(path))
+    files::set_counts_aside(path)?;
+    files::remove(path)
 }

@@ -190,10 +190,10 @@ fn train(builds: &Builds, files: &[(&Input, &Path)], launch: Launch) -> Result<T
     let ending = launch.spawn().and_then(|child| watch.wait(child));
     let was_rebuilt = stand_ins.remove()?;
     let refused = trainees.iter().map(Option::is_none).collect();
-    let (mut profiles, path) = (Vec::new(), staging.path().join("profile"));
+    let mut profiles = Vec::new();
     for (trainee, (input, _)) in trainees.into_iter().zip(files) {
         profiles.push(match trainee {
-            Some(trainee) => trainee.keep_profile(&path).and_then(|()| files::read_profile(&path))?,
+            Some(trainee) => trainee.finish()?.profile,
             None => Profile::new(Fingerprint::of(&input.bytes)),
         });
     }

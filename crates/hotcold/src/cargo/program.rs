@@ -15,7 +15,6 @@ use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object};
 use serde_json::{Value, json};
 use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -25,13 +24,6 @@ pub struct Program {
     /// A copy, which the next build leaves alone.
     pub original: Input,
     output: PathBuf,
-}
-
-fn remove(path: &Path) -> Result<()> {
-    match fs::remove_file(path) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error).with_context(|| named(path)),
-        _ => Ok(()),
-    }
 }
 
 pub fn copy(input: &Input, path: &Path) -> Result<()> {
@@ -47,8 +39,8 @@ impl Program {
         let output = builds.result_for(&built)?;
         let original = output.with_added_extension("original");
         if !holds(&original, &input.bytes) {
-            remove(&output)?;
-            remove(&output.with_added_extension("profile"))?;
+            files::remove(&output)?;
+            files::remove(&output.with_added_extension("profile"))?;
             copy(&input, &original)?;
         }
         Ok(Self { built, original: Input::open(&original)?, output })

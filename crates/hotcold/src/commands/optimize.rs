@@ -67,12 +67,16 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
         counted.keep(if kept == path { &place } else { &kept })?;
         bail!("{fault}, so nothing was written; the profile is {}", named(&kept));
     }
-    // `OUT.profile` belongs to the output, and is replaced with it.
-    if is_named {
-        files::set_counts_aside(&place)?;
+    if !is_named && files::is_trained_for(&place, &output) {
+        counted.keep(&place)?;
+    } else {
+        counted.keep_beside_earlier(&place)?;
     }
-    counted.keep(&place)?;
-    steps::rewrite(&job, &input, &output, Some((&path, &counted.into_profile())), &options, json)
+    steps::rewrite(&job, &input, &output, Some((&path, &counted.profile)), &options, json)?;
+    if !is_named {
+        files::mark_as_trained_for(&place, &output);
+    }
+    Ok(())
 }
 
 /// Runs the command on an instrumented copy. Also returns why the training is of no use, if so.

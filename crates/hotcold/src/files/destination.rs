@@ -116,3 +116,23 @@ pub fn set_counts_aside(profile: &Path) -> Result<()> {
     }
     Ok(())
 }
+
+/// Gives the profile of a training its output's time of change, by which the next training knows it.
+/// Without the mark, that one only keeps the counts too.
+pub fn mark_as_trained_for(profile: &Path, output: &Path) {
+    let _ = output.metadata().and_then(|output| File::open(profile)?.set_modified(output.modified()?));
+}
+
+/// Whether the profile is that of the training which made `output`, and so goes when that does.
+pub fn is_trained_for(profile: &Path, output: &Path) -> bool {
+    let changed = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
+    changed(profile) == changed(output) && is_output(output)
+}
+
+/// It is no error if the file is gone already.
+pub fn remove(path: &Path) -> Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error).with_context(|| named(path)),
+        _ => Ok(()),
+    }
+}

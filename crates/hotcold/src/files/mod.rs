@@ -14,10 +14,10 @@ mod rights;
 mod scratch;
 
 pub use destination::{
-    companion_destination, destination, holds_counts, is_output, is_profile, is_same_file, place_after_failure,
-    profile_destination, set_counts_aside,
+    companion_destination, destination, holds_counts, is_output, is_profile, is_same_file, is_trained_for,
+    mark_as_trained_for, place_after_failure, profile_destination, remove, set_counts_aside,
 };
 pub use input::{Input, named, read_profile, read_profile_bytes};
 pub use pending::Pending;
-pub use rights::mode_of_data_from;
+pub use rights::{have_same_rights, mode_of_data_from};
 pub use scratch::{Scratch, act_as_janitor, ensure_programs_run_in};

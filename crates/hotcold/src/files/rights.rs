@@ -38,6 +38,17 @@ pub fn mode_of_data_from(sources: &[&Path]) -> u32 {
     if sources.iter().all(|path| rights(path).is_ok_and(|rights| rights & READ != 0)) { 0o666 } else { 0o600 }
 }
 
+/// Whether exactly the same users may read and run both files.
+pub fn have_same_rights(one: &Path, other: &Path) -> bool {
+    let rights = |path: &Path| {
+        let (file, acl) = (path.metadata().ok()?, acl_of(path).ok()?);
+        let mode = file.mode() & 0o555;
+        let is_equal_for_all = mode == common_rights(mode, acl.as_deref()) * 0o111;
+        Some((mode, (!is_equal_for_all).then(|| (file.uid(), file.gid(), acl))))
+    };
+    rights(one) == rights(other)
+}
+
 /// Gives `file` the input's owner, group, ACL and those bits of its mode that are in `allowed`. Where
 /// the group or the ACL cannot be given, others get only what all had. Returns the mode.
 pub fn copy(input: &Input, file: &File, allowed: u32) -> io::Result<u32> {

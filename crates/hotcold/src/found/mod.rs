@@ -178,7 +178,7 @@ impl Work<'_> {
                 self.left.push(Left { path: input.path, share: sampled, reason: MADE.into() });
             } else if !profile.is_empty() && share >= self.search.least_share {
                 counted.keep(&path)?;
-                chosen.push(Chosen { input, share, path, profile: counted.into_profile() });
+                chosen.push(Chosen { input, share, path, profile: counted.profile });
             } else if profile.is_empty()
                 && counted.usage == Use::Opened
                 && let Some(reason) =

@@ -58,18 +58,6 @@ pub fn ensure_works() -> Result<()> {
     module::installed().map(drop)
 }
 
-/// The first program of the command that is known to drop the loader's variables.
-pub fn dropped_by(words: &[OsString]) -> Option<String> {
-    let text = words.join(OsStr::new(" "));
-    let text = text.to_string_lossy();
-    let words: Vec<&str> = text.split_whitespace().map(|word| word.rsplit('/').next().unwrap_or(word)).collect();
-    words.windows(2).find_map(|pair| match pair {
-        ["env", "-" | "-i" | "--ignore-environment"] => Some(pair.join(" ")),
-        [program @ ("sudo" | "doas" | "su" | "systemd-run"), _] => Some((*program).into()),
-        _ => None,
-    })
-}
-
 /// Sets the variables. The stand-ins of an enclosing `hotcold run` stay, behind these.
 pub fn prepare(command: &mut Command, swaps: &[Swap]) -> Result<()> {
     let stamp = |path: &Path| -> Result<Stamp> {

@@ -1,5 +1,7 @@
 //! The ways to give a command one file where it asks for another.
 
+pub mod environment;
+mod idle_module;
 pub mod loader;
 mod module;
 pub mod mount;

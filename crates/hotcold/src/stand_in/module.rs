@@ -19,8 +19,10 @@ const LOADER_32: &str = "/lib/ld-linux.so.2";
 pub fn installed() -> Result<PathBuf> {
     let user = geteuid();
     let home = env::var_os("HOME").map(|home| Path::new(&home).join(".cache"));
-    // A command that root starts may become a user who cannot enter root's home.
-    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or(home).filter(|_| !user.is_root());
+    // A command that root starts may become a user who cannot enter root's home. The shared folders come
+    // last: once one has been cleaned out, another user could put a module of their own at the same path.
+    let own = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or(home);
+    let cache = if user.is_root() { Some("/var/cache".into()) } else { own };
     let shared = ["/var/tmp".into(), env::temp_dir(), "/dev/shm".into()];
     let shared = shared.map(|folder: PathBuf| folder.join(format!("hotcold-{}", user.as_raw())));
     let mut faults = Vec::new();
@@ -30,7 +32,7 @@ pub fn installed() -> Result<PathBuf> {
             Err(fault) => faults.push(format!("{fault:#}")),
         }
     }
-    bail!("no folder can hold the loader's module ({}); name one in XDG_CACHE_HOME or TMPDIR", faults.join("; "))
+    bail!("no folder can hold the loader's module ({}); name one in TMPDIR", faults.join("; "))
 }
 
 fn module_in(folder: &Path) -> Result<PathBuf> {
@@ -52,7 +54,7 @@ fn module_in(folder: &Path) -> Result<PathBuf> {
         return Ok(path("x86_64"));
     }
     // The loader of 32-bit programs would complain of the module. Each loader puts one of these names for the token.
-    let idle = idle_module_32();
+    let idle = super::idle_module::bytes();
     for (platform, bytes) in [("haswell", MODULE), ("xeon_phi", MODULE), ("i686", &idle), ("i586", &idle)] {
         put(&path(platform), bytes)?;
     }
@@ -66,32 +68,4 @@ fn put(path: &Path, bytes: &[u8]) -> Result<()> {
     let for_all = Permissions::from_mode(0o644);
     Pending::write(path, 0o600, |file| file.write_all(bytes).and_then(|()| file.set_permissions(for_all.clone())))?
         .finish()
-}
-
-/// An i386 shared object with one function, `la_version`, which returns zero and so is dropped in silence.
-/// Its one page is mapped twice: as code, and as data for the dynamic section.
-fn idle_module_32() -> Vec<u8> {
-    const PAGE: u32 = 4096;
-    let dynamic = 52 + 4 * 32;
-    let (hash, symbols, names, code, end) = (dynamic + 40, dynamic + 60, dynamic + 92, dynamic + 104, dynamic + 108);
-    let word = |bytes: &[u8; 4]| u32::from_le_bytes(*bytes);
-    let parts: [&[u32]; 10] = [
-        // ET_DYN for EM_386, with four program headers and no sections.
-        &[word(b"\x7fELF"), 0x01_01_01, 0, 0, 3 << 16 | 3, 1, 0, 52, 0, 0, 32 << 16 | 52, 4, 0],
-        // PT_LOAD twice, PT_DYNAMIC and PT_GNU_STACK.
-        &[1, 0, 0, 0, end, end, 5, PAGE],
-        &[1, 0, PAGE, PAGE, end, end, 6, PAGE],
-        &[2, dynamic, PAGE + dynamic, PAGE + dynamic, 40, 40, 6, 4],
-        &[0x6474_e551, 0, 0, 0, 0, 0, 6, 16],
-        // DT_HASH, DT_STRTAB, DT_SYMTAB, DT_STRSZ and DT_NULL.
-        &[4, hash, 5, names, 6, symbols, 10, code - names, 0, 0],
-        // One bucket, which leads to symbol 1.
-        &[1, 2, 1, 0, 0],
-        // The null symbol, and a global function.
-        &[0, 0, 0, 0, 1, code, 3, 1 << 16 | 0x12],
-        &[word(b"\0la_"), word(b"vers"), word(b"ion\0")],
-        // xor %eax, %eax; ret
-        &[word(b"\x31\xc0\xc3\xcc")],
-    ];
-    parts.concat().into_iter().flat_map(u32::to_le_bytes).collect()
 }

@@ -115,7 +115,7 @@ fn the_profile_appears_whenever_it_is_missing() {
     assert!((15..=20).contains(&entries("main")));
 
     scratch.must("echo 1 f 0 1 g 0 0 1 > old; llvm-bolt prog -instrument -instrumentation-file=old -o counting");
-    scratch.must("./counting 1 && merge-fdata old | grep looping");
+    scratch.must("./counting 1 && merge-fdata old | grep looping && grep -x '1 f 0 1 g 0 0 1' old.1");
     scratch.must("echo Dear diary > old; ./counting 1; test \"$(cat old)\" = 'Dear diary'");
     scratch.refuses("llvm-bolt prog -instrument -instrumentation-file=old -o out", &["old", "not a profile"]);
     scratch.refuses("llvm-bolt prog -instrument -instrumentation-file=prog -o out", &["would destroy"]);

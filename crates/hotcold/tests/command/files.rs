@@ -82,6 +82,18 @@ fn counts_survive_a_failed_training_and_a_second_instrument() {
 }
 
 #[test]
+fn a_training_replaces_only_the_profile_of_the_last_training() {
+    let scratch = built();
+    let optimize = "hotcold optimize prog -o out -- ./prog plain";
+    scratch.must("hotcold instrument prog -o counting --profile out.profile && ./counting plain && ./counting plain");
+    scratch.must("touch -d yesterday out.profile && hotcold rewrite prog --profile out.profile -o out");
+    scratch.must(&format!("{optimize} && {optimize} && test ! -e out.profile.2"));
+    assert_eq!([calls(&scratch, "out.profile"), calls(&scratch, "out.profile.1")], [1000, 2000]);
+    scratch.must(&format!("./counting plain && touch -d tomorrow out.profile && {optimize}"));
+    assert_eq!(calls(&scratch, "out.profile.2"), 2000);
+}
+
+#[test]
 fn no_signal_leaves_a_temporary() {
     let scratch = built();
     for (signal, whom) in [("HUP", "-$!"), ("QUIT", "$!"), ("USR1", "-$!"), ("KILL", "-$!")] {
@@ -174,6 +186,26 @@ fn a_profile_that_is_shortened_does_not_end_the_program() {
         assert_eq!(scratch.must(&format!("{fresh}; ./counting system '{change}'")), expected, "{change}");
     }
     assert_eq!(scratch.must(&format!("{fresh}; ./counting system 'kill -BUS $PPID' >&2; kill -l $?")), "BUS\n");
+}
+
+#[test]
+fn a_programs_own_handler_of_sigbus_sees_no_shortened_profile() {
+    let scratch = Scratch::new();
+    let build = "gcc -O2 -pthread $PROGRAMS/own_sigbus.c";
+    let empties = |file: &str, output: &str| {
+        scratch.must(&format!("rm -f p; hotcold instrument {file} -o {output} --profile p >&2 && ./prog 'true > p'"))
+    };
+    for flags in ["", "-DPLAIN", "-DPLAIN -fno-pie -no-pie -s", "-static -fcf-protection"] {
+        scratch.must(&format!("{build} {flags} -o original"));
+        assert_eq!(empties("original", "prog"), "2\n", "{flags}");
+    }
+    for flags in ["", "-DPLAIN"] {
+        scratch.must(&format!(
+            "{build} {flags} -fPIC -shared -DLIBRARY -o original && cp original library
+             {build} -DUSES_LIBRARY -Wl,-rpath,. -L. -l:library -o prog"
+        ));
+        assert_eq!(empties("original", "library"), "2\n", "{flags}");
+    }
 }
 
 #[test]

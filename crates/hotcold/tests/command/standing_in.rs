@@ -3,6 +3,7 @@
 use crate::support::{Scratch, text};
 
 const CONFINED: &str = "./refuse unshare ./refuse perf";
+const MOUNTING: &str = "unshare --map-root-user";
 const TOOL: &str = "sh -c 'app/bin/tool; true'";
 
 /// A program that finds a library by `$ORIGIN`, and opens a plugin that finds another in that way.
@@ -23,6 +24,11 @@ fn optimized(flags: &str) -> Scratch {
     let scratch = built(flags);
     scratch.must(&format!("{CONFINED} hotcold optimize -o fast --min-share 10 --without stay -- {TOOL}"));
     scratch
+}
+
+/// What starts a command as a user who may not mount.
+fn other_user() -> &'static str {
+    if rustix::process::geteuid().is_root() { "setpriv --reuid 65534 --regid 65534 --groups 4100" } else { "" }
 }
 
 /// Which of the program, the library and the plugin are stand-ins when `start` starts the program.
@@ -50,8 +56,7 @@ fn programs_and_libraries_are_swapped_and_see_only_the_originals_paths() {
 fn ids_groups_and_capabilities_stay_as_they_are() {
     let scratch = optimized("");
     scratch.must("chmod 777 . && cp $(command -v hotcold) .");
-    let is_root = rustix::process::geteuid().is_root();
-    let user = if is_root { "setpriv --reuid 65534 --regid 65534 --groups 4100" } else { "" };
+    let user = other_user();
     let facts = "sh -c 'id; stat -c %u:%g /; grep -E \"^(Cap|NoNewPrivs|Seccomp)\" /proc/self/status'";
     let run = format!("{user} ./hotcold run fast --");
     assert_eq!(scratch.must(&format!("{run} {facts}")), scratch.must(&format!("{user} {facts}")));
@@ -67,6 +72,36 @@ fn a_file_that_changes_during_a_run_is_used_as_it_then_is() {
         |change: &str| swapped(&scratch, &format!("{CONFINED} hotcold run fast -- sh -c '{change}; \"$@\"' sh"));
     assert_eq!(after("cp app/lib/libnear.so new; mv new app/lib/libnear.so"), [true, false, true]);
     assert_eq!(after("cp fast/far.so fast/tool"), [false, true, true]);
+}
+
+#[test]
+fn a_run_within_a_run_blames_no_change() {
+    let scratch = optimized("");
+    scratch.must("cp -r fast other");
+    for kernel in [CONFINED, MOUNTING] {
+        let nested = format!("{kernel} hotcold run fast -- hotcold run fast --");
+        assert_eq!(swapped(&scratch, &nested), [true; 3]);
+        assert_eq!(scratch.must(&format!("{nested} true 2>&1")), "");
+        let said = scratch.must(&format!("{kernel} hotcold run fast -- hotcold run other -- true 2>&1"));
+        assert!(!said.contains("changed"), "{said}");
+    }
+}
+
+#[test]
+fn a_stand_in_that_is_damaged_or_has_other_rights_is_left_out() {
+    let scratch = optimized("");
+    let leaves_out = |kernel: &str, cause: &str, expected: [bool; 3]| {
+        let run = format!("{kernel} hotcold run fast --");
+        assert_eq!(swapped(&scratch, &run), expected, "{kernel}");
+        assert!(scratch.must(&format!("{run} true 2>&1")).contains(cause), "{kernel}");
+    };
+    scratch.must("chmod 700 app/lib/libnear.so && chmod 644 fast/tool");
+    leaves_out(MOUNTING, "its rights are not those of fast/tool", [false, false, true]);
+    scratch
+        .must("chmod --reference app/bin/tool fast/tool && chmod 700 fast/libnear.so && truncate -s 5000 fast/far.so");
+    for kernel in [CONFINED, MOUNTING] {
+        leaves_out(kernel, "fast/far.so is damaged", [true, true, false]);
+    }
 }
 
 #[test]
@@ -90,6 +125,28 @@ fn what_cannot_be_reached_runs_the_original_and_is_named() {
     let output = scratch.run(&format!("{CONFINED} hotcold run static -- ./prog plain"));
     assert_eq!(text(&output.stdout), scratch.must("./prog plain"));
     assert!(text(&output.stderr).contains("linked statically; the command gets the original"));
+}
+
+/// The library's thread-local storage does not fit while the loader has an auditor.
+#[test]
+fn a_program_that_gets_no_stand_in_starts_all_the_same() {
+    let scratch = optimized("");
+    scratch.must("chmod 777 . && cp $(command -v hotcold) . && install -m 111 app/bin/tool app/bin/unreadable");
+    for command in [
+        "app/bin/unreadable",
+        "/lib64/ld-linux-x86-64.so.2 --library-path app/lib --argv0 '' app/bin/tool",
+        "sh -c 'ldd -r app/bin/tool | cut -d\\( -f1'",
+        "sh -c 'ulimit -n 4; exec app/bin/tool'",
+    ] {
+        let behaviour = |run: &str| scratch.behaviour(&format!("{} {run} {command} 2>&1", other_user()));
+        assert_eq!(behaviour("./hotcold run fast --"), behaviour(""), "{command}");
+    }
+    let without_proc = "unshare --map-root-user --mount sh -c 'mount -t tmpfs none /proc; \
+        LD_LIBRARY_PATH=app/lib app/bin/tool 2>&1; echo $?'";
+    assert_eq!(
+        scratch.must(&format!("{} ./hotcold run fast -- {without_proc}", other_user())),
+        scratch.must(without_proc)
+    );
 }
 
 #[test]
@@ -137,8 +194,7 @@ fn an_output_that_will_miss_its_libraries_gets_a_warning() {
 fn the_module_is_not_put_where_others_can_write() {
     let scratch = optimized("");
     scratch.must("chmod 777 . && cp $(command -v hotcold) . && mkdir -p cache/hotcold && chmod 777 cache/hotcold");
-    let user =
-        if rustix::process::geteuid().is_root() { "setpriv --reuid 65534 --regid 65534 --clear-groups" } else { "" };
+    let user = other_user();
     let run = format!("XDG_CACHE_HOME=$PWD/cache {user} ./hotcold run fast --");
     assert_eq!(swapped(&scratch, &run), [true; 3]);
     assert_eq!(scratch.must("ls -A cache/hotcold"), "");

@@ -1,6 +1,8 @@
 //! Why a training counted nothing in a file. That the command never ran it is only one cause.
 
 use crate::files::{Input, named};
+use crate::launch::Way;
+use crate::stand_in::loader;
 use hotcold_profile::{Profile, Sample};
 use hotcold_report::coverage::{self, MOSTLY_BLIND};
 use hotcold_rewrite::Selection;
@@ -38,9 +40,9 @@ pub fn for_want_of_counters(input: &Input, samples: &[Sample]) -> Option<String>
     Some(format!("nothing was counted in it: {}", spots.description))
 }
 
-pub fn cause(input: &Input, selection: &Selection, usage: Use) -> String {
+pub fn cause(input: &Input, selection: &Selection, usage: Use, way: Way) -> String {
     match usage {
-        Use::Unopened => return never_ran(&named(&input.path)),
+        Use::Unopened => return never_ran(&named(&input.path), way),
         Use::CutOff => return format!("the command opened {}, but {CUT_OFF}", named(&input.path)),
         Use::Opened => {}
     }
@@ -61,8 +63,9 @@ pub fn instrumented(path: &Path, profile: &Profile) -> Option<Vec<u32>> {
     Profile::instrumented_entries(&Input::open(path).ok()?.bytes, profile.input)
 }
 
-pub fn never_ran(files: &str) -> String {
+pub fn never_ran(files: &str, way: Way) -> String {
+    let doubt = if way == Way::Loader { format!(", or not its stand-in: {}", loader::LIMITS) } else { String::new() };
     format!(
-        "the command never ran {files} (a daemon that was up already does not count, and another hard link may not)"
+        "the command never ran {files} (a daemon that was up already does not count, and another hard link may not){doubt}"
     )
 }

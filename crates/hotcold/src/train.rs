@@ -5,7 +5,7 @@ use crate::launch::{Launch, Trial, Way};
 use crate::linking::Linking;
 use crate::progress::note;
 use crate::silence::Use;
-use crate::stand_in::{Swap, mount};
+use crate::stand_in::{self, Swap, mount};
 use crate::witness::Witness;
 use crate::{steps, survivors};
 use anyhow::{Context, Error, Result};
@@ -29,7 +29,7 @@ pub fn launch(words: &[OsString], trainees: &[Trainee], has_placeholder: bool) -
     let swaps: Vec<Swap> = trainees.iter().map(Trainee::swap).collect();
     let launch = Trial { words, swaps: &swaps, has_placeholder, fits_in_place: true }.launch()?.announce();
     // A command of root's may become another user. Only the copy gives the profile's path away, so
-    // the profile is safe while the copy's path is a secret.
+    // the profile is safe while others cannot reach the copy.
     if geteuid().is_root() && launch.way != Way::OwnPath {
         for Trainee { profile, .. } in trainees {
             fs::set_permissions(profile, Permissions::from_mode(0o666)).with_context(|| named(profile))?;
@@ -65,7 +65,7 @@ impl Trainee {
         ensure_programs_run_in(folder)?;
         let shared = std::env::temp_dir();
         let is_shared = geteuid().is_root() && !mount::is_privileged() && ensure_programs_run_in(&shared).is_ok();
-        let folders = [Scratch::new(if is_shared { &shared } else { folder })?, Scratch::new(&shared)?];
+        let folders = [stand_in::folder(if is_shared { &shared } else { folder })?, Scratch::new(&shared)?];
         let instrumented = folders[0].path().join(input.path.file_name().unwrap_or_default());
         let profile = folders[1].path().join("profile");
         let (copy, blank, _) = steps::instrument(input, &instrumented, &profile, selection)?;

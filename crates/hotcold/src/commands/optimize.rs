@@ -3,9 +3,6 @@
 use crate::cli::{Job, Narrowing, Tuning};
 use crate::files::{self, Input, named};
 use crate::found::Search;
-use crate::launch::Way;
-use crate::silence::Use;
-use crate::stand_in::loader;
 use crate::train::{self, Counted, Trainee};
 use crate::watch::{Ending, Watch};
 use crate::{silence, steps};
@@ -91,13 +88,12 @@ fn train(
     let trainees = [Trainee::new(input, output.parent().unwrap_or(output), &job.selection())?];
     watch.ensure_undisturbed()?;
     let launch = train::launch(command, &trainees, true)?.keep_off_stdout(json);
-    let limits = if launch.way == Way::Loader { format!("; {}", loader::LIMITS) } else { String::new() };
+    let way = launch.way;
     train::announce("training");
     let ending = watch.wait(launch.spawn()?);
     let [trainee] = trainees;
     let (counted, file) = (trainee.finish()?, named(&job.file));
-    let limits = if counted.usage == Use::Unopened { limits } else { String::new() };
-    let idle = || counted.profile.is_empty().then(|| silence::cause(input, &job.selection(), counted.usage) + &limits);
+    let idle = || counted.profile.is_empty().then(|| silence::cause(input, &job.selection(), counted.usage, way));
     let changed = input.has_changed().then(|| format!("{file} was changed or replaced during the training"));
     let fault = ending.map_or_else(|error| Some(format!("{error:#}")), Ending::fault);
     let fault = fault.or(changed).or_else(idle);

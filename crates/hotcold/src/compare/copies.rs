@@ -25,7 +25,7 @@ pub struct Copy {
 impl Copy {
     /// It has the bytes of `file`, and the name and mode of `original`.
     pub fn new(file: &Input, original: &Input, workplace: &Path) -> Result<Self> {
-        let folder = Scratch::new(workplace)?;
+        let folder = crate::stand_in::folder(workplace)?;
         let path = folder.path().join(original.path.file_name().unwrap_or_default());
         let copy = Pending::program(&path, &file.bytes)?;
         copy.inherit(original, false)?;

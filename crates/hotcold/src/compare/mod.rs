@@ -13,7 +13,7 @@ pub mod verdict;
 pub use heat::Method;
 
 use crate::files::{Input, Scratch, named};
-use crate::launch::{Launch, Trial};
+use crate::launch::{Launch, Trial, Way};
 use crate::progress::{during, note};
 use crate::replay::Replay;
 use crate::stand_in::{Swap, loader};
@@ -83,6 +83,8 @@ struct Referee<'a> {
     witness: Witness,
     /// For each original, whether the first run opened it.
     in_use: Vec<bool>,
+    /// How the last run got its files.
+    way: Way,
     input: Replay,
     output_files: Vec<OutputFile>,
     strays: Strays,
@@ -100,6 +102,7 @@ impl Contest {
             workplace: copies::workplace(&self.variants[1].files[0].path)?,
             witness: Witness::new(),
             in_use: Vec::new(),
+            way: Way::Plain,
             input: Replay::of_stdin()?,
             output_files: self.output_files.iter().map(|path| OutputFile::new(path)).collect(),
             strays: Strays::adopt()?,
@@ -151,7 +154,7 @@ impl Referee<'_> {
         files.map(|(file, _)| named(&file.path)).collect::<Vec<_>>().join(", ")
     }
 
-    fn launch(&self, copies: &[Copy]) -> Result<Launch> {
+    fn launch(&mut self, copies: &[Copy]) -> Result<Launch> {
         let Contest { command, variants, has_placeholder, .. } = self.contest;
         let swaps = variants[0].files.iter().zip(copies);
         let swaps: Vec<Swap> = swaps.map(|(file, copy)| Swap { original: &file.path, stand_in: &copy.path }).collect();
@@ -160,6 +163,7 @@ impl Referee<'_> {
         let launch =
             Trial { words: command, swaps: &swaps, has_placeholder: *has_placeholder, fits_in_place }.launch()?;
         let mut launch = if self.in_use.is_empty() { launch.announce() } else { launch };
+        self.way = launch.way;
         // Nobody would see a prompt.
         launch.command.stdin(if std::io::stdin().is_terminal() { Stdio::null() } else { self.input.next()? });
         Ok(launch)
@@ -202,7 +206,7 @@ impl Referee<'_> {
         let unused = self.originals(self.in_use.iter().map(|used| !used));
         if !self.in_use.contains(&true) {
             ensure!(succeeded, "the command fails before it runs {unused} {ending}");
-            bail!(crate::silence::never_ran(&unused));
+            bail!(crate::silence::never_ran(&unused, self.way));
         }
         let names: Vec<String> =
             copies.iter().map(|copy| copy.path.file_name().unwrap_or_default().display().to_string()).collect();

@@ -48,6 +48,13 @@ impl Scratch {
         create().with_context(|| named(parent))
     }
 
+    /// For what no other user has to reach by its path.
+    pub fn closed(parent: &Path) -> Result<Self> {
+        let scratch = Self::new(parent)?;
+        fs::set_permissions(&scratch.inner, Permissions::from_mode(0o700)).with_context(|| named(parent))?;
+        Ok(scratch)
+    }
+
     pub fn path(&self) -> &Path {
         &self.inner
     }

@@ -110,7 +110,11 @@ impl Work<'_> {
             std::thread::sleep(Duration::from_micros(500));
         }
         let (search, stdin) = (self.search, &self.stdin);
-        let launch = || search.prepare(Launch::plain(search.command), stdin);
+        let launch = || {
+            let mut launch = Launch::plain(search.command);
+            loader::withdraw(&mut launch.command);
+            search.prepare(launch, stdin)
+        };
         let sampled = events::run(launch, self.watch);
         let is_traced = sampled.is_none();
         let (ending, usage) = sampled.unwrap_or_else(|| trace::run(launch()?, self.watch))?;

@@ -14,9 +14,9 @@ use std::process::Command;
 
 const SYSTEM_LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
 
-/// What a message adds when a stand-in was not used.
+/// When a process runs the original although it has a stand-in.
 pub const LIMITS: &str = "a process gets the original if it loses LD_AUDIT from its environment, as under `env -i` or \
-    `sudo`, or if it has another root folder (chroot)";
+    `sudo`, if it has another root folder (chroot), or if a debugger or `ld.so PROGRAM` starts it";
 
 /// Fails with the reason why the loader cannot swap this file.
 pub fn ensure_reaches(original: &Path) -> Result<()> {
@@ -56,6 +56,11 @@ pub fn fits_in_place(file: &Input, original: &Input) -> bool {
 pub fn ensure_works() -> Result<()> {
     ensure_hooks(SYSTEM_LOADER.as_ref())?;
     module::installed().map(drop)
+}
+
+/// Takes away the stand-ins of an enclosing `hotcold run`.
+pub fn withdraw(command: &mut Command) {
+    command.env_remove(table::VARIABLE);
 }
 
 /// Sets the variables. The stand-ins of an enclosing `hotcold run` stay, behind these.

@@ -160,6 +160,17 @@ fn an_output_and_its_profile_are_as_closed_as_the_input() {
 }
 
 #[test]
+fn the_list_of_mounts_leads_no_other_user_to_a_copy() {
+    let scratch = built();
+    scratch.must("hotcold rewrite prog --all-functions -o fast");
+    let command = "sh -c './prog plain; find . -path \"*/.hotcold-tmp-*/prog\" -execdir stat -c %a . \\; >> modes'";
+    for step in ["optimize prog -o out", "compare prog fast --rounds 2"] {
+        scratch.must(&format!("rm -f modes; TMPDIR=tmp unshare --map-root-user hotcold {step} -- {command}"));
+        assert_eq!(scratch.must("sort -u modes"), "700\n", "{step}");
+    }
+}
+
+#[test]
 fn a_group_that_cannot_be_given_passes_its_rights_to_no_other() {
     // Only root can give a file to a group that its owner is not in.
     if is_root() {

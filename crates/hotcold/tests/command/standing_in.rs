@@ -85,6 +85,7 @@ fn a_run_within_a_run_blames_no_change() {
         let said = scratch.must(&format!("{kernel} hotcold run fast -- hotcold run other -- true 2>&1"));
         assert!(!said.contains("changed"), "{said}");
     }
+    scratch.must(&format!("{CONFINED} hotcold run fast -- hotcold optimize -o other --min-share 10 -- {TOOL}"));
 }
 
 #[test]
@@ -117,6 +118,11 @@ fn what_cannot_be_reached_runs_the_original_and_is_named() {
     scratch.write("script", "exec env -i app/bin/tool");
     scratch
         .refuses(&format!("{CONFINED} hotcold optimize app/bin/tool -o out -- sh script"), &["never ran", "LD_AUDIT"]);
+
+    scratch.refuses(
+        &format!("{CONFINED} hotcold compare fast -- sh script 2>&1 | tail -1 >&2; exit 1"),
+        &["or not its stand-in", "LD_AUDIT"],
+    );
 
     scratch.must("gcc -O2 -static -pthread $PROGRAMS/trainee.c -o prog");
     scratch.must(&format!("{CONFINED} hotcold optimize -o static -- ./prog plain"));

@@ -5,10 +5,10 @@
 #[unsafe(link_section = ".init_array")]
 static CONSTRUCTOR: unsafe extern "C" fn(i32, *mut *mut u8) = crate::start;
 
-/// Reached only if the constructor did nothing. Zero makes the loader drop the module in silence.
+/// Reached only if the constructor did nothing. Zero would have the module dropped, but crashes glibc before 2.30.
 #[unsafe(no_mangle)]
 extern "C" fn la_version(_: u32) -> u32 {
-    0
+    1
 }
 
 #[panic_handler]

@@ -13,6 +13,7 @@
 
 use crate::system::{self, Call, EXECUTE, FIXED, File, PAGE, PRIVATE, READ, WRITE, call};
 use crate::table;
+use crate::variable::AuditVariable;
 use core::ffi::CStr;
 use core::ptr::null_mut;
 use core::sync::atomic::Ordering::Relaxed;
@@ -28,8 +29,8 @@ const NOP: u8 = 0x90;
 static RESUME: AtomicUsize = AtomicUsize::new(0);
 /// A copy, as a program may write over its environment.
 static TABLE: AtomicPtr<u8> = AtomicPtr::new(null_mut());
-/// The first byte of `LD_AUDIT`'s value, while it is hidden.
-static HIDDEN: AtomicPtr<u8> = AtomicPtr::new(null_mut());
+/// `LD_AUDIT`'s entry, while it is hidden.
+static HIDDEN: AtomicPtr<[u8; 2]> = AtomicPtr::new(null_mut());
 
 /// The offset of the instructions to replace in a loader's code, if they have the known shape.
 pub fn find_open(code: &[u8]) -> Option<usize> {
@@ -76,22 +77,20 @@ pub unsafe fn install(site: usize, table: &[u8]) -> Option<()> {
     }
 }
 
-/// Empties a value that begins with a slash, until the loader has read its variables and opens a file.
+/// Shows the variable again when the loader has read its variables and opens a file.
 ///
 /// # Safety
-/// The value must be writable for as long as the process lasts.
-pub unsafe fn hide_until_first_open(value: *mut u8) {
-    // SAFETY: as the caller says.
-    unsafe { value.write(0) };
-    HIDDEN.store(value, Relaxed);
+/// It must be writable for as long as the process lasts.
+pub unsafe fn show_at_first_open(variable: AuditVariable) {
+    HIDDEN.store(variable.0, Relaxed);
 }
 
 extern "C" fn after_open(result: isize, flags: usize) {
     const ACCESS_MODE: usize = 3;
     // SAFETY: both pointers stay valid, and `install` set the table, which ends in a zero.
     let table = unsafe {
-        if let Some(first) = HIDDEN.swap(null_mut(), Relaxed).as_mut() {
-            *first = b'/';
+        if let Some(entry) = HIDDEN.swap(null_mut(), Relaxed).as_mut() {
+            AuditVariable(entry).show();
         }
         CStr::from_ptr(TABLE.load(Relaxed).cast()).to_bytes()
     };

@@ -24,6 +24,7 @@ mod image;
 mod restart;
 mod system;
 pub mod table;
+mod variable;
 
 pub use hook::find_open;
 pub use restart::start;

@@ -6,6 +6,7 @@
 
 use crate::image::{Mapped, StandIn};
 use crate::system::{self, Call, File, OWN_PROGRAM, PATH_MAX, call};
+use crate::variable::AuditVariable;
 use crate::{debugger, hook, table};
 use core::arch::asm;
 use core::ffi::CStr;
@@ -16,7 +17,7 @@ const AT_PHNUM: usize = 5;
 const AT_BASE: usize = 7;
 const AT_ENTRY: usize = 9;
 
-/// The module's constructor. It returns only if it leaves the process to the originals.
+/// The module's constructor. It returns only if it cannot start the loader again.
 ///
 /// # Safety
 /// Only glibc's loader may call it, as it loads the module for `LD_AUDIT`.
@@ -47,13 +48,13 @@ impl Stack {
         }
     }
 
-    /// The value of a variable that is set exactly once.
+    /// The entry and the value of a variable that is set exactly once.
     fn variable(&self, name: &str) -> Option<(*mut u8, &'static [u8])> {
         let mut found = self.environment.iter().filter_map(|&entry| {
             // SAFETY: each entry ends in a zero, and stays.
             let text = unsafe { CStr::from_ptr(entry.cast()) }.to_bytes();
             let value = text.strip_prefix(name.as_bytes())?.strip_prefix(b"=")?;
-            Some((entry.wrapping_add(name.len() + 1), value))
+            Some((entry, value))
         });
         found.next().filter(|_| found.next().is_none())
     }
@@ -74,7 +75,8 @@ impl Stack {
 
 unsafe fn restart(mut stack: Stack) -> Option<()> {
     // Another auditor has either run already or would be hidden with this one.
-    let (audit, _) = stack.variable("LD_AUDIT").filter(|(_, path)| path.starts_with(b"/") && !path.contains(&b':'))?;
+    let (audit, _) = stack.variable("LD_AUDIT").filter(|(_, path)| !path.contains(&b':'))?;
+    let audit = AuditVariable(audit.cast());
     let value = |name| stack.variable(name).map_or(&[][..], |(_, value)| value);
     let table = if debugger::is_attached(value("LD_PRELOAD")) { &[] } else { value(table::VARIABLE) };
     // SAFETY: the process is as this file opens with, so nothing but the loader has state to lose.
@@ -84,16 +86,20 @@ unsafe fn restart(mut stack: Stack) -> Option<()> {
             base => Mapped::loader(base),
         };
         let program = Mapped::program(*stack.auxiliary(AT_PHDR)?, *stack.auxiliary(AT_PHNUM)?);
-        let code = loader.code().filter(|_| system::can_discard_writes())?;
+        system::can_discard_writes().then_some(())?;
         stack.rescue_variables()?;
-        hook::install(code.as_ptr().addr() + hook::find_open(code)?, table)?;
+        let site = loader.code().and_then(|code| Some(code.as_ptr().addr() + hook::find_open(code)?));
+        let is_hooked = site.and_then(|site| hook::install(site, table)).is_some();
 
-        // From here on there is no way back, as the loader would drop the module with the hook.
+        // From here on there is no way back.
         unregister_rseq(&loader);
-        if place_program(program, table, &mut stack).and(loader.reset()).is_none() {
+        if place_program(program, if is_hooked { table } else { &[] }, &mut stack).and(loader.reset()).is_none() {
             system::abort();
         }
-        hook::hide_until_first_open(audit);
+        audit.hide();
+        if is_hooked {
+            hook::show_at_first_open(audit);
+        }
         asm!("mov rsp, rdi", "xor ebp, ebp", "jmp rax", in("rdi") stack.top, in("rax") entry, in("rdx") 0, options(noreturn))
     }
 }
@@ -127,8 +133,8 @@ unsafe fn unregister_rseq(loader: &Mapped) {
 }
 
 /// For `ld.so PROGRAM`, where the loader has mapped the program and taken its own options off the stack.
-/// Only the kernel can undo that, and `LD_AUDIT` has to stay empty then. Returns only on failure.
-unsafe fn execute_loader_again(stack: &Stack, audit: *mut u8) -> Option<()> {
+/// Only the kernel can undo that, and `LD_AUDIT` has to stay hidden then. Returns only on failure.
+unsafe fn execute_loader_again(stack: &Stack, audit: AuditVariable) -> Option<()> {
     /// The kernel's limit on the words and their pointers together.
     const MOST_BYTES: usize = 6 << 20;
     let words = File::open(c"/proc/self/cmdline")?.read_start(system::allocate(MOST_BYTES)?)?;
@@ -140,9 +146,9 @@ unsafe fn execute_loader_again(stack: &Stack, audit: *mut u8) -> Option<()> {
             *pointer = word.as_ptr() as usize;
         }
         call(Call::Readlink, [OWN_PROGRAM.as_ptr() as usize, path.as_mut_ptr() as usize, PATH_MAX - 1])?;
-        audit.write(0);
+        audit.hide();
         call(Call::Execve, [path.as_ptr() as usize, pointers.as_ptr() as usize, stack.environment.as_ptr() as usize]);
-        audit.write(b'/');
+        audit.show();
     }
     None
 }

@@ -1,6 +1,6 @@
 //! What the loader of 32-bit programs gets in place of the module.
 
-/// An i386 shared object with one function, `la_version`, which returns zero and so is dropped in silence.
+/// An i386 shared object with one function, `la_version`, which returns 1 as the real module's does.
 /// Its one page is mapped twice: as code, and as data for the dynamic section.
 pub fn bytes() -> Vec<u8> {
     const PAGE: u32 = 4096;
@@ -20,10 +20,10 @@ pub fn bytes() -> Vec<u8> {
         // One bucket, which leads to symbol 1.
         &[1, 2, 1, 0, 0],
         // The null symbol, and a global function.
-        &[0, 0, 0, 0, 1, code, 3, 1 << 16 | 0x12],
+        &[0, 0, 0, 0, 1, code, 4, 1 << 16 | 0x12],
         &[word(b"\0la_"), word(b"vers"), word(b"ion\0")],
-        // xor %eax, %eax; ret
-        &[word(b"\x31\xc0\xc3\xcc")],
+        // xor %eax, %eax; inc %eax; ret
+        &[word(b"\x31\xc0\x40\xc3")],
     ];
     parts.concat().into_iter().flat_map(u32::to_le_bytes).collect()
 }

@@ -156,6 +156,23 @@ fn a_program_that_gets_no_stand_in_starts_all_the_same() {
 }
 
 #[test]
+fn a_loader_of_another_shape_runs_the_originals() {
+    let scratch = optimized("");
+    let mut loader = std::fs::read("/lib64/ld-linux-x86-64.so.2").unwrap();
+    while let Some(site) = hotcold_audit::find_open(&loader) {
+        // `cmp $-4096, %rax` becomes `cmp $-4095, %rax`, which differs only for an error that does not exist.
+        loader[site + 4] = 1;
+    }
+    scratch.write("ld.so", loader);
+    scratch.must(
+        "chmod +x ld.so && gcc -O2 $PROGRAMS/whereabouts.c -Lapp/lib -lnear -o app/bin/other \
+             -Wl,-rpath,'$ORIGIN/../lib',--dynamic-linker=$PWD/ld.so",
+    );
+    let command = "app/bin/other which 2>&1";
+    assert_eq!(scratch.must(&format!("{CONFINED} hotcold run fast -- {command}")), scratch.must(command));
+}
+
+#[test]
 fn a_program_of_32_bits_runs_in_silence() {
     let scratch = optimized("");
     scratch.write("exit.s", ".globl _start\n_start: mov $1, %eax; mov $7, %ebx; int $0x80\n");

@@ -27,7 +27,7 @@ use std::time::{Duration, SystemTime};
 use std::{fs, io};
 use usage::Usage;
 
-const NOT_REPEATED: &str = "the second run did not use it";
+const NOT_REPEATED: &str = "the second run did not use it, or did not get its stand-in";
 const REPEAT: &str = "COMMAND must do the same work each time, as `sh -c 'make clean && make'` does";
 const MADE: &str = "the command itself makes or removes it; build it first, and give only the command that runs it";
 const MISSING: &str = "no such file is there: the command removes it, or runs it under another root folder (chroot)";

@@ -1,4 +1,4 @@
-// Handles SIGBUS itself, as databases do. `./prog COMMAND` runs the shell command between two pieces of work, and then
+// Handles SIGBUS itself, as databases do. `./prog FILE` empties the file while three threads work, and then
 // gets one SIGBUS from `raise` and one from a mapping of its own. The handler must see exactly those two.
 //
 // -DPLAIN installs it without SA_SIGINFO. -DLIBRARY and -DUSES_LIBRARY build it in two parts.
@@ -9,12 +9,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
-int run(const char *command);
+int run(const char *file);
 
 #ifndef USES_LIBRARY
 static sigjmp_buf back;
-static volatile int seen, is_over;
+static _Atomic int seen, started, is_over;
 
 void handler(int number) {
   seen++;
@@ -22,11 +23,12 @@ void handler(int number) {
 }
 
 static void *work(void *unused) {
+  started++;
   while (!is_over) sched_yield();
   return unused;
 }
 
-int run(const char *command) {
+int run(const char *file) {
 #ifdef PLAIN
   signal(SIGBUS, handler);
 #else
@@ -38,7 +40,9 @@ int run(const char *command) {
 #endif
   pthread_t threads[2];
   for (int n = 0; n < 2; n++) pthread_create(&threads[n], NULL, work, NULL);
-  if (system(command)) return 1;
+  // A thread starts with all signals blocked.
+  while (started < 2) sched_yield();
+  if (truncate(file, 0)) return 1;
   is_over = 1;
   for (int n = 0; n < 2; n++) pthread_join(threads[n], NULL);
   if (!sigsetjmp(back, 1)) raise(SIGBUS);

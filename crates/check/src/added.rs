@@ -105,7 +105,8 @@ fn routine_call(pair: &Pair, mut instruction: Instruction, next: &Instruction, a
     let mut pushed = 0;
     if instruction.code() == Code::Push_rm64 {
         // Reading anything but the coming jump's or call's own operand could fault.
-        let is_own = matches!(next.code(), Code::Call_rm64 | Code::Jmp_rm64) && same_operand((&instruction, 0), (next, 0));
+        let is_own =
+            matches!(next.code(), Code::Call_rm64 | Code::Jmp_rm64) && same_operand((&instruction, 0), (next, 0));
         is_own.then(|| step(&mut instruction, skipped))??;
         pushed += 1;
     }
@@ -120,7 +121,8 @@ fn routine_call(pair: &Pair, mut instruction: Instruction, next: &Instruction, a
     if routine.arguments != pushed as u64 || skipped == 0 && !at_start && !next.is_call_near_indirect() {
         return None;
     }
-    is_counter(pair, pair.manifest.counters.start.wrapping_add(word.wrapping_mul(8)), 8 * routine.words).then_some(())?;
+    is_counter(pair, pair.manifest.counters.start.wrapping_add(word.wrapping_mul(8)), 8 * routine.words)
+        .then_some(())?;
     let last_byte = (instruction.next_ip() - 1, skipped + 8 * pushed);
     step(&mut instruction, last_byte.1)?;
     if skipped != 0 {

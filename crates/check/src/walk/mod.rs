@@ -113,7 +113,12 @@ pub struct Walker<'p, 'a> {
 type Step = Result<bool, Mismatch>;
 
 impl<'p, 'a> Walker<'p, 'a> {
-    pub fn new(pair: &'p Pair<'p, 'a>, (old_frames, new_frames): (&'p Frames<'a>, &'p Frames<'a>), old_branches: &'p OldBranches, names: Option<&'p Names>) -> Self {
+    pub fn new(
+        pair: &'p Pair<'p, 'a>,
+        (old_frames, new_frames): (&'p Frames<'a>, &'p Frames<'a>),
+        old_branches: &'p OldBranches,
+        names: Option<&'p Names>,
+    ) -> Self {
         let (old_states, new_states) = (Cursor::new(&pair.old, old_frames), Cursor::new(&pair.new, new_frames));
         let (pending, walked, tables, changes, targets, pads, instructions) = Default::default();
         let (forwards, search) = (&[], Search::new());

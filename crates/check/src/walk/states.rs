@@ -80,7 +80,8 @@ impl Walker<'_, '_> {
             mismatch = Mismatch::Handler;
             // A trampoline has no pad of its own. No call site covers what follows the last call of an FDE.
             let ends_with_call = || {
-                let is_call = matches!(pair.old.decode(old).flow_control(), FlowControl::Call | FlowControl::IndirectCall);
+                let is_call =
+                    matches!(pair.old.decode(old).flow_control(), FlowControl::Call | FlowControl::IndirectCall);
                 is_call && path.inlined.is_none() && !self.old_states.is_near(path.old)
             };
             if path.is_landing && after.handler == Handler::PassThrough

@@ -185,7 +185,10 @@ fn a_call_site_that_ends_within_its_call() {
     let ends: Vec<_> = files.instructions(Instruction::is_call_near).iter().map(|call| call.1.next_ip()).collect();
     let is_fit = |site: &&Site| ends.contains(&site.code.end) && site.code.end - site.code.start == 5;
     // Its length is the byte before its pad.
-    assert_all(&files.replacing(files.call_sites().iter().filter(is_fit).map(|site| site.fields.0 - 1), &[4]), Mismatch::Handler);
+    assert_all(
+        &files.replacing(files.call_sites().iter().filter(is_fit).map(|site| site.fields.0 - 1), &[4]),
+        Mismatch::Handler,
+    );
 }
 
 #[test]
@@ -260,7 +263,9 @@ fn an_added_index_check_that_admits_too_much() {
     let files = Files::new("gcc -O2 $CASES/switch_without_bound_check.c", "counting");
     let image = files.image();
     let checks = files.instructions(|it| {
-        it.code() == Code::Cmp_rm64_imm8 && it.op0_register().is_gpr() && image.decode(it.next_ip()).mnemonic() == Mnemonic::Jae
+        it.code() == Code::Cmp_rm64_imm8
+            && it.op0_register().is_gpr()
+            && image.decode(it.next_ip()).mnemonic() == Mnemonic::Jae
     });
     assert_all(&files.faults(checks.iter().map(|(at, ..)| at + 3), 0x40), Mismatch::TablePremise);
 }
@@ -270,7 +275,8 @@ fn a_promoted_call_that_loses_the_register_that_it_borrows() {
     let files = Files::trained(CALLS, "50000", "out");
     let image = files.image();
     let comparisons = files.instructions(|it| {
-        it.code() == Code::Cmp_rm64_r64 && image.decode(it.next_ip()).op0_register() == it.op1_register()
+        it.code() == Code::Cmp_rm64_r64
+            && image.decode(it.next_ip()).op0_register() == it.op1_register()
             && image.decode(it.next_ip()).code() == Code::Pop_r64
     });
     let opcodes = comparisons.iter().map(|found| image.decode(found.1.next_ip()).next_ip() - 1);
@@ -307,7 +313,8 @@ fn a_damaged_counting_routine() {
 fn a_name_that_misses_a_return_address() {
     let files = Files::new(&format!("{EXCEPTIONS} -rdynamic"), "counting");
     let (image, calls) = (files.image(), files.instructions(Instruction::is_call_near));
-    let is_own = |call: &Instruction| !image.records(ROUTINE).iter().any(|record| record[1] == call.near_branch_target());
+    let is_own =
+        |call: &Instruction| !image.records(ROUTINE).iter().any(|record| record[1] == call.near_branch_target());
     let covers_call = |&symbol: &u64| {
         let [start, size] = [8, 16].map(|field| image.signed(symbol + field) as u64);
         calls.iter().any(|call| is_own(&call.1) && (start..start + size).contains(&call.1.next_ip()))

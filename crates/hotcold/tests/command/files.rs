@@ -204,7 +204,7 @@ fn a_programs_own_handler_of_sigbus_sees_no_shortened_profile() {
     let scratch = Scratch::new();
     let build = "gcc -O2 -pthread $PROGRAMS/own_sigbus.c";
     let empties = |file: &str, output: &str| {
-        scratch.must(&format!("rm -f p; hotcold instrument {file} -o {output} --profile p >&2 && ./prog 'true > p'"))
+        scratch.must(&format!("rm -f p; hotcold instrument {file} -o {output} --profile p >&2 && ./prog p"))
     };
     for flags in ["", "-DPLAIN", "-DPLAIN -fno-pie -no-pie -s", "-static -fcf-protection"] {
         scratch.must(&format!("{build} {flags} -o original"));

@@ -48,28 +48,39 @@ fn counting(image: &Image, at: u64) -> Option<(u64, Vec<u64>)> {
     // The last page is not for counters.
     let counters = image.extent(".hotcold.counters");
     let counters = counters.start..counters.end.checked_sub(super::PAGE_BYTES as u64)?;
-    let run: Vec<_> = std::iter::successors(Some(image.decode(at)), |it| Some(image.decode(it.next_ip()))).take(5).collect();
+    let run: Vec<_> =
+        std::iter::successors(Some(image.decode(at)), |it| Some(image.decode(it.next_ip()))).take(5).collect();
     let place = (run[0].memory_base() == Register::RIP).then(|| run[0].memory_displacement64());
     let is_counter = place.is_some_and(|place| counters.contains(&place));
     let is_word = |push: &Instruction| push.immediate(0) < (counters.end - counters.start) / 8;
     let calls = |push: usize| is_word(&run[push]) && calls_routine(image, &run[push + 1]);
     let moves_stack = |at: usize, by: i64| {
-        (run[at].op0_register(), run[at].memory_base(), run[at].memory_displacement64()) == (Register::RSP, Register::RSP, by as u64)
+        (run[at].op0_register(), run[at].memory_base(), run[at].memory_displacement64())
+            == (Register::RSP, Register::RSP, by as u64)
     };
     let skips_red_zone = |last| moves_stack(0, -128) && moves_stack(last, 128);
     let pushes_operand = |at: usize, last: usize| {
-        let operand = |it: Instruction| (it.op0_register(), it.memory_base(), it.memory_index(), it.memory_displacement64());
+        let operand =
+            |it: Instruction| (it.op0_register(), it.memory_base(), it.memory_index(), it.memory_displacement64());
         operand(run[at]) == operand(image.decode(run[last].next_ip()))
     };
-    let is_entry = || place.is_some_and(|place| !image.is_new_code(place) && image.signed(place) as u32 == run[0].immediate32());
+    let is_entry =
+        || place.is_some_and(|place| !image.is_new_code(place) && image.signed(place) as u32 == run[0].immediate32());
     let last = match run.iter().map(Instruction::code).collect::<Vec<_>>()[..] {
         [Code::Inc_rm64, ..] if is_counter => 0,
         [Code::Cmp_rm64_imm8, ..] if is_counter && run[1].is_jcc_short_or_near() => 1,
         [Code::Cmp_rm32_imm32, ..] if is_entry() && run[1].is_jcc_short_or_near() => 1,
         [Code::Push_rm64, Code::Pushq_imm32, Code::Call_rel32_64, ..] if calls(1) && pushes_operand(0, 2) => 2,
-        [Code::Lea_r64_m, Code::Pushq_imm32, Code::Call_rel32_64, Code::Lea_r64_m, _] if calls(1) && skips_red_zone(3) => 3,
+        [Code::Lea_r64_m, Code::Pushq_imm32, Code::Call_rel32_64, Code::Lea_r64_m, _]
+            if calls(1) && skips_red_zone(3) =>
+        {
+            3
+        }
         [Code::Lea_r64_m, Code::Push_rm64, Code::Pushq_imm32, Code::Call_rel32_64, Code::Lea_r64_m]
-            if calls(2) && skips_red_zone(4) && pushes_operand(1, 4) => 4,
+            if calls(2) && skips_red_zone(4) && pushes_operand(1, 4) =>
+        {
+            4
+        }
         _ => return None,
     };
     Some((run[last].next_ip(), if last == 1 { successors(&run[1]) } else { vec![run[last].next_ip()] }))
@@ -78,7 +89,8 @@ fn counting(image: &Image, at: u64) -> Option<(u64, Vec<u64>)> {
 /// Where control goes from padding, a direct jump or counting.
 fn idle_step(image: &Image, at: u64) -> Option<Vec<u64>> {
     let instruction = image.decode(at);
-    let is_idle = matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Endbr64) || instruction.is_jmp_short_or_near();
+    let is_idle =
+        matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Endbr64) || instruction.is_jmp_short_or_near();
     if is_idle { Some(successors(&instruction)) } else { counting(image, at).map(|found| found.1) }
 }
 
@@ -93,7 +105,8 @@ impl<'j, 'a> Judge<'j, 'a> {
     pub fn new(image: &'j Image<'a>) -> Self {
         let descriptions = descriptions(image).unwrap();
         let pads = descriptions.iter().flat_map(|description| &description.sites).filter_map(|site| site.pad);
-        let mut landings: BTreeSet<_> = image.tables().iter().flat_map(|table| table.targets(image)).chain(pads).collect();
+        let mut landings: BTreeSet<_> =
+            image.tables().iter().flat_map(|table| table.targets(image)).chain(pads).collect();
         let mut pending: Vec<_> = image.records(ENTRANCE).iter().map(|it| it[2]).chain(landings.clone()).collect();
         let mut reached = BTreeMap::new();
         let routines = Self::routines(image);
@@ -126,13 +139,19 @@ impl<'j, 'a> Judge<'j, 'a> {
         let tables = image.tables();
         let is_unused = match image.is_new_code(address) {
             true => self.instruction_over(address).is_none(),
-            false => offset >= image.new_start && within(".hotcold.rodata") && !tables.iter().any(|it| it.entries.contains(&address)),
+            false => {
+                offset >= image.new_start
+                    && within(".hotcold.rodata")
+                    && !tables.iter().any(|it| it.entries.contains(&address))
+            }
         };
         if Self::routines(image).iter().any(|range| range.contains(&address)) {
             None
         } else if is_unused {
             Some("bytes that nothing reaches")
-        } else if within(".eh_frame") && self.descriptions.iter().any(|it| it.entry.contains(&address)) || within(".hotcold.except_table") {
+        } else if within(".eh_frame") && self.descriptions.iter().any(|it| it.entry.contains(&address))
+            || within(".hotcold.except_table")
+        {
             comparison.same_unwinding().then_some("the same unwinding")
         } else if within(".hotcold.dynsym") {
             comparison.same_names().then_some("the same name for each return address")
@@ -165,10 +184,13 @@ impl Comparison<'_, '_> {
     fn same_code(&self, before: u64, after: u64) -> bool {
         let (image, mut pending, mut seen) = (self.judge.image, vec![(before, after)], BTreeSet::new());
         while let Some((before, after)) = pending.pop() {
-            let Some((before, after)) = settle(image, before, IDLE_LIMIT).zip(settle(self.mutant, after, IDLE_LIMIT)) else {
+            let Some((before, after)) = settle(image, before, IDLE_LIMIT).zip(settle(self.mutant, after, IDLE_LIMIT))
+            else {
                 return false;
             };
-            for pair in before.iter().flat_map(|&a| after.iter().map(move |&b| (a, b))).filter(|&pair| seen.insert(pair)) {
+            for pair in
+                before.iter().flat_map(|&a| after.iter().map(move |&b| (a, b))).filter(|&pair| seen.insert(pair))
+            {
                 let (a, b) = (image.decode(pair.0), self.mutant.decode(pair.1));
                 if pair.0 == pair.1 && !(pair.0..a.next_ip()).contains(&self.address) {
                     continue;
@@ -231,7 +253,8 @@ impl Comparison<'_, '_> {
     fn same_state(&self, before: &State, after: &State) -> bool {
         match (before, after) {
             (Some((row, Some(before))), Some((copied, Some(after)))) => {
-                let same_pad = before.pad.zip(after.pad).map_or(before.pad == after.pad, |(a, b)| self.same_landing(a, b));
+                let same_pad =
+                    before.pad.zip(after.pad).map_or(before.pad == after.pad, |(a, b)| self.same_landing(a, b));
                 row == copied && before.actions == after.actions && same_pad
             }
             (Some((row, None)), Some((copied, None))) => row == copied,
@@ -250,7 +273,8 @@ impl Comparison<'_, '_> {
             for _ in 0..IDLE_LIMIT {
                 let idle: Vec<_> = found.iter().copied().filter(|&at| is_idle(at)).collect();
                 let leads_in = |it: &&Instruction| {
-                    (is_idle(it.ip()) || it.flow_control() != FlowControl::Next) && successors(it).iter().any(|to| idle.contains(to))
+                    (is_idle(it.ip()) || it.flow_control() != FlowControl::Next)
+                        && successors(it).iter().any(|to| idle.contains(to))
                 };
                 let size = found.len();
                 found.extend(judge.reached.values().filter(leads_in).map(Instruction::ip));
@@ -275,10 +299,14 @@ impl Comparison<'_, '_> {
         let table = image.extent(".hotcold.dynsym").start;
         let symbol = table + (self.address - table) / 24 * 24;
         let [before, after] = [image, self.mutant].map(|file| {
-            let [start, size] = [8, 16].map(|field| u64::from_le_bytes(*file.at(symbol + field).first_chunk().unwrap()));
+            let [start, size] =
+                [8, 16].map(|field| u64::from_le_bytes(*file.at(symbol + field).first_chunk().unwrap()));
             start..start.saturating_add(size)
         });
-        let mut returns = self.judge.reached.values().filter(|it| is_call(it) && !calls_routine(image, it)).map(Instruction::next_ip);
-        self.address >= symbol + 8 && image.is_new_code(after.start) && returns.all(|at| before.contains(&at) == after.contains(&at))
+        let mut returns =
+            self.judge.reached.values().filter(|it| is_call(it) && !calls_routine(image, it)).map(Instruction::next_ip);
+        self.address >= symbol + 8
+            && image.is_new_code(after.start)
+            && returns.all(|at| before.contains(&at) == after.contains(&at))
     }
 }

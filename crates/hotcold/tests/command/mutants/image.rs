@@ -54,12 +54,18 @@ impl<'a> Image<'a> {
     }
 
     pub fn address_of(&self, offset: usize) -> u64 {
-        self.loads.iter().find(|load| load.1.contains(&offset)).map(|load| load.0 + (offset - load.1.start) as u64).unwrap()
+        self.loads
+            .iter()
+            .find(|load| load.1.contains(&offset))
+            .map(|load| load.0 + (offset - load.1.start) as u64)
+            .unwrap()
     }
 
     /// From `address` to the end of its segment.
     pub fn at(&self, address: u64) -> &'a [u8] {
-        let rest = |(start, place): &(u64, Range<usize>)| self.bytes[place.clone()].get(address.checked_sub(*start)? as usize..);
+        let rest = |(start, place): &(u64, Range<usize>)| {
+            self.bytes[place.clone()].get(address.checked_sub(*start)? as usize..)
+        };
         self.loads.iter().filter_map(rest).find(|rest| !rest.is_empty()).unwrap_or_default()
     }
 
@@ -85,7 +91,8 @@ impl<'a> Image<'a> {
     pub fn tables(&self) -> Vec<Table> {
         let table = |[_, at, base, anchor, entries]: [u64; 5]| {
             let load = self.decode(at);
-            let start = load.memory_displacement64().wrapping_add(if load.memory_base() == Register::None { 0 } else { base });
+            let start =
+                load.memory_displacement64().wrapping_add(if load.memory_base() == Register::None { 0 } else { base });
             Table { load, entries: start..start + entries * u64::from(load.memory_index_scale()), anchor }
         };
         self.records(DISPATCH).into_iter().map(table).collect()

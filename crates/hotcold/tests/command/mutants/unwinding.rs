@@ -53,7 +53,10 @@ pub fn descriptions(image: &Image) -> gimli::Result<Vec<Description>> {
         while let Some(row) = table.next_row()? {
             let mut rules: Vec<_> = row.registers().collect();
             rules.sort_by_key(|rule| rule.0);
-            rows.push((row.start_address(), format!("{:?}", (row.cfa(), rules, row.saved_args_size(), fde.personality()))));
+            rows.push((
+                row.start_address(),
+                format!("{:?}", (row.cfa(), rules, row.saved_args_size(), fde.personality())),
+            ));
         }
         let entry = start..start + 4 + fde.entry_len() as u64;
         // A distance of zero stands for none.

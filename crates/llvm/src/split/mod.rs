@@ -67,10 +67,10 @@ pub fn run(module: Module, options: &Options, report: &mut Report) {
 }
 
 /// Any change to a function changes its register allocation, for better or worse. In some loops
-/// that outweighs the gain. Not so in an interpreter with a profile, most of which is cold.
+/// that outweighs the gain. An interpreter's profile is no help, as other input runs other opcodes.
 fn fragility(cfg: &Cfg, cold: &[bool], heat: &Heat) -> Option<Untouchable> {
     match cfg.is_interpreter() {
-        true => heat.entry_count(cfg.function).is_none().then_some(Untouchable::Interpreter),
+        true => Some(Untouchable::Interpreter),
         false => heat.has_kernel(cfg, cold).then_some(Untouchable::Kernel),
     }
 }
@@ -110,6 +110,18 @@ fn shrink(function: Function) {
     if !function.has("optdebug") {
         function.mark("optsize");
         function.mark("minsize");
+        shrink_unwind_entry(function);
+    }
+}
+
+/// Without a frame pointer, an FDE describes each push and pop, and code for size has many. Inline
+/// assembly may need the register.
+fn shrink_unwind_entry(function: Function) {
+    const FEWEST_CALLS: usize = 4;
+    let calls = function.instructions().filter(|at| at.is_real_call());
+    let has_assembly = || function.instructions().any(|at| at.operands().any(|operand| operand.is_inline_assembly()));
+    if function.has("uwtable") && calls.count() >= FEWEST_CALLS && !has_assembly() {
+        function.set_key(c"frame-pointer", c"all");
     }
 }
 

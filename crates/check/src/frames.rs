@@ -126,9 +126,10 @@ impl<'a> Frames<'a> {
             CfaRule::Expression(rule) => (None, expression(rule)? as u64),
         };
         for (register, rule) in row.registers() {
+            // No kind is zero, since the digest of zeros is zero.
             let (kind, value) = match rule {
                 RegisterRule::Undefined if *register == X86_64::RA => continue,
-                RegisterRule::Undefined => (0, 0),
+                RegisterRule::Undefined => (7, 0),
                 RegisterRule::SameValue => (1, 0),
                 RegisterRule::Offset(offset) => (2, *offset),
                 RegisterRule::ValOffset(offset) => (3, *offset),
@@ -206,6 +207,11 @@ impl<'f, 'a> Cursor<'f, 'a> {
         self.state.1
     }
 
+    /// The addresses around the one that was looked up last that have its state.
+    pub fn current(&self) -> &Range<u64> {
+        &self.state.0
+    }
+
     /// Whether `address` lies in the description that was used last.
     pub fn is_near(&self, address: u64) -> bool {
         self.table.0.contains(&address) && address < self.tables[self.table.1].end
@@ -252,8 +258,8 @@ impl<'f, 'a> Cursor<'f, 'a> {
             }
         }
         if let Some(lsda) = frames.lsda(&description).filter(|_| personality != 0) {
-            (!frames.is_output || handlers::is_usual(self.file, lsda)).then_some(())?;
-            table.handlers = handlers::read(self.file, lsda, description.initial_address()..table.end)?;
+            table.handlers =
+                handlers::read(self.file, lsda, description.initial_address()..table.end, frames.is_output)?;
         }
         Some(table)
     }

@@ -1,6 +1,6 @@
 //! The kinds of damage that change nothing that a program does. `docs/safety.md` lists them.
 
-use super::image::{CHECKSUM, ENTRANCE, Image, ROUTINE, Table};
+use super::image::{CHECKSUM, ENTRANCE, Image, LE, ROUTINE, Table};
 use super::unwinding::{Description, State, descriptions, state_at};
 use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,6 +10,7 @@ use std::ops::Range;
 const IDLE_LIMIT: usize = 32;
 /// The longest sequence that counts.
 const COUNTING_BYTES: u64 = 40;
+const SECTION_COUNT_OFFSET: usize = 60;
 const NOTE_HEADER_BYTES: u64 = 16;
 const END_BRANCH: &[u8] = b"\xf3\x0f\x1e\xfa";
 
@@ -133,6 +134,12 @@ impl<'j, 'a> Judge<'j, 'a> {
         let within = |name| image.extent(name).contains(&address);
         if within(".note.gnu.build-id") && address >= image.extent(".note.gnu.build-id").start + NOTE_HEADER_BYTES {
             return Some("another build id");
+        }
+        // The last sections are not loaded, and only hotcold reads them.
+        if offset == SECTION_COUNT_OFFSET
+            && image.file.elf_section_table().iter().skip(mutant[offset].into()).all(|it| it.sh_addr.get(LE) == 0)
+        {
+            return Some("fewer sections that are not loaded");
         }
         let mutant = Image { bytes: mutant, ..Image::new(image.bytes) };
         let comparison = Comparison { judge: self, mutant: &mutant, address };

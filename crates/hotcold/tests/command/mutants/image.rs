@@ -5,7 +5,7 @@ use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{LittleEndian, Object, ObjectSection};
 use std::ops::Range;
 
-const LE: LittleEndian = LittleEndian;
+pub const LE: LittleEndian = LittleEndian;
 pub const ENTRANCE: u64 = 2;
 pub const DISPATCH: u64 = 4;
 pub const ROUTINE: u64 = 5;

@@ -14,9 +14,9 @@ use std::process::Command;
 
 const SYSTEM_LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
 
-/// What a message adds when a stand-in was not used.
+/// When a process runs the original although it has a stand-in.
 pub const LIMITS: &str = "a process gets the original if it loses LD_AUDIT from its environment, as under `env -i` or \
-    `sudo`, or if it has another root folder (chroot)";
+    `sudo`, if it has another root folder (chroot), or if a debugger or `ld.so PROGRAM` starts it";
 
 /// Fails with the reason why the loader cannot swap this file.
 pub fn ensure_reaches(original: &Path) -> Result<()> {
@@ -58,16 +58,9 @@ pub fn ensure_works() -> Result<()> {
     module::installed().map(drop)
 }
 
-/// The first program of the command that is known to drop the loader's variables.
-pub fn dropped_by(words: &[OsString]) -> Option<String> {
-    let text = words.join(OsStr::new(" "));
-    let text = text.to_string_lossy();
-    let words: Vec<&str> = text.split_whitespace().map(|word| word.rsplit('/').next().unwrap_or(word)).collect();
-    words.windows(2).find_map(|pair| match pair {
-        ["env", "-" | "-i" | "--ignore-environment"] => Some(pair.join(" ")),
-        [program @ ("sudo" | "doas" | "su" | "systemd-run"), _] => Some((*program).into()),
-        _ => None,
-    })
+/// Takes away the stand-ins of an enclosing `hotcold run`.
+pub fn withdraw(command: &mut Command) {
+    command.env_remove(table::VARIABLE);
 }
 
 /// Sets the variables. The stand-ins of an enclosing `hotcold run` stay, behind these.

@@ -136,12 +136,11 @@ impl Walker<'_, '_> {
     pub(super) fn doubtful_landing(&mut self) -> Option<Path> {
         let pair = self.pair;
         while let Some(paths) = self.compared.doubts.pop() {
-            let is_known = |path: &&Path| {
-                let mut run = run_from(&pair.new, path.new).map(|it| it.ip());
-                run.any(|new| self.walked.contains(&(path.old as u32, new as u32, 0)))
-            };
+            // Pads that only jump may meet further on, so the earliest match counts.
+            let known_at = |new: u64| paths.iter().find(|path| self.walked.contains(&(path.old as u32, new as u32, 0)));
+            let known = run_from(&pair.new, paths[0].new).find_map(|instruction| known_at(instruction.ip()));
             let begins_alike = |path: &&Path| resting(&pair.old, path.old) == resting(&pair.new, path.new);
-            let path = *paths.iter().find(is_known).or_else(|| paths.iter().find(begins_alike)).unwrap_or(&paths[0]);
+            let path = *known.or_else(|| paths.iter().find(begins_alike)).unwrap_or(&paths[0]);
             if self.first_visit(&path) {
                 return Some(path);
             }

@@ -14,8 +14,8 @@ use crate::x86_64::encode::JUMP_BYTES;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-/// Of four forward branches, fewer than one is taken in code built with a profile; without, more.
-const BRANCHES_PER_TAKEN: u128 = 4;
+/// Of six forward branches, fewer than one is taken in code built with a profile; without, a fifth to a half.
+const BRANCHES_PER_TAKEN: u128 = 6;
 /// Fewer branches may fall through by chance.
 const FEWEST_BRANCHES: usize = 256;
 /// If more pages hold 99% of the execution, packing them pays whatever the jumps do.

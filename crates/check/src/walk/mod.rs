@@ -287,6 +287,15 @@ impl<'p, 'a> Walker<'p, 'a> {
                 .flatten()
                 .filter(|_| !is_hook)
                 .try_for_each(|&(at, depth)| self.added_row(path, at, depth))?;
+            // If reading a jump's operand faults, a landing pad would find the stack pointer moved.
+            let may_fault =
+                old.is_jmp_near_indirect() && old.op0_kind() == OpKind::Memory && old.memory_base() != Register::RIP;
+            if may_fault
+                && counting.steps.iter().all(Option::is_some)
+                && matches!(self.new_states.at(new.ip()).handler, Handler::Land { .. })
+            {
+                return Err(Mismatch::Handler);
+            }
             self.changes.push((*path, counting.changed_flags));
             for next in counting.other_next.into_iter().chain([counting.next]) {
                 self.makes_progress(new.ip(), &Path { new: next, ..*path }, &old)?;
@@ -295,12 +304,14 @@ impl<'p, 'a> Walker<'p, 'a> {
             return counting.other_next.map_or(Ok(()), |new| self.branch(Path { new, ..*path })).map(|()| true);
         }
         match path.inlined {
-            None if old.is_call_near() && !calls(old.near_branch_target()) && pair.manifest.routines.is_empty() => {
-                // Padding and jumps that lead up to an inlined callee may have the state of what came before.
-                if idle(&new).is_none() || self.added_row(path, new.ip(), 0).is_err() {
-                    *path = Path { old: old.near_branch_target(), inlined: Some((old.ip(), old.next_ip())), ..*path };
-                    return Ok(true);
-                }
+            // Padding and jumps that lead up to an inlined callee may have the state of what came before.
+            None if old.is_call_near()
+                && !calls(old.near_branch_target())
+                && pair.manifest.routines.is_empty()
+                && (idle(&new).is_none() || self.added_row(path, new.ip(), 0).is_err()) =>
+            {
+                *path = Path { old: old.near_branch_target(), inlined: Some((old.ip(), old.next_ip())), ..*path };
+                return Ok(true);
             }
             Some((call, resume)) if old.code() == Code::Retnq && !calls(old.ip()) => {
                 *path = Path { old: resume, inlined: None, came_from: Some(call), ..*path };

@@ -27,7 +27,7 @@ use std::time::{Duration, SystemTime};
 use std::{fs, io};
 use usage::Usage;
 
-const NOT_REPEATED: &str = "the second run did not use it";
+const NOT_REPEATED: &str = "the second run did not use it, or did not get its stand-in";
 const REPEAT: &str = "COMMAND must do the same work each time, as `sh -c 'make clean && make'` does";
 const MADE: &str = "the command itself makes or removes it; build it first, and give only the command that runs it";
 const MISSING: &str = "no such file is there: the command removes it, or runs it under another root folder (chroot)";
@@ -110,7 +110,11 @@ impl Work<'_> {
             std::thread::sleep(Duration::from_micros(500));
         }
         let (search, stdin) = (self.search, &self.stdin);
-        let launch = || search.prepare(Launch::plain(search.command), stdin);
+        let launch = || {
+            let mut launch = Launch::plain(search.command);
+            loader::withdraw(&mut launch.command);
+            search.prepare(launch, stdin)
+        };
         let sampled = events::run(launch, self.watch);
         let is_traced = sampled.is_none();
         let (ending, usage) = sampled.unwrap_or_else(|| trace::run(launch()?, self.watch))?;
@@ -178,7 +182,7 @@ impl Work<'_> {
                 self.left.push(Left { path: input.path, share: sampled, reason: MADE.into() });
             } else if !profile.is_empty() && share >= self.search.least_share {
                 counted.keep(&path)?;
-                chosen.push(Chosen { input, share, path, profile: counted.into_profile() });
+                chosen.push(Chosen { input, share, path, profile: counted.profile });
             } else if profile.is_empty()
                 && counted.usage == Use::Opened
                 && let Some(reason) =

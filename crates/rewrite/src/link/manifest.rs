@@ -34,6 +34,7 @@ pub(super) fn write(linker: &Linker) -> Vec<u8> {
             (Routine::Record, 2, false, 2 * TARGET_SLOTS),
             (Routine::FirstRun, 1, false, 2),
             (Routine::Watch, 1, true, 1),
+            (Routine::Rescue, 1, false, 1),
         ] {
             let address = linker.resolve(0, Target::Routine(routine));
             record(Record::Routine, &[address, arguments, keeps_flags.into(), words]);

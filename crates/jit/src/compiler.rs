@@ -20,6 +20,8 @@ pub struct Compiled {
     pub object: Buffer,
     /// Whether no better code will follow.
     pub is_final: bool,
+    /// Whether the object depends on nothing but the IR, and so may serve later runs.
+    pub is_reusable: bool,
 }
 
 pub struct Compiler {
@@ -52,7 +54,7 @@ impl Compiler {
         }
         self.check(&unit, id)?;
         match self.emit(&unit, id, &self.quick, None) {
-            Ok(object) => Ok(Compiled { object, is_final }),
+            Ok(compiled) => Ok(Compiled { is_final, ..compiled }),
             // Some inline assembly needs the better register allocator.
             Err(_) if !is_final => self.optimized(id),
             Err(error) => Err(error),
@@ -73,12 +75,12 @@ impl Compiler {
         self.optimizing.run_passes(&unit.module, CLEANUP).map_err(|cause| self.program.failure(id, cause))?;
         unit.call_through_slots(None);
         self.check(&unit, id)?;
-        Ok(Compiled { object: self.emit(&unit, id, &self.optimizing, Some(OPTIMIZED_SECTION))?, is_final: true })
+        self.emit(&unit, id, &self.optimizing, Some(OPTIMIZED_SECTION))
     }
 
     fn finish_optimized(&self, unit: &Unit, id: Node) -> Result<Compiled> {
         unit.call_through_slots(Some(id));
-        Ok(Compiled { object: self.emit(unit, id, &self.optimizing, Some(OPTIMIZED_SECTION))?, is_final: true })
+        self.emit(unit, id, &self.optimizing, Some(OPTIMIZED_SECTION))
     }
 
     fn check(&self, unit: &Unit, id: Node) -> Result<()> {
@@ -97,13 +99,15 @@ impl Compiler {
         Unit::extract(&mut self.source, self.program, id, &name)
     }
 
-    fn emit(&self, unit: &Unit, id: Node, machine: &Machine, usual_section: Option<&CStr>) -> Result<Buffer> {
+    fn emit(&self, unit: &Unit, id: Node, machine: &Machine, usual_section: Option<&CStr>) -> Result<Compiled> {
         let own = self.source.globals[self.program.functions[id as usize]].section();
         let is_needed =
             |name: &CString| self.program.session.code[2..].iter().any(|region| region.section == name.as_bytes());
         if let Some(section) = own.filter(is_needed).as_deref().or(usual_section) {
             unit.function.set_section(section);
         }
-        machine.emit(&unit.module).map_err(|cause| self.program.failure(id, cause))
+        let is_reusable = !unit.reads_files();
+        let object = machine.emit(&unit.module).map_err(|cause| self.program.failure(id, cause))?;
+        Ok(Compiled { object, is_final: true, is_reusable })
     }
 }

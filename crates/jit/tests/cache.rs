@@ -39,6 +39,20 @@ fn a_changed_library_is_noticed() {
 }
 
 #[test]
+fn a_changed_file_that_assembly_takes_in_is_noticed() {
+    for program in [
+        r#"asm(".data; byte: .incbin \"data\"; .text"); extern char byte; int main() { return byte; }"#,
+        r#"int main() { char byte; asm(".byte 0xb0; .INCBIN \"data\"" : "=a"(byte)); return byte; }"#,
+        r#"int main() { char byte; asm(".include \"text\"" : "=a"(byte)); return byte; }"#,
+    ] {
+        let scratch = Scratch::with(&[("p.c", program), ("data", "0"), ("text", ".byte 0xb0; .incbin \"data\"\n")]);
+        scratch.must("clang-22 -c -emit-llvm p.c");
+        let statuses = ['A', 'B'].map(|byte| scratch.run(&format!("printf {byte} > data && $JIT p.bc")).status);
+        assert_eq!(statuses, [Some(65), Some(66)], "{program}");
+    }
+}
+
+#[test]
 fn damage_costs_only_time_and_heals() {
     let scratch = Scratch::with(&[("p.ll", CHAIN)]);
     let damages: [fn(&mut Vec<u8>); 4] = [

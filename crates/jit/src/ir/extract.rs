@@ -7,8 +7,8 @@ use hotcold_flow::Node;
 use rustc_hash::FxHashMap;
 
 use super::constant::{Constants, goto_targets};
-use super::move_blocks;
 use super::source::Source;
+use super::{move_blocks, reads_files};
 use crate::error::Result;
 use crate::llvm::{self, Builder, FUNCTION, Kind, Linkage, Module, Opcode, ThreadLocalMode, Value, Visibility};
 use crate::program::{NUMBERED, Place, Program, SLOTS};
@@ -89,6 +89,12 @@ impl Unit {
                 || instruction.fast_math_flags() != 0
                 || callee.is_some_and(|callee| INTRINSICS.iter().any(|name| callee.name().starts_with(name.as_bytes())))
         })
+    }
+
+    pub fn reads_files(&self) -> bool {
+        let calls = [Opcode::LLVMCall, Opcode::LLVMCallBr, Opcode::LLVMInvoke];
+        let mut calls = self.function.instructions().filter(|instruction| calls.contains(&instruction.opcode()));
+        calls.any(|call| call.called().assembly().is_some_and(reads_files))
     }
 
     /// Makes computed gotos look their labels up in this body's table.

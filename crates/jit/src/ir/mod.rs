@@ -30,6 +30,12 @@ impl Cfg {
     }
 }
 
+/// Whether assembly may take in files, so that the IR alone does not say what it yields.
+pub fn reads_files(assembly: &[u8]) -> bool {
+    let text = assembly.to_ascii_lowercase();
+    [".incbin", ".include"].iter().any(|directive| memchr::memmem::find(&text, directive.as_bytes()).is_some())
+}
+
 /// Moves all blocks of one function to the end of another.
 fn move_blocks(from: Value, to: Value) {
     while let Some(block) = from.first_block() {

@@ -91,6 +91,13 @@ impl Value {
         self.kind() == Kind::LLVMInstructionValueKind && self.is_constant()
     }
 
+    /// The text of inline assembly.
+    pub fn assembly(&self) -> Option<&[u8]> {
+        let is_assembly = self.kind() == Kind::LLVMInlineAsmValueKind;
+        // SAFETY: the value is of this kind, and its text never changes.
+        is_assembly.then(|| unsafe { counted(|length| LLVMGetInlineAsmAsmString(self.0, length)) })
+    }
+
     pub fn is_intrinsic(self) -> bool {
         self.is_function() && self.name().starts_with(b"llvm.")
     }

@@ -186,7 +186,9 @@ impl Engine {
             Ok((address, code.is_final))
         });
         // Before the program hears of it, and perhaps ends this process by exiting.
-        if let (Some(file), Ok(code), Ok(_)) = (&self.code_file, code, &linked) {
+        if let (Some(file), Ok(code), Ok(_)) = (&self.code_file, code, &linked)
+            && result.as_ref().is_ok_and(|compiled| compiled.is_reusable)
+        {
             file.append(code);
         }
         let mut state = self.lock();

@@ -28,6 +28,7 @@ use crate::channel::{Channel, Greeting, Request};
 use crate::error::{Error, Result, cannot};
 use crate::image::{self, Image, Recipe};
 use crate::input::{Bitcode, Input, invalid};
+use crate::ir::reads_files;
 use crate::ir::source::Source;
 use crate::llvm::on_fatal_error;
 use crate::options::Speculation;
@@ -181,12 +182,15 @@ fn find_or_build(
             }
             let source = kept.insert(Source::new(&bitcode)?);
             source.verify()?;
-            image::build(source, &bitcode, recipe)
+            Ok((image::build(source, &bitcode, recipe)?, reads_files(source.module.assembly())))
         };
         _ = built.send(without_panic(build, invalid(name)));
         kept
     })?;
-    let image = &*Box::leak(Box::new(outcome.recv().map_err(|_| ended())??));
+    let (image, has_read_files) = outcome.recv().map_err(|_| ended())??;
+    let image = &*Box::leak(Box::new(image));
+    // The key does not cover those files, so no later run may find the image by it.
+    let cache = cache.map(|(cache, key)| (cache, if has_read_files { image.checksum.into() } else { key }));
     let stored = cache.filter(|&(cache, key)| cache.store_image(key, image));
     Ok((image, stored.map(|(cache, key)| cache.image_path(key)), true))
 }

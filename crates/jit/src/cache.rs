@@ -43,7 +43,9 @@ pub(crate) fn identity(path: &Path) -> u128 {
 pub(crate) fn key(modules: &[Input], recipe: &Recipe) -> u128 {
     let libraries = recipe.libraries.iter().map(|library| {
         let path = library.path.as_deref().unwrap_or(Path::new(""));
-        (path.as_os_str(), identity(path), library.is_required)
+        // A copy may keep all else of the file that it overwrites, as where builds fix the time.
+        let changed = path.metadata().map(|file| (file.ctime(), file.ctime_nsec())).ok();
+        (path.as_os_str(), identity(path), changed, library.is_required)
     });
     let sizes: Vec<usize> = modules.iter().map(|module| module.bytes.len()).collect();
     let processor = crate::llvm::host_processor().each_ref().map(|text| text.as_bytes());

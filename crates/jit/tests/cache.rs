@@ -33,7 +33,11 @@ fn a_changed_library_is_noticed() {
         ("new.c", "int optional(void) { return 2; }"),
     ]);
     let run = |library| {
-        format!("clang-22 -c -emit-llvm p.c && clang-22 -shared {library} -o l.so && $JIT --dlopen ./l.so p.bc")
+        // The file keeps its inode, its size and its time.
+        let install = "truncate -s 64K built.so && touch -r p.c built.so && cp -p built.so l.so";
+        format!(
+            "clang-22 -c -emit-llvm p.c && clang-22 -shared {library} -o built.so && {install} && $JIT --dlopen ./l.so p.bc"
+        )
     };
     assert_eq!(["old.c", "new.c"].map(|library| scratch.run(&run(library)).status), [Some(1), Some(2)]);
 }

@@ -2,8 +2,10 @@
 
 use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::fs::File;
+use std::io::{Read, Seek};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64};
@@ -11,6 +13,7 @@ use object::read::elf::{FileHeader, Sym};
 use rustc_hash::FxHashMap;
 
 use crate::error::{Error, Result};
+use crate::files;
 
 /// What any program may use. Those in which the code generator's own calls land come first.
 pub const SYSTEM: [&str; 4] = ["libm.so.6", "libgcc_s.so.1", "libc.so.6", "libstdc++.so.6"];
@@ -56,21 +59,35 @@ fn loaded_objects() -> Vec<(u64, PathBuf)> {
 
 /// Asks the loader which files an ELF file needs. None of their code runs.
 pub fn needed_by(file: File) -> Result<Vec<Library>> {
-    let mut loader = std::process::Command::new(interpreter());
-    let listed = loader.args(["--list", "/proc/self/fd/0"]).stdin(file).output();
-    let listed = listed.map_err(|error| Error::Library(format!("cannot run the dynamic loader: {error}")))?;
-    if !listed.status.success() {
-        let message = String::from_utf8_lossy(&listed.stderr);
+    let (listed, message) =
+        list(file).map_err(|error| Error::Library(format!("cannot run the dynamic loader: {error}")))?;
+    if listed.is_empty() {
+        let message = String::from_utf8_lossy(&message);
         let cause = message.split_once("shared libraries: ").map_or(&*message, |(_, cause)| cause);
         return Err(Error::Library(cause.trim().to_owned()));
     }
     // A line is `NAME => PATH (ADDRESS)` or `PATH (ADDRESS)`.
-    let paths = listed.stdout.split(|&byte| byte == b'\n').filter_map(|line| {
+    let paths = listed.split(|&byte| byte == b'\n').filter_map(|line| {
         let line = line[..memchr::memmem::rfind(line, b" (0x")?].trim_ascii_start();
         let path = memchr::memmem::find(line, b" => ").map_or(line, |arrow| &line[arrow + 4..]);
         path.contains(&b'/').then(|| std::path::absolute(OsStr::from_bytes(path)).ok())?
     });
     Ok(paths.map(|path| Library { path: Some(path), is_required: true }).collect())
+}
+
+/// Gives the loader's standard output and error. Its exit status is lost where `SIGCHLD` is ignored,
+/// or where a host's handler reaps all children.
+fn list(file: File) -> std::io::Result<(Vec<u8>, Vec<u8>)> {
+    let (mut errors, mut listed, mut message) = (files::in_memory(&[])?, Vec::new(), Vec::new());
+    let mut loader = Command::new(interpreter());
+    loader.args(["--list", "/proc/self/fd/0"]).stdin(file).stdout(Stdio::piped()).stderr(errors.try_clone()?);
+    let mut loader = loader.spawn()?;
+    let read = loader.stdout.take().map(|mut pipe| pipe.read_to_end(&mut listed));
+    loader.wait().ok();
+    read.transpose()?;
+    errors.rewind()?;
+    errors.read_to_end(&mut message)?;
+    Ok((listed, message))
 }
 
 #[derive(Clone, Copy)]

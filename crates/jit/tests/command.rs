@@ -230,6 +230,11 @@ fn a_program_that_adopts_orphans_does_not_get_the_compiler() {
 }
 
 #[test]
+fn libraries_load_where_sigchld_is_ignored() {
+    Scratch::with(&[("p.ll", CHAIN)]).must("env --ignore-signal=CHLD $JIT --dlopen libm.so.6 p.ll");
+}
+
+#[test]
 fn debuggers_and_profilers_get_names_and_lines() {
     let scratch = Scratch::with(&[(
         "p.c",

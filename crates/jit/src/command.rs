@@ -14,7 +14,7 @@ use crate::input::Input;
 use crate::options::Options;
 use crate::outputs::{Outputs, Writer};
 use crate::server::{self, Order, Subject};
-use crate::{files, launch};
+use crate::{files, launch, sys};
 
 /// Replaces this process by the program in these files, and returns only if that fails.
 ///
@@ -33,6 +33,7 @@ pub unsafe fn execute(
     let order = Order { outputs, path, ..launch::order(modules, options, true)? };
     let session = launch::new_session()?;
     let (mut channel, image) = server::start(order, &session)?;
+    sys::discard_child_signal();
 
     let arguments: Vec<_> = arguments.iter().map(|argument| argument.as_ptr()).chain([std::ptr::null()]).collect();
     // SAFETY: both lists hold C strings and end with a null pointer, and no thread changes them.

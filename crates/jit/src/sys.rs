@@ -3,8 +3,13 @@
 
 use core::sync::atomic::AtomicU32;
 
+const RT_SIGTIMEDWAIT: u64 = 128;
+#[allow(dead_code, reason = "only the runtime uses it")]
+pub const PRCTL: u64 = 157;
 const FUTEX: u64 = 202;
 const CLOCK_GETTIME: u64 = 228;
+const WAITID: u64 = 247;
+const SIGCHLD: u64 = 17;
 const CLOCK_MONOTONIC: u64 = 1;
 const FUTEX_WAIT: u64 = 0;
 const FUTEX_WAKE: u64 = 1;
@@ -50,4 +55,19 @@ pub fn now() -> u64 {
     // SAFETY: the array has the form of a `timespec`.
     unsafe { call(CLOCK_GETTIME, [CLOCK_MONOTONIC, time.as_mut_ptr() as u64]) };
     time[0] * 1_000_000_000 + time[1]
+}
+
+/// Takes back the `SIGCHLD` of a helper process, which stays pending where that signal is blocked.
+/// It is kept if a child of the program's own has news.
+pub fn discard_child_signal() {
+    // Any child that has exited, stopped or continued; neither wait for it nor reap it.
+    const ANY_NEWS: u64 = (4 | 2 | 8) | 1 | 1 << 24;
+    let (mut news, signals, no_time) = ([0u32; 32], 1u64 << (SIGCHLD - 1), [0u64; 2]);
+    // SAFETY: the arguments have the forms of a `siginfo_t`, the kernel's `sigset_t` and a `timespec`.
+    unsafe {
+        call(WAITID, [0, 0, news.as_mut_ptr() as u64, ANY_NEWS]);
+        if news[0] == 0 {
+            call(RT_SIGTIMEDWAIT, [&raw const signals as u64, 0, no_time.as_ptr() as u64, 8]);
+        }
+    }
 }

@@ -6,8 +6,9 @@ use core::sync::atomic::{AtomicI64, AtomicU32};
 use super::failure::{exit, print, text};
 use super::{address, control, layout};
 use crate::protocol::{DESCRIPTORS_SEARCHED, EXIT_GRANTED, EXIT_REQUESTED, Extent, MAGIC, SERVE_ARGUMENT};
-use crate::sys::{self, call};
+use crate::sys::{self, PRCTL, call};
 
+const READ: u64 = 0;
 const OPEN: u64 = 2;
 const CLOSE: u64 = 3;
 const MMAP: u64 = 9;
@@ -16,15 +17,22 @@ const PREAD: u64 = 17;
 const PWRITE: u64 = 18;
 const DUP2: u64 = 33;
 const GETPID: u64 = 39;
+const CLONE: u64 = 56;
 const FORK: u64 = 57;
 const EXECVE: u64 = 59;
 const WAIT4: u64 = 61;
 const FCNTL: u64 = 72;
 const FLOCK: u64 = 73;
+const SETPGID: u64 = 109;
+const PIPE2: u64 = 293;
 const MEMFD_CREATE: u64 = 319;
+const CLOSE_RANGE: u64 = 436;
 
 const F_GET_SEALS: u64 = 1034;
 const LOCK_SH: u64 = 1;
+const O_CLOEXEC: u64 = 1 << 19;
+const PR_SET_CHILD_SUBREAPER: u64 = 36;
+const PR_GET_CHILD_SUBREAPER: u64 = 37;
 const PROT_READ: u64 = 1;
 const PROT_WRITE: u64 = 2;
 const PROT_EXEC: u64 = 4;
@@ -102,13 +110,36 @@ fn is_session(descriptor: u64) -> bool {
     }
 }
 
-/// For a program that has executed itself again. The command gets the new session as its standard
-/// input and this image as its standard output, and exits once a compiler is serving them.
+/// For a program that has executed itself again. Gives the descriptor of a new session.
 fn start_compiler() -> u64 {
-    // SAFETY: no other thread exists yet, and all pointers are to C strings or lists of them.
-    unsafe {
+    let mut is_reaper = 0u32;
+    // SAFETY: no other thread exists yet. The kernel reads a C string and writes one number.
+    let session = unsafe {
         let session = call(MEMFD_CREATE, [c"hotcold-jit".as_ptr() as u64]) as u64;
         call(FLOCK, [session, LOCK_SH]);
+        call(PRCTL, [PR_GET_CHILD_SUBREAPER, &raw mut is_reaper as u64]);
+        if is_reaper != 0 || process() == 1 {
+            run_command_apart(session)
+        } else {
+            run_command(session)
+        }
+        session
+    };
+    sys::discard_child_signal();
+    if !is_session(session) {
+        exit(b"hotcold-jit: the program cannot start again without its compiler\n");
+    }
+    session
+}
+
+/// The command gets the session as its standard input and this image as its standard output, and
+/// exits once a compiler is serving them.
+///
+/// # Safety
+/// The process must have one thread.
+unsafe fn run_command(session: u64) {
+    // SAFETY: the caller's promise, and all pointers are to C strings or lists of them.
+    unsafe {
         let child = call(FORK, []);
         if child == 0 {
             call(DUP2, [session, 0]);
@@ -122,10 +153,35 @@ fn start_compiler() -> u64 {
             exit(b"hotcold-jit: cannot start the compiler's process\n");
         }
         call(WAIT4, [child as u64]);
-        if !is_session(session) {
-            exit(b"hotcold-jit: the program cannot start again without its compiler\n");
+    }
+}
+
+/// A program that adopts orphans would get the compiler as its child, and `wait` for it forever. So a
+/// child without an exit signal, which `wait` does not see, runs the command and adopts the compiler.
+///
+/// # Safety
+/// As for [`run_command`].
+unsafe fn run_command_apart(session: u64) {
+    let (mut ends, mut byte) = ([0u32; 2], 0u8);
+    // SAFETY: the caller's promise. The kernel writes two descriptors and at most one byte.
+    unsafe {
+        if call(PIPE2, [ends.as_mut_ptr() as u64, O_CLOEXEC]) < 0 {
+            return;
         }
-        session
+        if call(CLONE, []) == 0 {
+            call(SETPGID, []);
+            call(PRCTL, [PR_SET_CHILD_SUBREAPER, 1]);
+            run_command(session);
+            // This also ends the pipe. The first call needs Linux 5.9.
+            if call(CLOSE_RANGE, [0, u32::MAX.into()]) < 0 {
+                (0..DESCRIPTORS_SEARCHED + u64::from(ends[1])).for_each(|descriptor| _ = call(CLOSE, [descriptor]));
+            }
+            call(WAIT4, [u64::MAX]);
+            exit(b"");
+        }
+        call(CLOSE, [ends[1].into()]);
+        call(READ, [ends[0].into(), &raw mut byte as u64, 1]);
+        call(CLOSE, [ends[0].into()]);
     }
 }
 

@@ -7,7 +7,6 @@ use crate::sys;
 
 type Strings = *const *const c_char;
 
-const PRCTL: u64 = 157;
 const PR_SET_NAME: u64 = 15;
 
 unsafe extern "C" {
@@ -68,7 +67,7 @@ unsafe fn call_process_after(path: *const c_char) {
                 name = next;
             }
         }
-        sys::call(PRCTL, [PR_SET_NAME, name as u64]);
+        sys::call(sys::PRCTL, [PR_SET_NAME, name as u64]);
     }
 }
 

@@ -235,6 +235,21 @@ fn libraries_load_where_sigchld_is_ignored() {
 }
 
 #[test]
+fn preinitializers_run_before_the_constructors_of_libraries() {
+    let scratch = Scratch::with(&[
+        ("l.c", "int order; __attribute__((constructor)) static void second(void) { order = 10 * order + 2; }"),
+        (
+            "p.c",
+            r#"extern int order; static void first(void) { order = 10 * order + 1; }
+            __attribute__((section(".preinit_array"), used)) static void (*const early)(void) = first;
+            int main() { return order; }"#,
+        ),
+    ]);
+    scratch.must("clang-22 -shared -fPIC l.c -o l.so && clang-22 -c -emit-llvm p.c && clang-22 p.c ./l.so -o prog");
+    assert_eq!(["./prog", "$JIT --dlopen ./l.so p.bc"].map(|line| scratch.run(line).status), [Some(12); 2]);
+}
+
+#[test]
 fn debuggers_and_profilers_get_names_and_lines() {
     let scratch = Scratch::with(&[(
         "p.c",

@@ -76,6 +76,7 @@ pub struct File {
     /// The runtime's own, for debuggers.
     pub eh_frame: Range<u64>,
     pub thread_locals: ThreadLocals,
+    pub preinit_array: Range<u64>,
     /// The dynamic loader and the entry point of an executable.
     pub start: Option<(OsString, u64)>,
     pub needed: Vec<OsString>,
@@ -279,6 +280,10 @@ impl File {
         if !versions.is_empty() {
             let count = versions.len() as u64;
             entries.extend([(DT_VERSYM, add(&indices)), (DT_VERNEED, add(&needs)), (DT_VERNEEDNUM, count)]);
+        }
+        if !self.preinit_array.is_empty() {
+            let Range { start, end } = self.preinit_array;
+            entries.extend([(DT_PREINIT_ARRAY, start), (DT_PREINIT_ARRAYSZ, end - start)]);
         }
         entries.extend(self.start.iter().flat_map(|_| [(DT_DEBUG, 0), (DT_FLAGS_1, DF_1_PIE.0 as _)]));
         let mut dynamic = Vec::new();

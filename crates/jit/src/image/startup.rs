@@ -12,21 +12,26 @@ const DEFAULT_PRIORITY: u64 = 65535;
 pub struct Startup {
     /// For each indirect function, the function that chooses its body.
     pub resolvers: Vec<u64>,
+    /// They run even before the constructors of libraries.
+    pub preinitializers: Vec<u64>,
     pub constructors: Vec<u64>,
     pub destructors: Vec<u64>,
 }
 
 impl Startup {
-    pub fn new(source: &Source, symbols: &[Symbol]) -> Result<Self> {
+    pub fn new(source: &Source, symbols: &[Symbol], is_executable: bool) -> Result<Self> {
         let mut constants = Constants::new(source, symbols, "the list of constructors and destructors");
         let mut addresses = |functions: Vec<Value>| -> Result<Vec<u64>> {
             functions.into_iter().filter_map(|function| constants.callable(function).transpose()).collect()
         };
         let ifuncs = source.globals.iter().filter(|global| global.kind() == Kind::LLVMGlobalIFuncValueKind);
         let mut constructors = by_priority(source, ".preinit_array", ".preinit_array");
+        // The loader runs these only for an executable.
+        let preinitializers = if is_executable { std::mem::take(&mut constructors) } else { Vec::new() };
         constructors.extend(by_priority(source, "llvm.global_ctors", ".init_array"));
         Ok(Self {
             resolvers: addresses(ifuncs.map(Value::resolver).collect())?,
+            preinitializers: addresses(preinitializers)?,
             constructors: addresses(constructors)?,
             destructors: addresses(by_priority(source, "llvm.global_dtors", ".fini_array"))?,
         })

@@ -49,7 +49,7 @@ pub fn build(source: &Source, bitcode: &Bitcode, recipe: &Recipe) -> Result<Imag
     let mut objects: Vec<Object> = bytes.map(Object::parse).collect::<Result<_, _>>().map_err(failure)?;
     let mut builder = Builder::place(source, bitcode, recipe, &mut objects).map_err(failure)?;
     builder.write_variables()?;
-    let startup = Startup::new(source, &builder.symbols)?;
+    let startup = Startup::new(source, &builder.symbols, recipe.settings.is_executable)?;
     let main = builder.symbols.iter().find(|symbol| symbol.name == "main").map(|symbol| symbol.place);
     let main = match main {
         Some(Place::Function(_, address)) => address,
@@ -112,6 +112,11 @@ impl Builder<'_> {
             frames.extend(object.write(&mut self)?);
         }
         let layout = self.write_layout(startup)?;
+        let size = 8 * startup.preinitializers.len() as u64;
+        self.file.preinit_array = self.file.add_constant(&vec![0; size as usize]).map(|start| start..start + size)?;
+        for (cell, &function) in self.file.preinit_array.clone().step_by(8).zip(&startup.preinitializers) {
+            self.file.relocate(cell, abi::R_X86_64_RELATIVE, 0, function);
+        }
         let handle = self.defined("__dso_handle");
         self.file.relocate(handle, abi::R_X86_64_RELATIVE, 0, handle);
         // The loader calls this relocation's resolver, after it has applied all the others.
@@ -126,8 +131,8 @@ impl Builder<'_> {
             _ => None,
         });
         let ids: FxHashMap<u64, Node> = ids.collect();
-        let first_functions =
-            startup.constructors.iter().chain([&main]).filter_map(|address| ids.get(address).copied());
+        let first_functions = startup.preinitializers.iter().chain(&startup.constructors).chain([&main]);
+        let first_functions = first_functions.filter_map(|address| ids.get(address).copied());
         let imported =
             self.imports.places.iter().map(|(name, &place)| (String::from_utf8_lossy(name).into_owned(), place));
         let other_symbols = imported.chain(self.others).map(|(name, place)| Symbol { name, place }).collect();

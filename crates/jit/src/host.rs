@@ -1,9 +1,11 @@
 //! A program as a shared library in a host program.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::fs::File;
 use std::mem::offset_of;
-use std::os::fd::{AsRawFd, IntoRawFd};
+use std::os::fd::AsRawFd;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicPtr, AtomicU64};
 use std::sync::{Mutex, Once, PoisonError};
 
 use crate::channel::{Channel, Request};
@@ -30,8 +32,7 @@ unsafe extern "C" {
 pub struct Jit {
     name: String,
     program: Program,
-    /// The absolute address of the image.
-    base: u64,
+    image: Loaded,
     control: Control,
     channel: Mutex<Channel>,
     initialized: Once,
@@ -69,12 +70,12 @@ impl Jit {
             image[program.layout_in_file as usize + field..][..8].copy_from_slice(&value.to_le_bytes());
         }
         // SAFETY: the caller's promise.
-        let base = unsafe { load(&image) }?;
+        let image = unsafe { Loaded::new(&image) }?;
         // SAFETY: loading the image has mapped its session, for good.
-        let control = unsafe { Control::at(base + program.session.control.start, program.functions.len()) };
+        let control = unsafe { Control::at(image.map.base + program.session.control.start, program.functions.len()) };
         let symbols = program.other_symbols.iter().chain(&program.symbols);
         let places = symbols.map(|symbol| (symbol.assembler_name().to_owned(), symbol.place)).collect();
-        Ok(Self { name, program, base, control, channel: Mutex::new(channel), initialized: Once::new(), places })
+        Ok(Self { name, program, image, control, channel: Mutex::new(channel), initialized: Once::new(), places })
     }
 
     /// The address of a function or a variable. A function is compiled when it is first called.
@@ -109,7 +110,7 @@ impl Jit {
 
     fn find(&self, name: &str) -> Result<u64> {
         let address = self.places.get(name).and_then(|place| place.address());
-        address.map(|address| self.base + address).ok_or_else(|| self.not_defined(name))
+        address.map(|address| self.image.map.base + address).ok_or_else(|| self.not_defined(name))
     }
 
     /// Tells the predictor that a function is about to be called.
@@ -141,29 +142,52 @@ impl Drop for Jit {
         let handle = self.program.other_symbols.iter().find(|symbol| symbol.name == "__dso_handle");
         if let Some(handle) = handle.and_then(|symbol| symbol.place.address()) {
             // SAFETY: the promise made for `new`.
-            unsafe { __cxa_finalize((self.base + handle) as *mut c_void) };
+            unsafe { __cxa_finalize((self.image.map.base + handle) as *mut c_void) };
         }
         self.channel.get_mut().unwrap_or_else(PoisonError::into_inner).send(&Request::Retire);
     }
 }
 
-/// Gives the image's absolute address.
-///
-/// # Safety
-/// The constructors of its libraries run.
-unsafe fn load(image: &[u8]) -> Result<u64> {
-    // It stays open: debuggers read it, and the loader would take another file of this name for it.
-    let descriptor = files::in_memory(image).map_err(cannot("make the program's image"))?.into_raw_fd();
-    let folder = std::fs::canonicalize("/proc/self/fd").map_err(cannot("read /proc/self"))?;
-    let path = CString::new(format!("{}/{descriptor}", folder.display())).unwrap_or_default();
-    // SAFETY: the caller's promise. After a failure `dlerror` gives a C string, and else the handle
-    // has a `link_map`, which starts with the address.
-    unsafe {
-        let (handle, mut map) = (libc::dlopen(path.as_ptr(), libc::RTLD_LAZY), std::ptr::null::<u64>());
-        if handle.is_null() || libc::dlinfo(handle, libc::RTLD_DI_LINKMAP, (&raw mut map).cast()) != 0 {
-            return Err(Error::Library(CStr::from_ptr(libc::dlerror()).to_string_lossy().into()));
+/// The start of the loader's `link_map`.
+#[repr(C)]
+struct LinkMap {
+    base: u64,
+    name: AtomicPtr<c_char>,
+}
+
+/// An image that is loaded for good. Debuggers can read its file as long as this lives.
+struct Loaded {
+    map: &'static LinkMap,
+    _file: File,
+}
+
+impl Loaded {
+    /// # Safety
+    /// The constructors of its libraries run.
+    unsafe fn new(image: &[u8]) -> Result<Self> {
+        static LOADED: AtomicU64 = AtomicU64::new(0);
+        let file = files::in_memory(image).map_err(cannot("make the program's image"))?;
+        let folder = std::fs::canonicalize("/proc/self/fd").map_err(cannot("read /proc/self"))?;
+        // The loader takes a name that it knows for the same library, and descriptors are reused. So
+        // each path spells a new number, with steps that lead nowhere.
+        let steps = format!("{:b}", LOADED.fetch_add(1, SeqCst)).replace('0', "/").replace('1', "./");
+        let path = CString::new(format!("{}/{steps}{}", folder.display(), file.as_raw_fd())).unwrap_or_default();
+        // SAFETY: the caller's promise. After a failure `dlerror` gives a C string, and else the handle
+        // has a `link_map`, which is never closed.
+        unsafe {
+            let (handle, mut map) = (libc::dlopen(path.as_ptr(), libc::RTLD_LAZY), std::ptr::null::<LinkMap>());
+            if handle.is_null() || libc::dlinfo(handle, libc::RTLD_DI_LINKMAP, (&raw mut map).cast()) != 0 {
+                return Err(Error::Library(CStr::from_ptr(libc::dlerror()).to_string_lossy().into()));
+            }
+            Ok(Self { map: &*map, _file: file })
         }
-        Ok(*map)
+    }
+}
+
+impl Drop for Loaded {
+    /// A debugger would open whatever gets the descriptor next, and hang on a pipe.
+    fn drop(&mut self) {
+        self.map.name.store(CString::default().into_raw(), SeqCst);
     }
 }
 

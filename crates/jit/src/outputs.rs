@@ -147,7 +147,10 @@ impl Output {
         };
         let written = match self.stream.as_ref() {
             Some(mut stream) => stream.write_all(text.as_bytes()),
-            None => write_atomically(&self.path, text.as_bytes(), 0o666),
+            None => {
+                let mode = self.path.metadata().map_or(0o666, |old| old.mode() & 0o666);
+                write_atomically(&self.path, text.as_bytes(), mode)
+            }
         };
         written.map_err(|error| self.unwritable(error.to_string()))
     }

@@ -30,6 +30,15 @@ fn a_stale_record_costs_only_time() {
 }
 
 #[test]
+fn a_private_record_stays_private() {
+    let scratch = Scratch::with(&[("p.ll", CHAIN), ("record", RECORD)]);
+    assert_eq!(
+        scratch.must("umask 22; chmod 600 record && $JIT --record record p.ll && stat -c %a record").out,
+        "600\n"
+    );
+}
+
+#[test]
 fn no_other_file_is_replaced() {
     let future = "# hotcold-jit record 3\nmain\n";
     let files =

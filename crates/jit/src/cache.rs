@@ -78,10 +78,7 @@ impl Cache {
         // SAFETY: the calls have no precondition.
         let (user, group) = unsafe { (libc::geteuid(), libc::getegid()) };
         let is_safe = |folder: &Path| {
-            folder.metadata().is_ok_and(|found| {
-                let others = libc::S_IWOTH | if found.gid() == group { 0 } else { libc::S_IWGRP };
-                [0, user].contains(&found.uid()) && (found.mode() & others == 0 || found.mode() & libc::S_ISVTX != 0)
-            })
+            folder.metadata().is_ok_and(|found| guards_entries(found.mode(), (found.uid(), found.gid()), (user, group)))
         };
         let wanted = std::path::absolute(&self.folder).ok()?;
         let existing = wanted.ancestors().find_map(|folder| folder.canonicalize().ok())?;
@@ -157,6 +154,14 @@ impl Cache {
     }
 }
 
+/// Whether only the user and root can replace the user's entries in a folder of this mode and owner.
+fn guards_entries(mode: u32, owner: (u32, u32), (user, group): (u32, u32)) -> bool {
+    // Systems that give each user a group alone give it the user's number. Others share one.
+    let is_own_group = owner.1 == group && group == user;
+    let others = libc::S_IWOTH | if is_own_group { 0 } else { libc::S_IWGRP };
+    [0, user].contains(&owner.0) && (mode & others == 0 || mode & libc::S_ISVTX != 0)
+}
+
 fn read_and_touch(file: &mut File) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes).ok()?;
@@ -204,4 +209,11 @@ impl CodeFile {
         };
         memchr::memmem::find_iter(bytes, Self::MARK).filter_map(entry).collect()
     }
+}
+
+#[test]
+fn a_group_that_users_share_is_not_trusted() {
+    assert!(guards_entries(0o775, (1000, 1000), (1000, 1000)));
+    assert!(guards_entries(0o755, (1000, 100), (1000, 100)));
+    assert!(!guards_entries(0o775, (1000, 100), (1000, 100)));
 }

@@ -33,9 +33,27 @@ fn a_changed_library_is_noticed() {
         ("new.c", "int optional(void) { return 2; }"),
     ]);
     let run = |library| {
-        format!("clang-22 -c -emit-llvm p.c && clang-22 -shared {library} -o l.so && $JIT --dlopen ./l.so p.bc")
+        // The file keeps its inode, its size and its time.
+        let install = "truncate -s 64K built.so && touch -r p.c built.so && cp -p built.so l.so";
+        format!(
+            "clang-22 -c -emit-llvm p.c && clang-22 -shared {library} -o built.so && {install} && $JIT --dlopen ./l.so p.bc"
+        )
     };
     assert_eq!(["old.c", "new.c"].map(|library| scratch.run(&run(library)).status), [Some(1), Some(2)]);
+}
+
+#[test]
+fn a_changed_file_that_assembly_takes_in_is_noticed() {
+    for program in [
+        r#"asm(".data; byte: .incbin \"data\"; .text"); extern char byte; int main() { return byte; }"#,
+        r#"int main() { char byte; asm(".byte 0xb0; .INCBIN \"data\"" : "=a"(byte)); return byte; }"#,
+        r#"int main() { char byte; asm(".include \"text\"" : "=a"(byte)); return byte; }"#,
+    ] {
+        let scratch = Scratch::with(&[("p.c", program), ("data", "0"), ("text", ".byte 0xb0; .incbin \"data\"\n")]);
+        scratch.must("clang-22 -c -emit-llvm p.c");
+        let statuses = ['A', 'B'].map(|byte| scratch.run(&format!("printf {byte} > data && $JIT p.bc")).status);
+        assert_eq!(statuses, [Some(65), Some(66)], "{program}");
+    }
 }
 
 #[test]

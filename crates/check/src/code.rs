@@ -23,15 +23,23 @@ impl<'f, 'a> Code<'f, 'a> {
     #[inline]
     pub fn decode(&self, address: u64) -> Instruction {
         let mut instruction = Instruction::default();
-        instruction.set_ip(address);
+        self.decode_into(address, &mut instruction);
+        instruction
+    }
+
+    /// For hot loops: copying an instruction that has only just been written stalls the processor.
+    #[inline]
+    pub fn decode_into(&self, address: u64, instruction: &mut Instruction) {
         if let Some((range, decoder)) =
             self.decoders.borrow_mut().iter_mut().find(|(range, _)| range.contains(&address))
             && decoder.set_position((address - range.start) as usize).is_ok()
         {
             decoder.set_ip(address);
-            decoder.decode_out(&mut instruction);
+            decoder.decode_out(instruction);
+        } else {
+            *instruction = Instruction::default();
+            instruction.set_ip(address);
         }
-        instruction
     }
 }
 

@@ -110,9 +110,10 @@ impl Search {
         changed: Locations,
     ) -> Option<Locations> {
         self.pending.push((start, changed));
+        let mut instruction = Instruction::default();
         while let Some((mut at, mut changed)) = self.pending.pop() {
             while changed != 0 {
-                let instruction = file.decode(at);
+                file.decode_into(at, &mut instruction);
                 let (mut reads, mut replaces) = (instruction.rflags_read(), replaced_flags(&instruction));
                 let flow = instruction.flow_control();
                 if flow == FlowControl::Return {

@@ -3,11 +3,13 @@
 //! Decoding all of it would cost more than the rest of the check. So its bytes are searched for what
 //! could be such a branch, and only a suspect is confirmed, by decoding from the start of its FDE.
 
+use crate::file::File;
 use crate::frames::Frames;
 use crate::liveness::{Locations, STATUS_FLAGS, replaced_flags};
 use crate::manifest::FORWARD_BYTES;
 use crate::{Code, Pair};
 use iced_x86::{FlowControl, Mnemonic, OpKind};
+use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 const CALL: u8 = 0xe8;
@@ -16,6 +18,7 @@ const JUMP: u8 = 0xe9;
 const ESCAPE: u8 = 0x0f;
 /// How many instructions after a call are searched for one that reads the flags.
 const LOOKAHEAD: usize = 4;
+const BYTES_PER_TASK: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct OldBranches {
@@ -34,36 +37,29 @@ impl OldBranches {
     pub fn find(pair: &Pair, frames: &Frames) -> Self {
         let (old, manifest) = (&pair.old, pair.manifest);
         let entries: FxHashSet<u64> = manifest.functions.iter().map(|function| function.address).collect();
+        let file: &File = old;
+        let covers = manifest.forwards.par_iter().map_init(|| Code::new(file), covered_starts).flatten_iter();
+        let covered: FxHashMap<u64, u64> = covers.collect();
+        let near = covered.par_iter().flat_map_iter(|(&target, &forward)| {
+            short_branches(file, target).into_iter().map(move |at| (at, target, Suspect::Enters { forward }))
+        });
         // Each suspect has the address of its opcode, and its target.
-        let (mut covered, mut suspects) = (FxHashMap::default(), Vec::new());
-        for &forward in &manifest.forwards {
-            let next = |&at: &u64| Some(old.decode(at)).filter(|it| !it.is_invalid()).map(|it| it.next_ip());
-            let within = |at: &u64| *at < forward + FORWARD_BYTES;
-            for target in std::iter::successors(next(&forward).filter(within), |at| next(at).filter(within)) {
-                covered.insert(target, forward);
-                suspects.extend(
-                    short_branches(old, target).into_iter().map(|at| (at, target, Suspect::Enters { forward })),
-                );
-            }
-        }
-        for (start, bytes) in old.code() {
-            for index in memchr::memchr3_iter(CALL, JUMP, ESCAPE, bytes) {
-                let (length, distance) = match bytes[index..] {
-                    [CALL | JUMP, a, b, c, d, ..] => (5, [a, b, c, d]),
-                    [ESCAPE, 0x80..=0x8f, a, b, c, d, ..] => (6, [a, b, c, d]),
-                    _ => continue,
-                };
-                let at = start.wrapping_add(index as u64);
-                let target = at.wrapping_add_signed(length + i64::from(i32::from_le_bytes(distance)));
-                if let Some(&forward) = covered.get(&target) {
-                    suspects.push((at, target, Suspect::Enters { forward }));
-                } else if bytes[index] == CALL
-                    && entries.contains(&target)
-                    && let flags @ 1.. = flags_read_from(old, at.wrapping_add(5))
-                {
-                    suspects.push((at, target, Suspect::Reads(flags)));
-                }
-            }
+        let mut suspects: Vec<_> = near.collect();
+        for (start, bytes) in file.code() {
+            suspects.par_extend(bytes.par_chunks(BYTES_PER_TASK).enumerate().flat_map_iter(|(task, part)| {
+                let (old, covered, entries) = (Code::new(file), &covered, &entries);
+                memchr::memchr3_iter(CALL, JUMP, ESCAPE, part).filter_map(move |index| {
+                    let index = task * BYTES_PER_TASK + index;
+                    let at = start.wrapping_add(index as u64);
+                    let target = long_branch_target(at, &bytes[index..])?;
+                    if let Some(&forward) = covered.get(&target) {
+                        return Some((at, target, Suspect::Enters { forward }));
+                    }
+                    let is_call = bytes[index] == CALL && entries.contains(&target);
+                    let flags = is_call.then(|| flags_read_from(&old, at.wrapping_add(5)))?;
+                    (flags != 0).then_some((at, target, Suspect::Reads(flags)))
+                })
+            }));
         }
         suspects.sort_unstable_by_key(|suspect| suspect.0);
         let (mut found, mut reached) = (Self::default(), 0);
@@ -85,8 +81,26 @@ impl OldBranches {
     }
 }
 
+/// The starts of the old instructions that a forwarding jump covers, but for the first, each with that jump.
+fn covered_starts(old: &mut Code, &forward: &u64) -> Vec<(u64, u64)> {
+    let next = |&at: &u64| {
+        let instruction = Some(old.decode(at)).filter(|it| !it.is_invalid())?;
+        Some(instruction.next_ip()).filter(|&next| next < forward + FORWARD_BYTES)
+    };
+    std::iter::successors(next(&forward), next).map(|start| (start, forward)).collect()
+}
+
+fn long_branch_target(at: u64, bytes: &[u8]) -> Option<u64> {
+    let (length, distance) = match *bytes {
+        [CALL | JUMP, a, b, c, d, ..] => (5, [a, b, c, d]),
+        [ESCAPE, 0x80..=0x8f, a, b, c, d, ..] => (6, [a, b, c, d]),
+        _ => return None,
+    };
+    Some(at.wrapping_add_signed(length + i64::from(i32::from_le_bytes(distance))))
+}
+
 /// The places whose two bytes read as a short branch to `target`.
-fn short_branches(file: &Code, target: u64) -> Vec<u64> {
+fn short_branches(file: &File, target: u64) -> Vec<u64> {
     let segment = file.code().find(|(start, bytes)| target.wrapping_sub(*start) < bytes.len() as u64);
     let (start, bytes) = segment.unwrap_or((target, &[]));
     let first = (target - start).saturating_sub(129);

@@ -12,27 +12,38 @@ const ROUNDS: usize = 4;
 const SHOWN: usize = 5;
 
 /// Calls `make` until its image passes, each time without the functions that failed before.
-pub fn proven<T>(
+///
+/// `meanwhile` runs beside each check, so it must do nothing that outlasts its result.
+pub fn proven<T, R: Send>(
     input: &Input,
     selection: &Selection,
     make: impl FnMut(&Selection) -> Result<T>,
     image: impl Fn(&T) -> &[u8],
-) -> Result<T> {
-    let examine = |made: &T| during("checking", || hotcold_check::examine(&input.bytes, image(made)).map(drop));
+    meanwhile: impl Fn(&[u8]) -> R + Sync,
+) -> Result<(T, R)> {
+    let examine = |made: &T| {
+        let (original, image) = (&input.bytes, image(made));
+        let both = || rayon::join(|| hotcold_check::examine(original, image), || meanwhile(image));
+        let (checked, result) = during("checking", both);
+        checked.map(|_| result)
+    };
     repeat(&named(&input.path), selection.clone(), make, examine, note)
 }
 
-fn repeat<T>(
+fn repeat<T, R>(
     file: &str,
     mut selection: Selection,
     mut make: impl FnMut(&Selection) -> Result<T>,
-    examine: impl Fn(&T) -> Result<(), Vec<Fault>>,
+    examine: impl Fn(&T) -> Result<R, Vec<Fault>>,
     mut warn: impl FnMut(&str),
-) -> Result<T> {
+) -> Result<(T, R)> {
     let mut round = 0;
     loop {
         let made = make(&selection)?;
-        let Err(faults) = examine(&made) else { return Ok(made) };
+        let faults = match examine(&made) {
+            Ok(result) => return Ok((made, result)),
+            Err(faults) => faults,
+        };
         round += 1;
         for fault in &faults {
             match fault {
@@ -61,7 +72,8 @@ mod tests {
         let examine =
             |left_out: &Vec<u32>| Some(faults(left_out)).filter(|faults| !faults.is_empty()).map_or(Ok(()), Err);
         let make = |selection: &Selection| Ok(selection.unproven.clone());
-        (repeat("prog", Selection::default(), make, examine, |text| warnings.push(text.to_owned())), warnings)
+        let made = repeat("prog", Selection::default(), make, examine, |text| warnings.push(text.to_owned()));
+        (made.map(|(made, ())| made), warnings)
     }
 
     fn fault_in(function: u64) -> Fault {

@@ -27,22 +27,27 @@ pub fn open(job: &Job, profiles: &[&Path]) -> Result<(Input, PathBuf)> {
 
 /// Writes an image that has passed the checker, under a temporary name.
 pub fn write_program(input: &Input, output: &Path, image: &[u8], privileged: bool) -> Result<Pending> {
-    let written = during("writing", || Pending::program(output, image))?;
+    with_rights(during("writing", || Pending::program(output, image))?, input, output, privileged)
+}
+
+fn with_rights(written: Pending, input: &Input, output: &Path, privileged: bool) -> Result<Pending> {
     if let Some(rights) = input.lost_rights(written.inherit(input, privileged)?) {
         note(&format!("{} does not get the {rights} of {}", named(output), named(&input.path)));
     }
     Ok(written)
 }
 
-/// Makes an instrumented copy in memory, and checks it.
+/// Makes an instrumented copy, checks it, and writes it under a temporary name.
 pub fn instrumented(
     input: &Input,
+    output: &Path,
     selection: &Selection,
     instrument: impl Fn(&Selection) -> Result<Instrumented, Error>,
-) -> Result<Instrumented> {
+) -> Result<(Pending, Instrumented)> {
     let make =
         |selection: &Selection| during("instrumenting", || instrument(selection)).with_context(|| named(&input.path));
-    proven(input, selection, make, |made| &made.image)
+    let (made, written) = proven(input, selection, make, |made| &made.image, |image| Pending::program(output, image))?;
+    Ok((with_rights(written?, input, output, false)?, made))
 }
 
 /// The caller creates the profile, and then gives the copy its name.
@@ -53,9 +58,9 @@ pub fn instrument(
     selection: &Selection,
 ) -> Result<(Pending, Blank, Summary)> {
     let path = profile.as_os_str().as_bytes();
-    let instrumented =
-        instrumented(input, selection, |selection| hotcold_rewrite::instrument(&input.bytes, path, selection))?;
-    Ok((write_program(input, output, &instrumented.image, false)?, instrumented.profile, instrumented.summary))
+    let (program, instrumented) =
+        instrumented(input, output, selection, |selection| hotcold_rewrite::instrument(&input.bytes, path, selection))?;
+    Ok((program, instrumented.profile, instrumented.summary))
 }
 
 /// Refuses a place from which an instrumented library could reach all the library's users.
@@ -109,7 +114,7 @@ pub fn optimize(
         options.selection = selection.clone();
         attempt(input, profile, &options)
     };
-    proven(input, &selection, make, |made| &made.image)
+    Ok(proven(input, &selection, make, |made| &made.image, |_| ())?.0)
 }
 
 fn attempt(input: &Input, profile: Option<(&Path, &Profile)>, options: &Options) -> Result<Optimized> {

@@ -243,9 +243,9 @@ impl<'p, 'a> Walker<'p, 'a> {
     fn skip_equal_bytes(&mut self, path: &mut Path) -> Result<Instruction, Mismatch> {
         let pair = self.pair;
         let (mut before, mut after) = (pair.old.code_at(path.old), pair.new.code_at(path.new));
-        let stride = path.new / MEMORY_STRIDE;
+        let (stride, mut old) = (path.new / MEMORY_STRIDE, Instruction::default());
         while path.inlined.is_none() && before.first() == after.first() && path.new / MEMORY_STRIDE == stride {
-            let old = pair.old.decode(path.old);
+            pair.old.decode_into(path.old, &mut old);
             let plain = old.flow_control() == FlowControl::Next
                 && idle(&old).is_none()
                 && !old.is_ip_rel_memory_operand()

@@ -25,7 +25,7 @@ pub fn run(flags: &Flags, input: &Input, output: &Path, selection: &Selection, j
     input.ensure_no_checksum_file()?;
     let destination = files::destination(output, &[&input.path])?;
     steps::ensure_fit_for_instrumented(input, &destination)?;
-    let instrumented = steps::instrumented(input, selection, |selection| {
+    let (program, instrumented) = steps::instrumented(input, &destination, selection, |selection| {
         hotcold_rewrite::instrument_carrying(
             &input.bytes,
             |blank| path_for(blank).as_os_str().as_bytes().into(),
@@ -37,7 +37,6 @@ pub fn run(flags: &Flags, input: &Input, output: &Path, selection: &Selection, j
     if has_folder {
         files::destination(&path, &[&input.path, output])?;
     }
-    let program = steps::write_program(input, &destination, &instrumented.image, false)?;
     make_way(&path, &instrumented.profile)?;
     // The program would create it open to all, with the names of its functions inside.
     let mode = files::mode_of_data_from(&[&input.path]);

@@ -28,6 +28,9 @@ use hotcold_profile::{Blank, Fingerprint, PAGE_BYTES, Probe, RESERVED_WORDS};
 use rayon::prelude::*;
 use watch::Watch;
 
+/// Larger shares leave one thread with the last of the work.
+const FUNCTIONS_PER_TASK: usize = 256;
+
 pub struct Instrumented {
     pub image: Image,
     pub profile: Blank,
@@ -61,7 +64,8 @@ fn instrument_with(
     let is_described = link::has_debug_information(&survey.elf);
     let handlers = Handlers::new(&survey);
     let copy = |function| counted_copy(&survey, &function, &handlers, is_described);
-    let results: Vec<_> = chosen.par_iter().map(|&id| lift(&survey, id).map(copy)).collect();
+    let results: Vec<_> =
+        chosen.par_iter().with_max_len(FUNCTIONS_PER_TASK).map(|&id| lift(&survey, id).map(copy)).collect();
 
     let mut summary = Summary::default();
     excluded.into_iter().for_each(|id| summary.skip(&survey, id, crate::SkipReason::Excluded, Cost::Calls(0)));
@@ -96,6 +100,8 @@ fn instrument_with(
     };
     let program = Program { functions, counting: Some(counting), ..Program::default() };
     let (image, _) = link::link(&survey, &program, &link::DebugOptions::default())?;
+    // Freeing the copies takes a while, and nothing needs to wait for it.
+    rayon::spawn(move || drop(program));
     Ok(Instrumented { image, profile, summary })
 }
 

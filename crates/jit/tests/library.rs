@@ -125,3 +125,25 @@ fn a_host_handles_failures_and_runs_main() {
     }
     assert_eq!(HAS_FAILED.load(Ordering::SeqCst), 1);
 }
+
+#[test]
+fn a_lock_that_another_thread_holds_does_not_stop_the_compiler() {
+    unsafe extern "C" {
+        fn __cxa_finalize(owner: *const AtomicI32);
+    }
+    static ROUNDS: AtomicI32 = AtomicI32::new(0);
+    // As when it drops a `Jit` or closes a library, it has the lock of the exit handlers.
+    std::thread::spawn(|| {
+        let start = std::time::Instant::now();
+        while ROUNDS.fetch_add(1, Ordering::SeqCst) == 0 || start.elapsed().as_millis() < 200 {
+            // SAFETY: no handler has this owner.
+            unsafe { __cxa_finalize(&ROUNDS) };
+        }
+    });
+    while ROUNDS.load(Ordering::SeqCst) == 0 {
+        std::thread::yield_now();
+    }
+    for number in 0..4 {
+        assert_eq!(function(&load("define i64 @same(i64 %n) { ret i64 %n }").unwrap(), "same")(number), number);
+    }
+}

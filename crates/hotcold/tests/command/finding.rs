@@ -125,8 +125,9 @@ fn a_file_that_cannot_be_stood_in_for_is_left_with_its_reason() {
     for (before, during, reason) in expected {
         scratch.must(&format!("rm -f other .other.hmac; {before}"));
         let summary = scratch.json(&format!("hotcold optimize -o fast --json -- sh -c '{during} ./other 50000'"));
-        assert_eq!(names(&summary, "left_alone"), ["other"]);
-        assert!(summary["left_alone"][0]["reason"].as_str().unwrap().contains(reason), "{summary}");
+        // In so short a run, a sample may make any library of the shell's tools a candidate too.
+        let other = names(&summary, "left_alone").iter().position(|name| name == "other").unwrap();
+        assert!(summary["left_alone"][other]["reason"].as_str().unwrap().contains(reason), "{summary}");
     }
 }
 

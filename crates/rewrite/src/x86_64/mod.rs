@@ -212,9 +212,15 @@ pub fn disassemble(bytes: &[u8], address: Address) -> impl Iterator<Item = (Addr
     })
 }
 
-/// Whether code may end with a call that can be known not to return: a direct one, or one through the GOT.
+/// Whether the last bytes of `code` read as a call, so that the address after them may be a return address.
 pub fn may_end_with_call(code: &[u8]) -> bool {
-    matches!(code, [.., 0xe8, _, _, _, _] | [.., 0xff, 0x15, _, _, _, _])
+    // Without prefixes, an indirect call has two to seven bytes.
+    let is_indirect = |last: &[u8]| {
+        matches!(last, [0xff, operands, ..] if operands & 0x38 == 0x10)
+            && instruction_bytes(last) as usize == last.len()
+    };
+    matches!(code, [.., 0xe8, _, _, _, _])
+        || (code.len().saturating_sub(7)..code.len()).any(|at| is_indirect(&code[at..]))
 }
 
 /// The displacement of each `lea target(%rip), %reg` in `code`, which lies at `start`.

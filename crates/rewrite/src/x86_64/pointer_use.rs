@@ -45,7 +45,7 @@ pub struct PointerUse {
 }
 
 pub fn find(survey: &Survey, region: RegionId) -> PointerUse {
-    let mut tracer = Tracer { survey, effects: Effects::default(), found: PointerUse::default() };
+    let mut tracer = Tracer { survey, effects: Effects::default(), comparisons: 0, found: PointerUse::default() };
     tracer.trace(region, None);
     tracer.found.read.retain(|range| !range.is_empty());
     tracer.found
@@ -54,6 +54,8 @@ pub fn find(survey: &Survey, region: RegionId) -> PointerUse {
 struct Tracer<'t, 'a> {
     survey: &'t Survey<'a>,
     effects: Effects,
+    /// How often two code addresses have been compared or subtracted.
+    comparisons: usize,
     found: PointerUse,
 }
 
@@ -202,6 +204,7 @@ impl<'t> Tracer<'t, '_> {
                 let subtracts = instruction.mnemonic() == Mnemonic::Sub;
                 match (operand(0), operand(1).or(constant)) {
                     (Some(first), Some(second)) => {
+                        self.comparisons += usize::from(first.address != second.address);
                         let (low, high) = (first.address.min(second.address), first.address.max(second.address));
                         // Two functions' addresses are also compared after a conditional move chose one.
                         let regions = &self.survey.regions;
@@ -228,13 +231,14 @@ impl<'t> Tracer<'t, '_> {
         if held.iter().all(Option::is_none) || RANGE_TAKERS.contains(&name) {
             return;
         }
-        let (survey, known) = (self.survey, self.found.read.len());
+        let (survey, known, comparisons) = (self.survey, self.found.read.len(), self.comparisons);
         if let Some(helper) = callee.filter(|&helper| survey.regions.range(helper).len() <= HELPER_BYTES) {
             self.trace(helper, Some(held));
         }
         let passed = held.into_iter().flatten();
         self.found.handed_on.extend(passed.clone().map(|value| value.address));
-        let is_read = READERS.contains(&name) || self.found.read.len() > known;
+        // A helper that reads from one address up to another holds the two against each other.
+        let is_read = READERS.contains(&name) || self.found.read.len() > known && self.comparisons > comparisons;
         let certain = passed.clone().filter(|value| value.certain).map(|value| value.address);
         if let Some((lowest, highest)) = certain.clone().min().zip(certain.max()) {
             // A label within a function is more likely left over from a computed goto.

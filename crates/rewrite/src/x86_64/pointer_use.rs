@@ -6,7 +6,9 @@
 
 use super::inspect::instructions;
 use super::values::Effects;
-use super::{ARGUMENTS, CALLER_SAVED, Flow, Operand, Register, flow, has_memory_operand, wide_immediate};
+use super::{
+    ARGUMENTS, CALLER_SAVED, Flow, Operand, Register, decoder, flow, has_memory_operand, is_padding, wide_immediate,
+};
 use crate::Address;
 use crate::elf::to_address;
 use crate::survey::Survey;
@@ -17,6 +19,9 @@ use std::ops::Range;
 
 /// A callee up to this size is followed too.
 const HELPER_BYTES: usize = 1024;
+/// The code between two labels of one source file is shorter than this.
+const LABELLED_BYTES: Address = 1 << 16;
+const FUNCTION_ALIGNMENT: Address = 16;
 const PAGE_MASK: u64 = !0xfff;
 
 /// Library functions that read the bytes which their arguments point at, or prepare to change them.
@@ -161,6 +166,16 @@ impl<'t> Tracer<'t, '_> {
             || self.survey.elf.is_end_of_text(address)
     }
 
+    /// Whether `high` is a label that ends the code from `low` on. Far from `low`, the end of a function is
+    /// more likely the start of an unknown one, if it is aligned and no padding follows.
+    fn bounds(&self, low: Address, high: Address) -> bool {
+        let (elf, regions) = (&self.survey.elf, &self.survey.regions);
+        let is_unknown_start = high.is_multiple_of(FUNCTION_ALIGNMENT)
+            && regions.is_code(high + 1)
+            && !is_padding(&decoder(elf.bytes_at(high), 0).decode());
+        regions.at(high).is_none() && self.ends_code(high) && !(is_unknown_start && high - low > LABELLED_BYTES)
+    }
+
     /// The code address that an instruction itself supplies.
     fn constant(&self, instruction: &Instruction, own: &Range<Address>) -> Option<Address> {
         let (survey, regions) = (self.survey, &self.survey.regions);
@@ -208,8 +223,8 @@ impl<'t> Tracer<'t, '_> {
                         let (low, high) = (first.address.min(second.address), first.address.max(second.address));
                         // Two functions' addresses are also compared after a conditional move chose one.
                         let regions = &self.survey.regions;
-                        let is_label =
-                            regions.starting_at(high).is_none() && (regions.at(high).is_some() || self.ends_code(high));
+                        let is_label = regions.starting_at(high).is_none()
+                            && (regions.at(high).is_some() || self.bounds(low, high));
                         if subtracts || is_label {
                             self.found
                                 .read
@@ -242,7 +257,7 @@ impl<'t> Tracer<'t, '_> {
         let certain = passed.clone().filter(|value| value.certain).map(|value| value.address);
         if let Some((lowest, highest)) = certain.clone().min().zip(certain.max()) {
             // A label within a function is more likely left over from a computed goto.
-            let ends_at_label = survey.regions.at(highest).is_none() && self.ends_code(highest);
+            let ends_at_label = self.bounds(lowest, highest);
             self.found.read.extend((is_read || ends_at_label).then_some(lowest..highest));
         }
         self.found

@@ -6,7 +6,7 @@ from random import Random
 
 from .interpreter import interpreter
 from .statements import KINDS, Function, Scope, arithmetic, call, catch, cleanup, virtual_call
-from .toolchain import CLANG, Toolchain
+from .toolchain import CLANG, STACK_CLASH, Toolchain
 
 # Every function that hotcold is expected to copy has this in its symbol.
 MARK = "generated_"
@@ -89,7 +89,10 @@ class Program:
         self.kinds = [arithmetic, call, random.choice([catch, cleanup]), *random.sample(KINDS, 4)]
         others = list(ARITIES)[1:] if toolchain.compiler == CLANG else ["MS_ABI", "NO_CALLER_SAVED"]
         favoured = ["PRESERVE_NONE"] * 4 if toolchain.compiler == CLANG else []
-        self.conventions = ["PLAIN", "PLAIN", random.choice(others + favoured)]
+        other = random.choice(others + favoured)
+        # Clang probes a large frame with r11, even where that holds an argument.
+        is_miscompiled = other == "PRESERVE_NONE" and STACK_CLASH in toolchain.flags
+        self.conventions = ["PLAIN", "PLAIN", "PLAIN" if is_miscompiled else other]
         self.functions: list[Function] = []
         self.exported: list[str] = []
         self.library = [

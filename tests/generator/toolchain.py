@@ -17,6 +17,7 @@ FORMS = {
 }
 RETPOLINE = {GCC: "-mindirect-branch=thunk", CLANG: "-mretpoline"}
 KCFI = "-fsanitize=kcfi"
+STACK_CLASH = "-fstack-clash-protection"
 BLOCK_SECTIONS = "-fbasic-block-sections=all"
 NO_COLD_PARTS = "-fno-reorder-blocks-and-partition"
 CF_PROTECTION = "-fcf-protection=full"
@@ -97,7 +98,7 @@ def choose_toolchain(random: Random) -> Toolchain:
     perhaps(0.2, "-fno-omit-frame-pointer")
     perhaps(0.2, "-ffunction-sections")
     perhaps(0.2, "-fstack-protector-strong", "-fstack-protector-all")
-    perhaps(0.2, "-fstack-clash-protection")
+    perhaps(0.2, STACK_CLASH)
     perhaps(0.2, "-fno-plt")
     perhaps(0.6, BIND_NOW)
     perhaps(0.25, CF_PROTECTION)
@@ -113,7 +114,9 @@ def choose_toolchain(random: Random) -> Toolchain:
         perhaps(0.15, BLOCK_SECTIONS)
         perhaps(0.12, KCFI)
         # gold misplaces the mark by which compiler-rt's start files register .eh_frame.
-        if not is_cpp and linker != "gold" and not form.startswith("static") and random.random() < 0.25:
+        may_use_compiler_rt = not is_cpp and linker != "gold" and not form.startswith("static")
+        # Its personality routine ignores the base that block sections give their landing pads, and jumps astray.
+        if may_use_compiler_rt and random.random() < 0.25 and BLOCK_SECTIONS not in flags:
             flags += ["--rtlib=compiler-rt", "--unwindlib=libgcc"]
     else:
         perhaps(0.15, "-fnon-call-exceptions")

@@ -78,7 +78,8 @@ fn changes(elf: &Elf, exports: &Exports, copy: &Assembled, chunk: usize) -> Vec<
                 None if origin.kind == Kind::Copied => run.old_address(run.new.end),
                 None => after(origin.old),
             };
-            change(run.new.end, exports.at(old).0);
+            // After the last call of all code, data may follow. The caller is then the better name.
+            change(run.new.end, exports.at(old.min(elf.code.end - 1)).0);
             done = run.new.end + 1;
         }
     }

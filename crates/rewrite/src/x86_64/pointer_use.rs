@@ -7,7 +7,8 @@
 use super::inspect::instructions;
 use super::values::Effects;
 use super::{
-    ARGUMENTS, CALLER_SAVED, Flow, Operand, Register, decoder, flow, has_memory_operand, is_padding, wide_immediate,
+    ARGUMENTS, CALLER_SAVED, Flow, Operand, Register, decoder, flow, has_memory_operand, is_padding, is_trap,
+    wide_immediate,
 };
 use crate::Address;
 use crate::elf::to_address;
@@ -170,9 +171,10 @@ impl<'t> Tracer<'t, '_> {
     /// more likely the start of an unknown one, if it is aligned and no padding follows.
     fn bounds(&self, low: Address, high: Address) -> bool {
         let (elf, regions) = (&self.survey.elf, &self.survey.regions);
+        let is_filler = |first: Instruction| is_padding(&first) || is_trap(&first);
         let is_unknown_start = high.is_multiple_of(FUNCTION_ALIGNMENT)
             && regions.is_code(high + 1)
-            && !is_padding(&decoder(elf.bytes_at(high), 0).decode());
+            && !is_filler(decoder(elf.bytes_at(high), 0).decode());
         regions.at(high).is_none() && self.ends_code(high) && !(is_unknown_start && high - low > LABELLED_BYTES)
     }
 

@@ -114,7 +114,7 @@ def generated(scratch: Path, sample: bool) -> str:
 
 def mutants(scratch: Path, sample: bool) -> str:
     """Runs the tests that damage outputs at random, with more mutants of each output."""
-    tests = ["cargo", "test", "--quiet", "--release", "--package", "hotcold", "--test", "command", "mutants::"]
+    tests = ["cargo", "test", "--quiet", "--release", "--workspace", "--test", "command", "mutants::"]
     log = run(["env", f"MUTANTS={50 if sample else 500}", *tests, "--", "--show-output"], ROOT)
     tally: collections.Counter[str] = collections.Counter()
     for count, outcome in re.findall(r"^mutants: (\d+) (.*)$", log, re.MULTILINE):

@@ -8,6 +8,9 @@ use crate::manifest::is_inside;
 use iced_x86::{FlowControl, Instruction, Mnemonic};
 use std::ops::Range;
 
+/// Many landing pads begin with the same instruction, so up to this many are compared to tell them apart.
+const LIKENESS_LIMIT: usize = 16;
+
 /// What was found to agree last, each as old and new. Most instructions are like the one before.
 #[derive(Default)]
 pub struct Compared {
@@ -34,6 +37,11 @@ fn may_stop(instruction: &Instruction) -> bool {
     use FlowControl::{Call, Exception, IndirectCall, Interrupt};
     matches!(instruction.flow_control(), Call | IndirectCall | Exception | Interrupt)
         || instruction.mnemonic() == Mnemonic::Hlt
+}
+
+/// The instructions that do something, in the order in which they run if no branch is taken.
+fn effective<'f>(file: &'f crate::Code, start: u64) -> impl Iterator<Item = Instruction> + 'f {
+    std::iter::successors(Some(resting(file, start)), |last| Some(resting(file, last.next_ip())))
 }
 
 /// Where the original and the copy go on if the old instruction at `from` throws.
@@ -139,8 +147,11 @@ impl Walker<'_, '_> {
             // Pads that only jump may meet further on, so the earliest match counts.
             let known_at = |new: u64| paths.iter().find(|path| self.walked.contains(&(path.old as u32, new as u32, 0)));
             let known = run_from(&pair.new, paths[0].new).find_map(|instruction| known_at(instruction.ip()));
-            let begins_alike = |path: &&Path| resting(&pair.old, path.old) == resting(&pair.new, path.new);
-            let path = *known.or_else(|| paths.iter().find(begins_alike)).unwrap_or(&paths[0]);
+            let likeness = |path: &&Path| {
+                let both = effective(&pair.old, path.old).zip(effective(&pair.new, path.new));
+                both.take(LIKENESS_LIMIT).take_while(|(old, new)| old == new).count()
+            };
+            let path = *known.or_else(|| paths.iter().rev().max_by_key(likeness)).unwrap_or(&paths[0]);
             if self.first_visit(&path) {
                 return Some(path);
             }

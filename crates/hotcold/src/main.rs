@@ -22,6 +22,7 @@ mod steps;
 mod summary;
 mod survivors;
 mod train;
+mod unsaved;
 mod watch;
 mod witness;
 

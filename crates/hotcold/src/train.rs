@@ -6,15 +6,17 @@ use crate::linking::Linking;
 use crate::progress::note;
 use crate::silence::Use;
 use crate::stand_in::{self, Swap, mount};
+use crate::unsaved::Unsaved;
+use crate::watch::{Ending, Watch};
 use crate::witness::Witness;
 use crate::{steps, survivors};
-use anyhow::{Context, Error, Result};
-use hotcold_profile::{PRIVATE_WORD, Probe, Profile};
+use anyhow::{Context, Result};
+use hotcold_profile::{Fingerprint, PRIVATE_WORD, Probe, Profile};
 use hotcold_rewrite::Selection;
 use rustix::process::geteuid;
 use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -24,21 +26,83 @@ pub fn announce(message: &str) {
     }
 }
 
-/// The command on the instrumented copies, of which the first matters most.
-pub fn launch(words: &[OsString], trainees: &[Trainee], has_placeholder: bool) -> Result<Launch> {
-    let swaps: Vec<Swap> = trainees.iter().map(Trainee::swap).collect();
-    let launch = Trial { words, swaps: &swaps, has_placeholder, fits_in_place: true }.launch()?.announce();
-    // A command of root's may become another user. Only the copy gives the profile's path away, so
-    // the profile is safe while others cannot reach the copy.
-    if geteuid().is_root() && launch.way != Way::OwnPath {
-        for Trainee { profile, .. } in trainees {
-            fs::set_permissions(profile, Permissions::from_mode(0o666)).with_context(|| named(profile))?;
-        }
-    }
-    Ok(launch)
+/// Instruments some files, runs a command on them, and collects the counts.
+///
+/// The caller must keep the `Watch` until the counts are saved, so that no signal ends hotcold before that.
+pub struct Training<'a> {
+    watch: &'a mut Watch,
+    /// Where the instrumented copies go.
+    folder: &'a Path,
+    trainees: Vec<Trainee>,
 }
 
-pub struct Trainee {
+/// The result of a training, which has counts even if the command failed.
+pub struct Trained {
+    /// One for each file, in the order in which they were added.
+    pub counted: Vec<Counted>,
+    /// How the command ended, unless it could not be started or waited for.
+    pub ending: Option<Ending>,
+    /// Why nothing should be optimized by these counts.
+    pub fault: Option<String>,
+    pub way: Way,
+    /// The originals that no stand-in reached, each with the reason.
+    pub missed: Vec<(PathBuf, String)>,
+}
+
+impl<'a> Training<'a> {
+    pub fn new(watch: &'a mut Watch, folder: &'a Path) -> Self {
+        Self { watch, folder, trainees: Vec::new() }
+    }
+
+    /// Instruments a file. The file that matters most must be added first.
+    ///
+    /// The inner error concerns this file alone, so the training can go on without it.
+    pub fn add(&mut self, input: &Input, selection: &Selection) -> Result<Result<()>> {
+        let trainee = Trainee::new(input, self.folder, selection);
+        self.watch.ensure_undisturbed()?;
+        match trainee {
+            Err(cause) if cause.is::<io::Error>() => Err(cause),
+            trainee => Ok(trainee.map(|trainee| self.trainees.push(trainee))),
+        }
+    }
+
+    /// Each original with its instrumented copy.
+    pub fn swaps(&self) -> Vec<Swap<'_>> {
+        self.trainees.iter().map(Trainee::swap).collect()
+    }
+
+    /// Prepares a command so that it gets the instrumented copies in place of the originals.
+    pub fn launch(&self, words: &[OsString], has_placeholder: bool) -> Result<Launch> {
+        let launch = Trial { words, swaps: &self.swaps(), has_placeholder, fits_in_place: true }.launch()?.announce();
+        // A command that root starts may switch to another user, who must be able to count too. Only the
+        // copy holds the profile's secret path, so this is safe as long as others cannot reach the copy.
+        if geteuid().is_root() && launch.way != Way::OwnPath {
+            for Trainee { profile, .. } in &self.trainees {
+                fs::set_permissions(profile, Permissions::from_mode(0o666)).with_context(|| named(profile))?;
+            }
+        }
+        Ok(launch)
+    }
+
+    /// Runs the command. It returns no error, so that no failure can drop what was counted.
+    pub fn run(self, mut launch: Launch, stage: &str) -> Trained {
+        announce(stage);
+        let (way, missed) = (launch.way, std::mem::take(&mut launch.missed));
+        let ending = launch.spawn().and_then(|child| self.watch.wait(child));
+        let mut fault = Ending::fault_of(&ending);
+        let mut counted = Vec::new();
+        for trainee in self.trainees {
+            counted.push(trainee.collect().unwrap_or_else(|error| {
+                fault.get_or_insert(format!("{error:#}"));
+                trainee.nothing()
+            }));
+        }
+        Trained { counted, ending: ending.ok(), fault, way, missed }
+    }
+}
+
+struct Trainee {
+    fingerprint: Fingerprint,
     original: PathBuf,
     instrumented: PathBuf,
     profile: PathBuf,
@@ -55,13 +119,12 @@ pub struct Trainee {
 pub struct Counted {
     pub profile: Profile,
     pub usage: Use,
-    bytes: Vec<u8>,
-    mode: u32,
+    pub file: Unsaved,
 }
 
 impl Trainee {
     /// The copy lies under `folder`, unless another user may have to reach it by its path.
-    pub fn new(input: &Input, folder: &Path, selection: &Selection) -> Result<Self> {
+    fn new(input: &Input, folder: &Path, selection: &Selection) -> Result<Self> {
         ensure_programs_run_in(folder)?;
         let shared = std::env::temp_dir();
         let is_shared = geteuid().is_root() && !mount::is_privileged() && ensure_programs_run_in(&shared).is_ok();
@@ -78,6 +141,7 @@ impl Trainee {
         let counts_at_start = |file: Linking| file.has_init || blank.has_probe(Probe::Entry { at: file.entry as u32 });
         Ok(Self {
             original: input.path.clone(),
+            fingerprint: Fingerprint::of(&input.bytes),
             always_counts: Linking::of(&input.bytes).is_some_and(counts_at_start),
             witness: Witness::of([instrumented.as_path(), &profile]),
             instrumented,
@@ -87,11 +151,16 @@ impl Trainee {
         })
     }
 
-    pub fn swap(&self) -> Swap<'_> {
+    fn swap(&self) -> Swap<'_> {
         Swap { original: &self.original, stand_in: &self.instrumented }
     }
 
-    pub fn finish(self) -> Result<Counted> {
+    fn nothing(&self) -> Counted {
+        let file = Unsaved::new(Vec::new(), &self.original);
+        Counted { profile: Profile::new(self.fingerprint), usage: Use::Unopened, file }
+    }
+
+    fn collect(&self) -> Result<Counted> {
         let usage = match self.witness.opened()[..] {
             [false, _] => Use::Unopened,
             [true, false] if self.always_counts => Use::CutOff,
@@ -107,34 +176,6 @@ impl Trainee {
                 named(&self.original)
             ));
         }
-        Ok(Counted { profile, usage, bytes, mode: files::mode_of_data_from(&[&self.original]) })
-    }
-}
-
-impl Counted {
-    pub fn keep(&self, path: &Path) -> Result<()> {
-        self.write(path).map_err(|error| self.rescue(error))
-    }
-
-    /// The counts that are at `path` get another name first.
-    pub fn keep_beside_earlier(&self, path: &Path) -> Result<()> {
-        files::set_counts_aside(path).and_then(|()| self.write(path)).map_err(|error| self.rescue(error))
-    }
-
-    fn write(&self, path: &Path) -> Result<()> {
-        Pending::data(path, self.mode, &self.bytes)?.finish()
-    }
-
-    /// A training may have been long, so the counts are not lost even if they cannot go where they should.
-    fn rescue(&self, error: Error) -> Error {
-        let rescue = || -> io::Result<PathBuf> {
-            let mut file = tempfile::Builder::new().prefix("hotcold-").suffix(".profile").tempfile()?;
-            file.write_all(&self.bytes)?;
-            Ok(file.keep()?.1)
-        };
-        match rescue() {
-            Ok(rescued) => error.context(format!("the profile stays at {}", named(&rescued))),
-            Err(_) => error,
-        }
+        Ok(Counted { profile, usage, file: Unsaved::new(bytes, &self.original) })
     }
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, getpgrp, kill_process};
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::consts::signal::*;
 use signal_hook::iterator::backend::SignalDelivery;
 use signal_hook::iterator::exfiltrator::SignalOnly;
 use std::os::unix::net::UnixStream;
@@ -26,6 +26,11 @@ impl Ending {
         if status.success() { Self::Succeeded } else { Self::Failed(status) }
     }
 
+    /// Like `fault`, for a command that may not have been started or waited for.
+    pub fn fault_of(ending: &Result<Self>) -> Option<String> {
+        ending.as_ref().map_or_else(|error| Some(format!("{error:#}")), |ending| ending.fault())
+    }
+
     /// Why the run is not one to learn from.
     pub fn fault(self) -> Option<String> {
         match self {
@@ -36,14 +41,16 @@ impl Ending {
     }
 }
 
-/// The signals by which users and terminals end a command. Under `nohup`, a hang-up stays ignored.
+/// The signals from outside that would end hotcold. One that is ignored, as `SIGHUP` is under `nohup`, stays so.
 pub fn ending_signals() -> Vec<i32> {
     // SAFETY: the structure holds only integers, and the call only fills it in.
     let is_ignored = |signal| unsafe {
         let mut action = std::mem::zeroed::<libc::sigaction>();
         libc::sigaction(signal, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
     };
-    [SIGHUP, SIGQUIT].into_iter().filter(|&signal| !is_ignored(signal)).chain([SIGINT, SIGTERM]).collect()
+    let usual = [SIGHUP, SIGQUIT, SIGABRT, SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGPROF, SIGXCPU, SIGXFSZ];
+    let rare = [libc::SIGIO, libc::SIGPWR, libc::SIGSTKFLT].into_iter().chain(libc::SIGRTMIN()..=libc::SIGRTMAX());
+    usual.into_iter().chain(rare).filter(|&signal| !is_ignored(signal)).chain([SIGINT, SIGTERM]).collect()
 }
 
 /// While it lives, those signals do not end hotcold, which so gets to keep what was counted.
@@ -58,7 +65,11 @@ impl Watch {
         let is_over = Arc::new(AtomicBool::new(false));
         let ending = ending_signals();
         for &signal in &ending {
-            signal_hook::flag::register_conditional_default(signal, is_over.clone())?;
+            // The library can repeat the default action only of the signals that all Unix systems treat alike.
+            match signal_hook::low_level::signal_name(signal).filter(|_| signal != libc::SIGIO) {
+                Some(_) => signal_hook::flag::register_conditional_default(signal, is_over.clone())?,
+                None => signal_hook::flag::register_conditional_shutdown(signal, 128 + signal, is_over.clone())?,
+            };
         }
         let (read, write) = UnixStream::pair()?;
         Ok(Self {
@@ -93,8 +104,8 @@ impl Watch {
             for signal in self.signals.pending() {
                 let (cause, signal) = match signal {
                     SIGINT => (Ending::Interrupted, Signal::INT),
-                    SIGTERM | SIGHUP | SIGQUIT => (Ending::Terminated, Signal::TERM),
-                    _ => continue,
+                    SIGCHLD => continue,
+                    _ => (Ending::Terminated, Signal::TERM),
                 };
                 ending = Some(cause);
                 // A terminal has sent Ctrl-C to the command already.

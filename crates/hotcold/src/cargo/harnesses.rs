@@ -46,14 +46,20 @@ impl<'a> Harness<'a> {
 }
 
 /// Adds to a program's profile those of the harnesses that ran code of it.
-pub fn add_to(profile: Profile, (program, name): (&Input, &str), harnesses: &[Harness]) -> Result<Profile> {
+pub fn add_to(profile: Profile, program: (&Input, &str), harnesses: &[Harness]) -> Profile {
+    let sum = sum(&profile, program, harnesses);
+    let sum = sum.inspect_err(|cause| note(&format!("{cause:#}; {} gets only its own counts", program.1)));
+    sum.ok().flatten().unwrap_or(profile)
+}
+
+fn sum(profile: &Profile, (program, name): (&Input, &str), harnesses: &[Harness]) -> Result<Option<Profile>> {
     if harnesses.is_empty() {
-        return Ok(profile);
+        return Ok(None);
     }
     // A program that cannot be read was refused before the training.
-    let Ok(build) = Build::new(&program.bytes) else { return Ok(profile) };
+    let Ok(build) = Build::new(&program.bytes) else { return Ok(None) };
     let (own, mut sum) = (own_functions(program, |_| true), Sum::default());
-    sum.add(&profile, 1)?;
+    sum.add(profile, 1)?;
     for Harness { file, profile, .. } in harnesses.iter().filter(|harness| !harness.ran.is_disjoint(&own)) {
         let carried = during("matching", || carry_over(profile, &Build::new(&file.bytes)?, &build));
         let (carried, matched) = carried.with_context(|| named(&file.path))?;
@@ -61,7 +67,7 @@ pub fn add_to(profile: Profile, (program, name): (&Input, &str), harnesses: &[Ha
         note(&format!("{} does {percent:.0}% of its work in code that {name} has too", harness.display()));
         sum.add(&carried, 1)?;
     }
-    Ok(sum.finish().unwrap_or(profile))
+    Ok(sum.finish())
 }
 
 #[test]

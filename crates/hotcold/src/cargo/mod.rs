@@ -14,8 +14,8 @@ use crate::files::{self, Input, named};
 use crate::launch::Launch;
 use crate::progress::note;
 use crate::steps::print;
-use crate::train::{self, Trainee};
-use crate::watch::{Ending, Watch};
+use crate::train::{self, Trained};
+use crate::watch::Watch;
 use anyhow::{Result, bail, ensure};
 use builds::{Builds, Built};
 use harnesses::Harness;
@@ -97,23 +97,31 @@ pub fn run(options: &CargoOptions, plugin: Option<&Path>, training: &Training, j
     let launch = training.launch(&builds, options, &programs)?.keep_off_stdout(json);
     let files = programs.iter().map(|program| (&program.original, program.built.as_path()));
     let files: Vec<_> = files.chain(harnesses.iter().map(|harness| (harness, harness.path.as_path()))).collect();
-    let Trained { mut profiles, refused, ending, was_rebuilt } = train(&builds, &files, launch)?;
+    let mut watch = Watch::new()?;
+    let Profiles { mut profiles, refused, fault, was_rebuilt } = train(&builds, &files, launch, &mut watch)?;
     let harnesses = harnesses.iter().zip(profiles.split_off(programs.len()));
     let harnesses: Vec<_> = harnesses.map(|(file, profile)| Harness::new(file, profile)).collect();
 
+    // Every profile is saved before any error is returned.
     let (mut trained, mut untrained, mut partial) = (Vec::new(), Vec::new(), Vec::new());
     for (program, profile) in programs.iter().zip(profiles) {
-        let profile = harnesses::add_to(profile, (&program.original, &program.name()), &harnesses)?;
+        let profile = harnesses::add_to(profile, (&program.original, &program.name()), &harnesses);
         match profile.is_empty() {
             true => untrained.push(program),
-            false if ending.fault().is_some() => partial.push(program.keep_partial_profile(profile)?),
-            false => trained.push((program, program.keep_profile(profile)?)),
+            false if fault.is_some() => partial.push(program.keep_partial_profile(profile)),
+            false => trained.push(program.keep_profile(profile).map(|profile| (program, profile))),
         }
     }
-    if let Some(fault) = ending.fault() {
-        let kept = partial.first().map(|path| format!("; the profile is {}", named(path)));
-        bail!("{fault}, so nothing was optimized{}", kept.unwrap_or_default());
+    if let Some(fault) = fault {
+        let place = |kept: &Result<PathBuf>| match kept {
+            Ok(path) => format!("; the profile is {}", named(path)),
+            Err(error) => format!("; {error:#}"),
+        };
+        bail!("{fault}, so nothing was optimized{}", partial.iter().map(place).collect::<String>());
     }
+    let trained = trained.into_iter().collect::<Result<Vec<_>>>()?;
+    watch.ensure_undisturbed()?;
+    drop(watch);
     if trained.is_empty() {
         let counting = programs.iter().zip(refused).filter(|(_, is_refused)| !is_refused);
         let names: Vec<_> = counting.map(|(program, _)| program.name()).collect();
@@ -158,44 +166,41 @@ fn complete_folder(
     others.into_iter().map(|other| Program::new(builds, other.path)).collect()
 }
 
-struct Trained {
+/// What a training of Cargo's files left.
+struct Profiles {
+    /// One for each file. That of a refused file is empty.
     profiles: Vec<Profile>,
     /// For each file, whether it was refused and so ran without counters.
     refused: Vec<bool>,
-    ending: Ending,
-    /// Cargo replaced a stand-in.
+    fault: Option<String>,
+    /// Whether Cargo compiled a file again, and so replaced its instrumented copy.
     was_rebuilt: bool,
 }
 
-/// Takes each file with the place at which Cargo has it.
-fn train(builds: &Builds, files: &[(&Input, &Path)], launch: Launch) -> Result<Trained> {
-    let mut watch = Watch::new()?;
+/// Each of `files` comes with the path at which Cargo keeps it.
+fn train(builds: &Builds, files: &[(&Input, &Path)], launch: Launch, watch: &mut Watch) -> Result<Profiles> {
     let staging = files::Scratch::new(&builds.results)?;
-    let mut trainees = Vec::new();
+    let (mut training, mut refused) = (train::Training::new(watch, staging.path()), Vec::new());
     for (input, _) in files {
-        trainees.push(match Trainee::new(input, staging.path(), &Selection::default()) {
+        refused.push(match training.add(input, &Selection::default())? {
             // One that is refused need not hold up the others.
             Err(cause) if files.len() > 1 && cause.is::<hotcold_rewrite::Error>() => {
                 note(&format!("{cause:#}"));
-                None
+                true
             }
-            trainee => Some(trainee?),
-        });
-        watch.ensure_undisturbed()?;
-    }
-    let pairs =
-        files.iter().zip(&trainees).filter_map(|(file, trainee)| Some((file.1, trainee.as_ref()?.swap().stand_in)));
-    let stand_ins = StandIns::place(builds, pairs)?;
-    train::announce("training");
-    let ending = launch.spawn().and_then(|child| watch.wait(child));
-    let was_rebuilt = stand_ins.remove()?;
-    let refused = trainees.iter().map(Option::is_none).collect();
-    let mut profiles = Vec::new();
-    for (trainee, (input, _)) in trainees.into_iter().zip(files) {
-        profiles.push(match trainee {
-            Some(trainee) => trainee.finish()?.profile,
-            None => Profile::new(Fingerprint::of(&input.bytes)),
+            added => added.map(|()| false)?,
         });
     }
-    Ok(Trained { profiles, refused, ending: ending?, was_rebuilt })
+    let places = files.iter().zip(&refused).filter(|(_, is_refused)| !**is_refused).map(|(file, _)| file.1);
+    let stand_ins = StandIns::place(builds, places.zip(training.swaps().iter().map(|swap| swap.stand_in)))?;
+    let Trained { counted, fault, .. } = training.run(launch, "training");
+    let removed = stand_ins.remove();
+    let fault = fault.or_else(|| removed.as_ref().err().map(|error| format!("{error:#}")));
+
+    let mut counted = counted.into_iter();
+    let profiles = files.iter().zip(&refused).map(|((input, _), &is_refused)| {
+        let counted = if is_refused { None } else { counted.next() };
+        counted.map_or_else(|| Profile::new(Fingerprint::of(&input.bytes)), |counted| counted.profile)
+    });
+    Ok(Profiles { profiles: profiles.collect(), refused, fault, was_rebuilt: removed.unwrap_or(false) })
 }

@@ -6,6 +6,7 @@ use super::stand_ins::holds;
 use crate::files::{self, Input, Pending, named};
 use crate::steps;
 use crate::summary::{self, quoted};
+use crate::unsaved::Unsaved;
 use anyhow::{Context, Result, ensure};
 use hotcold_profile::Profile;
 use hotcold_report::coverage;
@@ -39,6 +40,9 @@ impl Program {
         let output = builds.result_for(&built)?;
         let original = output.with_added_extension("original");
         if !holds(&original, &input.bytes) {
+            if !files::is_output(&output) {
+                files::set_counts_aside(&output.with_added_extension("profile"))?;
+            }
             files::remove(&output)?;
             files::remove(&output.with_added_extension("profile"))?;
             copy(&input, &original)?;
@@ -56,15 +60,16 @@ impl Program {
 
     /// Returns it as a later `hotcold report` will read it.
     pub fn keep_profile(&self, profile: Profile) -> Result<Profile> {
-        let path = self.profile_path();
-        crate::profiles::store(&path, profile, &[&self.original.path])?;
+        let (path, profile) = (self.profile_path(), Unsaved::new(profile.into_bytes(), &self.original.path));
+        // Only the profile that made the present output is replaced along with it.
+        if self.is_optimized() { profile.save(&path) } else { profile.save_beside_earlier(&path) }?;
         files::read_profile(&path)
     }
 
     /// For a training that failed. Returns where the profile is.
     pub fn keep_partial_profile(&self, profile: Profile) -> Result<PathBuf> {
-        let path = files::place_after_failure(&self.profile_path());
-        crate::profiles::store(&path, profile, &[&self.original.path]).map(|()| path)
+        let path = self.profile_path();
+        Unsaved::new(profile.into_bytes(), &self.original.path).save_after_failure(&path, &path)
     }
 
     pub fn optimize(&self, profile: &Profile) -> Result<Summary> {

@@ -3,10 +3,10 @@
 use crate::cli::{Job, Narrowing, Tuning};
 use crate::files::{self, Input, named};
 use crate::found::Search;
-use crate::train::{self, Counted, Trainee};
-use crate::watch::{Ending, Watch};
+use crate::train::{Counted, Trained, Training};
+use crate::watch::Watch;
 use crate::{silence, steps};
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -55,20 +55,22 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     let path = profile.unwrap_or_else(|| job.output.with_added_extension("profile"));
     let (input, output) = steps::open(&job, &[&path])?;
     let place = files::profile_destination(&path, &[&job.file])?;
-    let (counted, fault) = train(&job, &input, &output, &command, json)?;
+    let mut watch = Watch::new()?;
+    let (counted, fault) = train(&job, &input, &output, &command, &mut watch, json)?;
     if let Some(fault) = fault {
         if counted.profile.is_empty() {
             bail!("{fault}, so nothing was written");
         }
-        let kept = files::place_after_failure(&path);
-        counted.keep(if kept == path { &place } else { &kept })?;
+        let kept = counted.file.save_after_failure(&path, &place)?;
         bail!("{fault}, so nothing was written; the profile is {}", named(&kept));
     }
     if !is_named && files::is_trained_for(&place, &output) {
-        counted.keep(&place)?;
+        counted.file.save(&place)?;
     } else {
-        counted.keep_beside_earlier(&place)?;
+        counted.file.save_beside_earlier(&place)?;
     }
+    watch.ensure_undisturbed().map_err(|stop| anyhow!("{stop}; the profile is {}", named(&path)))?;
+    drop(watch);
     steps::rewrite(&job, &input, &output, Some((&path, &counted.profile)), &options, json)?;
     if !is_named {
         files::mark_as_trained_for(&place, &output);
@@ -82,20 +84,16 @@ fn train(
     input: &Input,
     output: &Path,
     command: &[OsString],
+    watch: &mut Watch,
     json: bool,
 ) -> Result<(Counted, Option<String>)> {
-    let mut watch = Watch::new()?;
-    let trainees = [Trainee::new(input, output.parent().unwrap_or(output), &job.selection())?];
-    watch.ensure_undisturbed()?;
-    let launch = train::launch(command, &trainees, true)?.keep_off_stdout(json);
-    let way = launch.way;
-    train::announce("training");
-    let ending = watch.wait(launch.spawn()?);
-    let [trainee] = trainees;
-    let (counted, file) = (trainee.finish()?, named(&job.file));
+    let mut training = Training::new(watch, output.parent().unwrap_or(output));
+    training.add(input, &job.selection())??;
+    let launch = training.launch(command, true)?.keep_off_stdout(json);
+    let Trained { mut counted, fault, way, .. } = training.run(launch, "training");
+    let (counted, file) = (counted.remove(0), named(&job.file));
     let idle = || counted.profile.is_empty().then(|| silence::cause(input, &job.selection(), counted.usage, way));
     let changed = input.has_changed().then(|| format!("{file} was changed or replaced during the training"));
-    let fault = ending.map_or_else(|error| Some(format!("{error:#}")), Ending::fault);
     let fault = fault.or(changed).or_else(idle);
     Ok((counted, fault))
 }

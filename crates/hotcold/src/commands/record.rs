@@ -5,8 +5,9 @@ use crate::launch::Launch;
 use crate::progress::note;
 use crate::sampled::{self, Sampled, Taken};
 use crate::summary::quoted;
-use crate::watch::{self, Watch};
-use crate::{profiles, steps, train};
+use crate::unsaved::Unsaved;
+use crate::watch::{self, Ending, Watch};
+use crate::{steps, train};
 use anyhow::{Context, Result, bail};
 use hotcold_sample::{Recording, Settings, Subject, is_running, sample_children, sample_process};
 use signal_hook::iterator::Signals;
@@ -60,15 +61,19 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     files::Pending::write(&destination, 0o600, |_| Ok(()))?;
 
     let settings = Settings { frequency: frequency.map(NonZeroU32::get), clock_only: clock };
+    // It lasts until the samples are saved, so that a second Ctrl-C does not lose them.
+    let mut watch = Watch::new()?;
     let (fault, recording) = match pid {
         Some(pid) => (None, attach(pid.get(), duration, settings)?),
         None => {
-            let mut watch = Watch::new()?;
             let (ending, recording) = sample_children(settings, || {
                 train::announce("sampling");
                 watch.wait(Launch::plain(&command).keep_off_stdout(json).spawn()?)
             })?;
-            (ending?.fault(), recording)
+            match ending {
+                Err(error) if recording.samples == 0 => return Err(error),
+                ending => (Ending::fault_of(&ending), recording),
+            }
         }
     };
     let extracted = sampled::extract(&recording, &input, &subject, Taken::JustNow);
@@ -77,13 +82,11 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
         None => extracted?,
     };
     let source = if profile.branches.is_empty() { "clock" } else { "branches" };
+    let profile = Unsaved::new(profile.into_bytes(), &file);
     if let Some(fault) = fault {
-        let kept = files::place_after_failure(&path);
-        profiles::store(if kept == path { &destination } else { &kept }, profile, &[&file])?;
-        bail!("{fault}; its {samples} samples are in {}", named(&kept));
+        bail!("{fault}; its {samples} samples are in {}", named(&profile.save_after_failure(&path, &destination)?));
     }
-    files::set_counts_aside(&destination)?;
-    profiles::store(&destination, profile, &[&file])?;
+    profile.save_beside_earlier(&destination)?;
     if json {
         let (all, lost) = (recording.samples, recording.lost);
         let summary = serde_json::json!({

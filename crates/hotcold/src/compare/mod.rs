@@ -73,8 +73,8 @@ pub struct Outcome {
     records: Vec<Record>,
     /// Why the times say nothing of the files, if so.
     blindness: Option<Blindness>,
-    /// The names of the originals that the command does not use.
-    unused: String,
+    /// Clauses that name the files which were not tried, with the cause.
+    untried: Vec<String>,
 }
 
 struct Referee<'a> {
@@ -85,6 +85,8 @@ struct Referee<'a> {
     in_use: Vec<bool>,
     /// How the last run got its files.
     way: Way,
+    /// The originals that no stand-in reaches.
+    missed: Vec<PathBuf>,
     input: Replay,
     output_files: Vec<OutputFile>,
     strays: Strays,
@@ -103,6 +105,7 @@ impl Contest {
             witness: Witness::new(),
             in_use: Vec::new(),
             way: Way::Plain,
+            missed: Vec::new(),
             input: Replay::of_stdin()?,
             output_files: self.output_files.iter().map(|path| OutputFile::new(path)).collect(),
             strays: Strays::adopt()?,
@@ -133,8 +136,7 @@ impl Contest {
         }
         let blindness = during("testing the clock", || referee.test_clock(&expected, &records))?;
         referee.input.ensure_whole()?;
-        let unused = referee.originals(referee.in_use.iter().map(|used| !used));
-        Ok(Outcome { expected, records, blindness, unused })
+        Ok(Outcome { expected, records, blindness, untried: referee.untried() })
     }
 }
 
@@ -154,6 +156,21 @@ impl Referee<'_> {
         files.map(|(file, _)| named(&file.path)).collect::<Vec<_>>().join(", ")
     }
 
+    /// Tells a file that the command does not use from one whose stand-in it cannot get.
+    fn untried(&self) -> Vec<String> {
+        let [missed, unused] = [true, false].map(|is_missed| {
+            let files = self.contest.variants[0].files.iter().zip(&self.in_use);
+            self.originals(files.map(|(file, used)| !used && self.missed.contains(&file.path) == is_missed))
+        });
+        let doubt =
+            if self.way == Way::Loader { format!(" (or not its stand-in: {})", loader::LIMITS) } else { "".into() };
+        let missed = (!missed.is_empty()).then(|| format!("no stand-in reaches {missed}"));
+        missed
+            .into_iter()
+            .chain((!unused.is_empty()).then(|| format!("the command does not use {unused}{doubt}")))
+            .collect()
+    }
+
     fn launch(&mut self, copies: &[Copy]) -> Result<Launch> {
         let Contest { command, variants, has_placeholder, .. } = self.contest;
         let swaps = variants[0].files.iter().zip(copies);
@@ -164,6 +181,7 @@ impl Referee<'_> {
             Trial { words: command, swaps: &swaps, has_placeholder: *has_placeholder, fits_in_place }.launch()?;
         let mut launch = if self.in_use.is_empty() { launch.announce() } else { launch };
         self.way = launch.way;
+        self.missed = launch.missed.iter().map(|(original, _)| original.clone()).collect();
         // Nobody would see a prompt.
         launch.command.stdin(if std::io::stdin().is_terminal() { Stdio::null() } else { self.input.next()? });
         Ok(launch)
@@ -225,9 +243,7 @@ impl Referee<'_> {
         if !succeeded {
             note(&format!("the command fails on the original too {ending}"));
         }
-        if !unused.is_empty() {
-            note(&format!("the command does not use {unused}"));
-        }
+        self.untried().iter().for_each(|clause| note(clause));
         Ok((times, expected))
     }
 

@@ -179,9 +179,7 @@ fn doubts(contest: &Contest, outcome: &Outcome, steady: &[usize]) -> Vec<String>
     } else if !shows_work(0) && !files.clone().any(shows_work) {
         doubts.push("no result was compared, so nothing shows that the same work was done; have the command print one that is the same each time, or name one with --output-file".into());
     }
-    if !outcome.unused.is_empty() {
-        doubts.push(format!("the command does not use {}, so a part of the set was not tried", outcome.unused));
-    }
+    doubts.extend(outcome.untried.iter().map(|clause| format!("{clause}, so a part of the set was not tried")));
     doubts
 }
 

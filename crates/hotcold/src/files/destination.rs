@@ -100,6 +100,11 @@ pub fn place_after_failure(profile: &Path) -> PathBuf {
     if holds_counts(profile) { spare_name(profile) } else { profile.into() }
 }
 
+/// `path` itself if nothing is there, and else a numbered name beside it.
+pub fn free_name(path: &Path) -> PathBuf {
+    if path.symlink_metadata().is_ok() { spare_name(path) } else { path.into() }
+}
+
 /// The first of `PATH.1`, `PATH.2`… that is free.
 fn spare_name(path: &Path) -> PathBuf {
     let mut names = (1..).map(|number: u64| path.with_added_extension(number.to_string()));

@@ -14,7 +14,7 @@ mod rights;
 mod scratch;
 
 pub use destination::{
-    companion_destination, destination, holds_counts, is_output, is_profile, is_same_file, is_trained_for,
+    companion_destination, destination, free_name, holds_counts, is_output, is_profile, is_same_file, is_trained_for,
     mark_as_trained_for, place_after_failure, profile_destination, remove, set_counts_aside,
 };
 pub use input::{Input, named, read_profile, read_profile_bytes};

@@ -13,7 +13,7 @@ use crate::set::{Member, Set};
 use crate::silence::{self, Use};
 use crate::stand_in::loader;
 use crate::steps;
-use crate::train::{self, Counted, Trainee};
+use crate::train::{self, Counted, Trained, Training};
 use crate::watch::{Ending, Watch};
 use anyhow::{Context, Result, bail, ensure};
 use hotcold_profile::Profile;
@@ -54,6 +54,8 @@ struct Work<'a> {
     watch: &'a mut Watch,
     stdin: Replay,
     left: Vec<Left>,
+    /// The files that were trained, and then failed to be rewritten.
+    not_rewritten: Vec<PathBuf>,
 }
 
 impl Search<'_> {
@@ -76,28 +78,55 @@ impl Search<'_> {
         Ok(launch)
     }
 
+    fn ensure_any<T>(&self, remaining: &[T], left: &[Left], advice: &str) -> Result<()> {
+        let reasons: String = left.iter().map(|left| format!("; {}: {}", named(&left.path), left.reason)).collect();
+        let least = 100.0 * self.least_share;
+        ensure!(!remaining.is_empty(), "no file that takes {least}% of the time can be optimized{reasons}{advice}");
+        Ok(())
+    }
+
     fn fill_folder(&self, watch: &mut Watch) -> Result<Outcome> {
         let start = SystemTime::now();
         Set::ensure_room(self.folder)?;
         files::ensure_programs_run_in(self.folder)?;
         let staging = Scratch::new(self.folder)?;
-        let mut work = Work { search: self, staging: staging.path(), watch, stdin: Replay::of_stdin()?, left: vec![] };
+        let mut work = Work {
+            search: self,
+            staging: staging.path(),
+            watch,
+            stdin: Replay::of_stdin()?,
+            left: vec![],
+            not_rewritten: vec![],
+        };
 
         let usage = work.find(start)?;
-        let (mut candidates, mut trainees) = (Vec::new(), Vec::new());
-        for (path, share) in usage.candidates(self.least_share) {
-            if let Some((input, trainee)) = work.instrument(path, share, start)? {
-                candidates.push(Candidate { input, share });
-                trainees.push(trainee);
+        let (candidates, mut trained) = work.train(&usage, start)?;
+        let counted = std::mem::take(&mut trained.counted);
+        let files: Vec<TrainedFile> = candidates.into_iter().zip(counted).collect();
+        let outcome = work.finish(&files, &trained, &usage);
+
+        // Counts that did not get into the set stay beside it.
+        let is_lost = |path: &Path| outcome.is_err() || work.not_rewritten.iter().any(|failed| failed == path);
+        let lost = files.iter().filter(|(file, counted)| !counted.profile.is_empty() && is_lost(&file.input.path));
+        let kept: Vec<String> = lost.map(|(file, counted)| self.save_beside(&file.input.path, counted)).collect();
+        match outcome {
+            Err(error) if !kept.is_empty() => bail!("{error:#}; {}", kept.join("; ")),
+            outcome => {
+                kept.iter().for_each(|place| note(place));
+                outcome
             }
         }
-        work.ensure_any(&candidates, "")?;
-        let trained = work.train(trainees)?;
-        let chosen = work.choose(candidates, trained, &usage)?;
-        let (mut members, done): (Vec<Member>, Vec<Done>) = work.rewrite(chosen, &usage)?.into_iter().unzip();
-        work.watch.ensure_undisturbed()?;
-        Set::replace(self.folder, staging.path(), &mut members)?;
-        Ok(Outcome { members, done, left: work.left, is_sampled: usage.is_conclusive() })
+    }
+
+    /// Saves a profile as `DIR.NAME.profile`, or under a numbered name if that is taken, and says where it is.
+    fn save_beside(&self, original: &Path, counted: &Counted) -> String {
+        let mut path = self.folder.canonicalize().unwrap_or_else(|_| self.folder.into()).into_os_string();
+        path.extend([".".as_ref(), original.file_name().unwrap_or_default(), ".profile".as_ref()]);
+        let path = files::free_name(path.as_ref());
+        match counted.file.save(&path) {
+            Ok(()) => format!("the profile of {} is {}", named(original), named(&path)),
+            Err(error) => format!("{}: {error:#}", named(original)),
+        }
     }
 }
 
@@ -127,79 +156,70 @@ impl Work<'_> {
         Ok(usage)
     }
 
-    fn instrument(&mut self, path: PathBuf, share: f64, start: SystemTime) -> Result<Option<(Input, Trainee)>> {
+    /// Instruments the files that the first run found, and runs the command again.
+    fn train(&mut self, usage: &Usage, start: SystemTime) -> Result<(Vec<Candidate>, Trained)> {
         self.watch.ensure_undisturbed()?;
-        let input = match open_lasting(&path, start) {
-            Ok(input) => input,
-            Err(cause) => return Ok(self.leave(path, share, &cause)),
-        };
-        match Trainee::new(&input, self.staging, &Selection::default()) {
-            Ok(trainee) => Ok(Some((input, trainee))),
-            Err(cause) if cause.is::<io::Error>() => Err(cause),
-            Err(cause) => Ok(self.leave(path, share, &cause)),
+        let (mut training, mut candidates) = (Training::new(self.watch, self.staging), Vec::new());
+        for (path, share) in usage.candidates(self.search.least_share) {
+            let added = match open_lasting(&path, start) {
+                Ok(input) => training.add(&input, &Selection::default())?.map(|()| input),
+                refused => refused,
+            };
+            match added {
+                Ok(input) => candidates.push(Candidate { input, share }),
+                Err(cause) => self.left.push(Left::because(path, share, &cause)),
+            }
         }
+        self.search.ensure_any(&candidates, &self.left, "")?;
+        let launch = self.search.prepare(training.launch(self.search.command, false)?, &self.stdin)?;
+        Ok((candidates, training.run(launch, "second run")))
     }
 
-    fn leave<T>(&mut self, path: PathBuf, share: f64, cause: &anyhow::Error) -> Option<T> {
-        let text = format!("{cause:#}");
-        let reason = text.strip_prefix(&format!("{}: ", named(&path))).unwrap_or(&text).into();
-        self.left.push(Left { path, share, reason });
-        None
-    }
-
-    fn ensure_any<T>(&self, remaining: &[T], advice: &str) -> Result<()> {
-        let reasons: String =
-            self.left.iter().map(|left| format!("; {}: {}", named(&left.path), left.reason)).collect();
-        let least = 100.0 * self.search.least_share;
-        ensure!(!remaining.is_empty(), "no file that takes {least}% of the time can be optimized{reasons}{advice}");
-        Ok(())
-    }
-
-    fn train(&mut self, trainees: Vec<Trainee>) -> Result<Trained> {
-        self.watch.ensure_undisturbed()?;
-        train::announce("second run");
-        let mut launch = self.search.prepare(train::launch(self.search.command, &trainees, false)?, &self.stdin)?;
-        let (way, missed) = (launch.way, std::mem::take(&mut launch.missed));
-        let ending = self.watch.wait(launch.spawn()?)?;
-        if let Some(fault) = ending.fault() {
-            let advice = if ending == Ending::Terminated { String::new() } else { format!("; {REPEAT}") };
+    /// Rewrites the files that matter, and puts the new set in place of the old one.
+    fn finish(&mut self, files: &[TrainedFile], trained: &Trained, usage: &Usage) -> Result<Outcome> {
+        if let Some(fault) = &trained.fault {
+            let has_failed = matches!(trained.ending, Some(Ending::Failed(_)));
+            let advice = if has_failed { format!("; {REPEAT}") } else { String::new() };
             bail!("{fault} in its second run, so nothing was written{advice}");
         }
         self.stdin.ensure_whole()?;
-        Ok(Trained { counted: trainees.into_iter().map(Trainee::finish).collect::<Result<_>>()?, way, missed })
+        let chosen = self.choose(files, trained, usage)?;
+        let (mut members, done): (Vec<Member>, Vec<Done>) = self.rewrite(chosen, usage)?.into_iter().unzip();
+        self.watch.ensure_undisturbed()?;
+        Set::replace(self.search.folder, self.staging, &mut members)?;
+        Ok(Outcome { members, done, left: std::mem::take(&mut self.left), is_sampled: usage.is_conclusive() })
     }
 
     /// Where the samples were too few, the training's exact counts decide.
-    fn choose(&mut self, candidates: Vec<Candidate>, trained: Trained, usage: &Usage) -> Result<Vec<Chosen>> {
-        let Trained { counted, way, missed } = trained;
-        let total: f64 = counted.iter().map(|counted| branches(&counted.profile)).sum();
+    fn choose<'f>(&mut self, files: &'f [TrainedFile], trained: &Trained, usage: &Usage) -> Result<Vec<Chosen<'f>>> {
+        let Trained { way, missed, .. } = trained;
+        let total: f64 = files.iter().map(|(_, counted)| branches(&counted.profile)).sum();
         let mut chosen = Vec::new();
-        for (number, (Candidate { input, share: sampled }, counted)) in candidates.into_iter().zip(counted).enumerate()
-        {
+        for (number, (candidate, counted)) in files.iter().enumerate() {
+            let (input, sampled) = (&candidate.input, candidate.share);
             let (path, profile) = (self.staging.join(format!("{number}.profile")), &counted.profile);
             let share = if usage.is_conclusive() { sampled } else { branches(profile) / total.max(1.0) };
             if input.has_changed() {
-                self.left.push(Left { path: input.path, share: sampled, reason: MADE.into() });
+                self.left.push(Left { path: input.path.clone(), share: sampled, reason: MADE.into() });
             } else if !profile.is_empty() && share >= self.search.least_share {
-                counted.keep(&path)?;
-                chosen.push(Chosen { input, share, path, profile: counted.profile });
+                counted.file.write(&path)?;
+                chosen.push(Chosen { input, share, path, profile });
             } else if profile.is_empty()
                 && counted.usage == Use::Opened
-                && let Some(reason) =
-                    silence::for_want_of_counters(&input, &usage.samples_in(&input.path, &input.bytes))
+                && let Some(reason) = silence::for_want_of_counters(input, &usage.samples_in(&input.path, &input.bytes))
             {
-                self.left.push(Left { path: input.path, share: sampled, reason });
+                self.left.push(Left { path: input.path.clone(), share: sampled, reason });
             } else if profile.is_empty() && sampled >= self.search.least_share {
                 let reason = match missed.iter().find(|(original, _)| *original == input.path) {
                     Some((_, reason)) => reason.clone(),
                     None if counted.usage == Use::CutOff => silence::CUT_OFF.into(),
                     None => NOT_REPEATED.into(),
                 };
-                self.left.push(Left { path: input.path, share: sampled, reason });
+                self.left.push(Left { path: input.path.clone(), share: sampled, reason });
             }
         }
         let unrepeated: f64 = self.left.iter().filter(|left| left.reason == NOT_REPEATED).map(|left| left.share).sum();
-        let advice = format!("; {REPEAT}, and {}", if way == Way::Loader { loader::LIMITS } else { OTHER_ROOT });
+        let advice = format!("; {REPEAT}, and {}", if *way == Way::Loader { loader::LIMITS } else { OTHER_ROOT });
         // The other files were then trained on other work too.
         ensure!(unrepeated < 0.5, "the second run left out most of the work, so nothing was written{advice}");
         if !usage.is_conclusive() {
@@ -207,7 +227,7 @@ impl Work<'_> {
             let counted = usage.most_outside(self.left.iter().map(|left| left.share).sum());
             chosen.retain(|chosen| chosen.share * counted >= self.search.least_share);
         }
-        self.ensure_any(&chosen, if unrepeated > 0.0 { &advice } else { "" })?;
+        self.search.ensure_any(&chosen, &self.left, if unrepeated > 0.0 { &advice } else { "" })?;
         if unrepeated > 0.0 {
             note(&format!("the second run did not use all that the first did{advice}"));
         }
@@ -222,37 +242,37 @@ impl Work<'_> {
             let output = path.with_extension("");
             let options =
                 Options { samples: usage.samples_in(&input.path, &input.bytes), ..self.search.options.clone() };
-            let written = steps::optimize(&input, None, Some((&path, &profile)), &options).and_then(|optimized| {
-                steps::write_program(&input, &output, &optimized.image, false)?.finish()?;
-                steps::write_debug_files(&input, &optimized)?;
+            let written = steps::optimize(input, None, Some((&path, profile)), &options).and_then(|optimized| {
+                steps::write_program(input, &output, &optimized.image, false)?.finish()?;
+                steps::write_debug_files(input, &optimized)?;
                 Ok(Done { share, summary: optimized.summary, listing: optimized.listing })
             });
             let name = output.file_name().unwrap_or_default().display().to_string();
             results.extend(match written {
-                Ok(done) => Some((Member::new(&input, name), done)),
+                Ok(done) => Some((Member::new(input, name), done)),
                 Err(cause) if cause.is::<io::Error>() => return Err(cause),
-                Err(cause) => self.leave(input.path, share, &cause),
+                Err(cause) => {
+                    self.left.push(Left::because(input.path.clone(), share, &cause));
+                    self.not_rewritten.push(input.path.clone());
+                    None
+                }
             });
         }
-        self.ensure_any(&results, "")?;
+        self.search.ensure_any(&results, &self.left, "")?;
         Ok(results)
     }
 }
 
-struct Trained {
-    /// One for each candidate.
-    counted: Vec<Counted>,
-    way: Way,
-    /// The originals that no stand-in reached, each with the reason.
-    missed: Vec<(PathBuf, String)>,
-}
+/// A file that was instrumented, with what the second run counted in it.
+type TrainedFile = (Candidate, Counted);
 
-struct Chosen {
-    input: Input,
+/// A file that is to be rewritten.
+struct Chosen<'a> {
+    input: &'a Input,
     share: f64,
-    /// Of the profile.
+    /// Where its profile is staged.
     path: PathBuf,
-    profile: Profile,
+    profile: &'a Profile,
 }
 
 fn branches(profile: &Profile) -> f64 {

@@ -1,5 +1,6 @@
 //! What became of each file that a command uses, as text or JSON.
 
+use crate::files::named;
 use crate::set::Member;
 use crate::steps::print;
 use crate::summary::{self, one_line, quoted};
@@ -20,6 +21,14 @@ pub struct Left {
     pub path: PathBuf,
     pub share: f64,
     pub reason: String,
+}
+
+impl Left {
+    pub fn because(path: PathBuf, share: f64, cause: &anyhow::Error) -> Self {
+        let text = format!("{cause:#}");
+        let reason = text.strip_prefix(&format!("{}: ", named(&path))).unwrap_or(&text).into();
+        Self { path, share, reason }
+    }
 }
 
 pub struct Outcome {

@@ -175,6 +175,8 @@ fn failures_name_their_cause_and_leave_nothing_behind() {
     scratch.run("TMPDIR=$PWD cargo hotcold build --bin count -- sh -c 'kill -9 $PPID'");
     scratch.must("cargo hotcold run --bin count -- 20");
     assert_eq!(calls(&scratch, "release/count"), 20);
+    // The counts of the training that failed were moved aside.
+    assert!(scratch.path("target/hotcold/release/count.profile.1").exists());
 
     scratch.write("linker", "#!/bin/sh\ncase \"$*\" in *--emit-relocs*) exit 1;; esac\nexec cc \"$@\"\n");
     scratch.must("chmod +x linker && RUSTFLAGS=-Clinker=$PWD/linker cargo hotcold run --bin count -- 30");

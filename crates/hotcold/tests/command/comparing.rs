@@ -143,6 +143,25 @@ fn work_that_the_command_does_not_wait_for_is_noticed() {
     );
 }
 
+/// hotcold gets a clock that moves only when the command says so, which leaves nothing to chance.
+#[test]
+fn a_command_that_runs_for_a_fixed_time_is_told_from_one_that_works() {
+    // The sixth run is the one among busy threads.
+    let slowed = "printf . >> seconds; test $(wc -c < seconds) -lt 6 || printf .. >> seconds";
+    for (body, busy, doubt) in [
+        ("printf . >> seconds", 1, Some("runs for a fixed time")),
+        ("printf . >> seconds", 0, Some("nearly only waits")),
+        (slowed, 1, None),
+    ] {
+        let scratch = scripts(&[("original", &format!("{body}; echo 42"))]);
+        scratch.must(&format!("gcc -shared -fPIC -DBUSY_SECONDS={busy} $PROGRAMS/fake_clock.c -o clock.so"));
+        let summary = scratch.json(&format!("LD_PRELOAD=$PWD/clock.so {COMPARE} original original -- ./original"));
+        let doubts = summary["doubts"].to_string();
+        assert!(doubt.map_or(doubts == "[]", |doubt| doubts.contains(doubt)), "{body}: {summary}");
+        assert_eq!(summary["original_seconds"], 1.0);
+    }
+}
+
 #[test]
 fn the_number_of_runs_is_said_beforehand() {
     let scratch = scripts(&[("original", "echo >> runs")]);

@@ -232,3 +232,31 @@ fn a_damaged_list_is_named_with_its_cause() {
         scratch.refuses("hotcold optimize -o fast -- touch out", &["hotcold.json", cause]);
     }
 }
+
+#[test]
+fn a_second_run_that_fails_or_is_ended_keeps_its_counts_beside_the_set() {
+    let scratch = optimized();
+    let set = scratch.must("cksum fast/*");
+    let signals =
+        ["TERM", "HUP", "USR1", "ALRM", "PWR", "RTMIN"].map(|name| format!("kill -s {name} $PPID; exec sleep 99"));
+    for (number, ending) in ["exit 3".to_owned()].into_iter().chain(signals).enumerate() {
+        let command = format!("./prog 50000; mkdir once 2> /dev/null || {{ {ending}; }}");
+        let line = format!(
+            "rm -rf once; env --default-signal hotcold optimize -o fast/ --min-share 50 -- bash -c '{command}'"
+        );
+        let output = scratch.run(&line);
+        let kept = format!("fast.libwork.so.profile{}", if number == 0 { String::new() } else { format!(".{number}") });
+        assert!(output.status.code() == Some(1) && text(&output.stderr).contains(&kept), "{ending}: {output:?}");
+        assert_eq!(crate::training::work_count(&scratch, "libwork.so", &kept), 50_000, "{ending}");
+        assert_eq!(scratch.must("cksum fast/*"), set);
+    }
+}
+
+#[test]
+fn counts_outlast_a_set_that_cannot_be_written() {
+    let scratch = built();
+    let command = "sh -c './prog 50000; mkdir once 2> /dev/null || echo damaged > fast/hotcold.json'";
+    let output = scratch.run(&format!("hotcold optimize -o fast --min-share 50 -- {command}"));
+    assert!(output.status.code() == Some(1) && text(&output.stderr).contains("not a list"), "{output:?}");
+    assert_eq!(crate::training::work_count(&scratch, "libwork.so", "fast.libwork.so.profile"), 50_000);
+}

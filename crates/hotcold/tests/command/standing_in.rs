@@ -133,6 +133,25 @@ fn what_cannot_be_reached_runs_the_original_and_is_named() {
     assert!(text(&output.stderr).contains("linked statically; the command gets the original"));
 }
 
+#[test]
+fn a_file_of_a_set_that_is_not_reached_is_not_called_unused() {
+    let scratch = optimized("");
+    scratch.must("gcc -O2 -static -pthread $PROGRAMS/trainee.c -o prog");
+    scratch.must(&format!("{CONFINED} hotcold optimize -o static -- ./prog plain && cp static/prog* fast"));
+    let list = |name: &str| serde_json::from_slice::<serde_json::Value>(&scratch.read(name)).unwrap();
+    let mut both = list("fast/hotcold.json");
+    both["files"].as_array_mut().unwrap().push(list("static/hotcold.json")["files"][0].clone());
+    scratch.write("fast/hotcold.json", both.to_string());
+    let command = "sh -c 'app/bin/tool; ./prog plain'";
+    let output = scratch.run(&format!("{CONFINED} hotcold compare fast --rounds 2 -- {command}"));
+    let (said, printed) = (text(&output.stderr), text(&output.stdout));
+    assert!(said.contains("linked statically; the command gets the original"), "{said}");
+    assert!(
+        printed.contains("No recommendation: no stand-in reaches") && !printed.contains("does not use"),
+        "{printed}"
+    );
+}
+
 /// The library's thread-local storage does not fit while the loader has an auditor.
 #[test]
 fn a_program_that_gets_no_stand_in_starts_all_the_same() {

@@ -16,7 +16,7 @@ fn instrumented() -> Scratch {
 }
 
 /// How often the profile says that `work` was entered.
-fn work_count(scratch: &Scratch, file: &str, profile: &str) -> u64 {
+pub fn work_count(scratch: &Scratch, file: &str, profile: &str) -> u64 {
     let address = u32::from_str_radix(scratch.must(&format!("nm {file} | sed -n 's/ T work$//p'")).trim(), 16).unwrap();
     Profile::parse(&scratch.read(profile))
         .unwrap()
@@ -125,6 +125,16 @@ fn a_failed_or_idle_command_leaves_the_profile_and_no_output() {
     assert_eq!(work_count(&scratch, "prog", "out.profile"), 1000);
     scratch.refuses("hotcold optimize prog -o out -- true", &["never ran prog"]);
     scratch.refuses("hotcold optimize prog -o out -- no-such-command", &["cannot run no-such-command"]);
+}
+
+#[test]
+fn a_signal_that_would_end_hotcold_leaves_the_profile() {
+    let scratch = built();
+    for signal in ["TERM", "USR2", "XCPU"] {
+        let command = format!("bash -c './prog plain; kill -s {signal} $PPID; exec sleep 99'");
+        scratch.refuses(&format!("rm -f p; hotcold optimize prog -o out --profile p -- {command}"), &["terminated"]);
+        assert_eq!(work_count(&scratch, "prog", "p"), 1000, "{signal}");
+    }
 }
 
 #[test]

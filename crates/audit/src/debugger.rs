@@ -1,10 +1,11 @@
-//! A debugger reads symbols and sets breakpoints by the originals' paths, so it must get the originals.
+//! Detects debuggers. They read symbols and set breakpoints by the originals' paths, so they must get the originals.
 
 use crate::system::File;
 
 const NAMES: [&[u8]; 2] = [b"gdb", b"lldb"];
 
-/// Valgrind traces nothing, and shows by the libraries that it preloads.
+/// Whether the process runs under a debugger. Valgrind does not use `ptrace`, and is recognized by the
+/// libraries that it preloads.
 pub fn is_attached(preloaded: &[u8]) -> bool {
     let (mut status, mut name) = ([0; 512], [0; 16]);
     let mut tracer = || {

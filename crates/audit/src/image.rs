@@ -1,6 +1,7 @@
-//! Leaves a program or a loader in memory as the kernel does at `exec`.
+//! Maps a stand-in, or resets a file that is mapped already, so that memory is as the kernel leaves it at `exec`.
 
-use crate::system::{self, ANONYMOUS, Call, EXECUTE, FIXED, FIXED_NOREPLACE, File, PAGE, PRIVATE, READ, WRITE, call};
+use crate::arch::{Call, PAGE, call};
+use crate::system::{self, ANONYMOUS, EXECUTE, FIXED, FIXED_NOREPLACE, File, PRIVATE, READ, WRITE};
 use core::ffi::CStr;
 use core::ops::Range;
 use core::slice;
@@ -152,7 +153,7 @@ impl Mapped {
     }
 }
 
-/// A program's stand-in, for which there is room.
+/// A program's stand-in, for which the address space is reserved.
 pub struct StandIn {
     file: File,
     header: Header,

@@ -12,22 +12,37 @@
 //! Only `/proc/self/maps` then names a stand-in. Where a step is in doubt, the originals run. The
 //! loader is started afresh even for a process with no stand-ins, to give it back its static TLS.
 //!
-//! The crate is compiled twice: as a library for hotcold, and by `build.rs` as the module.
+//! The crate is compiled twice: as a library for hotcold, and by `build.rs` as the module. On a host
+//! that has no folder in `arch`, the module is empty and no loader is known, so nothing is swapped.
 
 #![cfg_attr(not(test), no_std)]
 
+#[cfg(supported)]
+mod arch;
+#[cfg(supported)]
 mod debugger;
 #[cfg(module)]
 mod freestanding;
+#[cfg(supported)]
 mod hook;
+#[cfg(supported)]
 mod image;
+#[cfg(supported)]
 mod restart;
+#[cfg(supported)]
 mod system;
 pub mod table;
+#[cfg(supported)]
 mod variable;
 
-pub use hook::find_open;
-pub use restart::start;
+#[cfg(supported)]
+pub use {arch::find_open, restart::start};
+
+/// No loader is known on this host.
+#[cfg(not(supported))]
+pub fn find_open(_code: &[u8]) -> Option<usize> {
+    None
+}
 
 /// The shared object that `LD_AUDIT` is to name.
 #[cfg(not(module))]

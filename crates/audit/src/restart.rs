@@ -4,11 +4,11 @@
 //! the auxiliary vector, in which the kernel tells the loader where it and the program lie. Both
 //! lists of pointers end in a null. So far, only the loader and this module have run.
 
+use crate::arch::{self, Call, call};
 use crate::image::{Mapped, StandIn};
-use crate::system::{self, Call, File, OWN_PROGRAM, PATH_MAX, call};
+use crate::system::{self, File, OWN_PROGRAM, PATH_MAX};
 use crate::variable::AuditVariable;
 use crate::{debugger, hook, table};
-use core::arch::asm;
 use core::ffi::CStr;
 use core::slice;
 
@@ -34,7 +34,7 @@ struct Stack {
 
 impl Stack {
     unsafe fn new(count: usize, arguments: *mut *mut u8) -> Self {
-        // SAFETY: the stack has the layout that this file opens with.
+        // SAFETY: the stack has the layout that the top of this file describes.
         unsafe {
             let environment = arguments.add(count + 1);
             let variables = (0..).take_while(|&index| !environment.add(index).read().is_null()).count();
@@ -74,12 +74,13 @@ impl Stack {
 }
 
 unsafe fn restart(mut stack: Stack) -> Option<()> {
-    // Another auditor has either run already or would be hidden with this one.
+    // Give up if `LD_AUDIT` names another module too: that one has either run already, or would be hidden
+    // along with this one.
     let (audit, _) = stack.variable("LD_AUDIT").filter(|(_, path)| !path.contains(&b':'))?;
     let audit = AuditVariable(audit.cast());
     let value = |name| stack.variable(name).map_or(&[][..], |(_, value)| value);
     let table = if debugger::is_attached(value("LD_PRELOAD")) { &[] } else { value(table::VARIABLE) };
-    // SAFETY: the process is as this file opens with, so nothing but the loader has state to lose.
+    // SAFETY: only the loader and this module have run, so nothing but the loader has state to lose.
     unsafe {
         let (loader, entry) = match *stack.auxiliary(AT_BASE)? {
             0 => return execute_loader_again(&stack, audit),
@@ -88,7 +89,7 @@ unsafe fn restart(mut stack: Stack) -> Option<()> {
         let program = Mapped::program(*stack.auxiliary(AT_PHDR)?, *stack.auxiliary(AT_PHNUM)?);
         system::can_discard_writes().then_some(())?;
         stack.rescue_variables()?;
-        let site = loader.code().and_then(|code| Some(code.as_ptr().addr() + hook::find_open(code)?));
+        let site = loader.code().and_then(|code| Some(code.as_ptr().addr() + arch::find_open(code)?));
         let is_hooked = site.and_then(|site| hook::install(site, table)).is_some();
 
         // From here on there is no way back.
@@ -100,7 +101,7 @@ unsafe fn restart(mut stack: Stack) -> Option<()> {
         if is_hooked {
             hook::show_at_first_open(audit);
         }
-        asm!("mov rsp, rdi", "xor ebp, ebp", "jmp rax", in("rdi") stack.top, in("rax") entry, in("rdx") 0, options(noreturn))
+        arch::enter(entry, stack.top)
     }
 }
 
@@ -121,14 +122,14 @@ unsafe fn place_program(program: Mapped, table: &[u8], stack: &mut Stack) -> Opt
 unsafe fn unregister_rseq(loader: &Mapped) {
     const LEAST_BYTES: usize = 32;
     const UNREGISTER: usize = 1;
-    const SIGNATURE: usize = 0x5305_3053;
     let Some((size, offset)) = loader.symbol(c"__rseq_size").zip(loader.symbol(c"__rseq_offset")) else { return };
     // SAFETY: glibc's manual gives the variables' types. The area is at an offset from the thread pointer.
     unsafe {
-        let thread: usize;
-        asm!("mov {}, fs:0", out(reg) thread, options(nostack, readonly));
-        let area = thread.wrapping_add_signed((offset as *const isize).read());
-        call(Call::Rseq, [area, LEAST_BYTES.max((size as *const u32).read() as usize), UNREGISTER, SIGNATURE]);
+        let area = arch::thread_pointer().wrapping_add_signed((offset as *const isize).read());
+        call(
+            Call::Rseq,
+            [area, LEAST_BYTES.max((size as *const u32).read() as usize), UNREGISTER, arch::RSEQ_SIGNATURE],
+        );
     }
 }
 

@@ -1,13 +1,12 @@
-//! System calls, as the module has no C library.
+//! Files and memory through raw system calls, since the module has no C library.
 
+use crate::arch::{Call, PAGE, PageAligned, STAT_WORDS, call, stat_fields};
 use crate::table::Stamp;
-use core::arch::asm;
 use core::ffi::CStr;
 use core::ops::Range;
 use core::sync::atomic::AtomicU8;
 use core::sync::atomic::Ordering::SeqCst;
 
-pub const PAGE: usize = 4096;
 pub const PATH_MAX: usize = 4096;
 pub const OWN_PROGRAM: &CStr = c"/proc/self/exe";
 
@@ -22,41 +21,7 @@ pub const FIXED_NOREPLACE: usize = 0x10_0000;
 
 const CLOSE_ON_EXEC: usize = 0x8_0000;
 
-#[derive(Clone, Copy)]
-pub enum Call {
-    Write = 1,
-    Close = 3,
-    Fstat = 5,
-    Mmap = 9,
-    Mprotect = 10,
-    Munmap = 11,
-    Brk = 12,
-    Pread = 17,
-    Madvise = 28,
-    Execve = 59,
-    Readlink = 89,
-    ExitGroup = 231,
-    Openat = 257,
-    Dup3 = 292,
-    MemfdCreate = 319,
-    Rseq = 334,
-}
-
-/// # Safety
-/// The arguments must be valid for the call, and it must not take away memory that is in use.
-pub unsafe fn call<const N: usize>(call: Call, arguments: [usize; N]) -> Option<usize> {
-    let argument = |index: usize| arguments.get(index).copied().unwrap_or(0);
-    let result: usize;
-    // SAFETY: this is the kernel's calling convention; the caller vouches for the rest.
-    unsafe {
-        asm!("syscall", inlateout("rax") call as usize => result, in("rdi") argument(0), in("rsi") argument(1),
-            in("rdx") argument(2), in("r10") argument(3), in("r8") argument(4), in("r9") argument(5),
-            out("rcx") _, out("r11") _, options(nostack));
-    }
-    (result < 4095usize.wrapping_neg()).then_some(result)
-}
-
-/// Ends the process as a loader does that cannot load.
+/// Ends the process with status 127, as a loader does that cannot load a program.
 pub fn abort() -> ! {
     const MESSAGE: &[u8] = b"hotcold: cannot map the program\n";
     loop {
@@ -68,7 +33,7 @@ pub fn abort() -> ! {
     }
 }
 
-/// Zeros that last as long as the process, and begin a page.
+/// Maps zeroed pages that are never freed.
 pub fn allocate(length: usize) -> Option<&'static mut [u8]> {
     // SAFETY: the mapping is new, large enough, and never unmapped.
     unsafe {
@@ -94,11 +59,9 @@ pub unsafe fn discard_writes(pages: Range<usize>) -> Option<()> {
     unsafe { call(Call::Madvise, [pages.start, pages.end - pages.start, DONT_NEED]) }.map(drop)
 }
 
-/// Some emulators take `discard_writes` for mere advice.
+/// Tests whether `discard_writes` works. Some emulators ignore `MADV_DONTNEED`.
 pub fn can_discard_writes() -> bool {
-    #[repr(align(4096))]
-    struct Page(AtomicU8);
-    static TRIAL: Page = Page(AtomicU8::new(1));
+    static TRIAL: PageAligned<AtomicU8> = PageAligned(AtomicU8::new(1));
     TRIAL.0.store(2, SeqCst);
     let start = (&raw const TRIAL).expose_provenance();
     // SAFETY: the page holds nothing else.
@@ -106,10 +69,11 @@ pub fn can_discard_writes() -> bool {
 }
 
 pub fn stamp(descriptor: usize) -> Option<Stamp> {
-    let mut stat = [0u64; 18];
+    let mut stat = [0u64; STAT_WORDS];
     // SAFETY: the array has the size of `struct stat`.
     unsafe { call(Call::Fstat, [descriptor, stat.as_mut_ptr() as usize]) }?;
-    Some(Stamp::new(stat[0], stat[1], stat[6], [stat[13], stat[14]]))
+    let [device, inode, size, seconds, nanoseconds] = stat_fields(&stat);
+    Some(Stamp::new(device, inode, size, [seconds, nanoseconds]))
 }
 
 /// An open descriptor.
@@ -149,7 +113,7 @@ impl File {
         (written == bytes.len()).then_some(())
     }
 
-    /// From now on, `descriptor` is this file.
+    /// Makes `descriptor` refer to this file.
     pub fn replace(self, descriptor: usize) {
         // SAFETY: the call touches no memory.
         unsafe { call(Call::Dup3, [self.0, descriptor, CLOSE_ON_EXEC]) };

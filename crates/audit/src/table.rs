@@ -27,7 +27,7 @@ pub struct Entry<'a> {
 }
 
 impl Entry<'_> {
-    /// What goes before the path.
+    /// The digits that precede the path in the list.
     pub fn header(&self) -> impl fmt::Display {
         fmt::from_fn(|out| write!(out, "{:016x}{:016x}{:04x}", self.original.0, self.stand_in.0, self.path.len()))
     }

@@ -1,7 +1,7 @@
 //! Hides `LD_AUDIT` from the loader, by giving it another name in place. An empty value would not do:
 //! an older loader then still sets up its static TLS as for an auditor.
 
-/// The start of its entry in the environment.
+/// Points at the first two letters of `LD_AUDIT=…` in the environment.
 #[derive(Clone, Copy)]
 pub struct AuditVariable(pub *mut [u8; 2]);
 

@@ -1,30 +1,15 @@
 //! Opens perf events, and explains why the kernel would not.
 
-use crate::records::{BRANCH_ANY, Layout, SAMPLE_ID_ALL, TYPE_SOFTWARE, WANTED_REGISTERS, field};
+use super::host::SAMPLED_REGISTERS;
+use crate::records::Layout;
+use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
+use perf_event_open_sys::{ioctls, perf_event_open};
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd};
 
-const TYPE_HARDWARE: u32 = 0;
-const BRANCH_USER: u64 = 1 << 0;
-const CLOSE_ON_EXEC: libc::c_ulong = 1 << 3;
-const SET_OUTPUT: libc::Ioctl = 0x2405;
 /// The highest `perf_event_paranoid` at which users may sample their own programs.
 const MOST_PARANOID: i64 = 2;
-
-/// The bits among an event's attributes.
-const DISABLED: u64 = 1 << 0;
-const INHERIT: u64 = 1 << 1;
-const EXCLUDE_KERNEL: u64 = 1 << 5;
-const EXCLUDE_HYPERVISOR: u64 = 1 << 6;
-const MMAP: u64 = 1 << 8;
-const COMM: u64 = 1 << 9;
-const BY_FREQUENCY: u64 = 1 << 10;
-const ENABLE_ON_EXEC: u64 = 1 << 12;
-const TASK: u64 = 1 << 13;
-const MMAP2: u64 = 1 << 23;
-const COMM_EXEC: u64 = 1 << 24;
-const BUILD_IDS: u64 = 1 << 34;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
@@ -33,7 +18,7 @@ pub enum Source {
     Clock,
 }
 
-/// Each says what to do about it.
+/// Why the kernel would not sample. Each message says what to do about it.
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
     #[error(
@@ -89,31 +74,49 @@ impl Refusal {
 pub struct Request {
     pub source: Source,
     pub frequency: u32,
-    /// Linux before 5.12 cannot name mapped files by these.
+    /// Whether mapped files are named by their build ids, which needs Linux 5.12.
     pub build_ids: bool,
     /// Sampling begins only in those children that call `exec`.
     pub after_exec: bool,
 }
 
 impl Request {
-    /// The `perf_event_attr`. The cycles and the clock are both event 0 of their type.
-    fn attributes(&self) -> [u64; 16] {
-        let when = |condition: bool, bits: u64| if condition { bits } else { 0 };
-        let branches = self.source == Source::Branches;
-        let mut words = [0; 16];
-        words[0] = u64::from(if branches { TYPE_HARDWARE } else { TYPE_SOFTWARE }) | (size_of_val(&words) as u64) << 32;
-        words[2] = self.frequency.into();
-        words[3] = field::IP | field::TID | field::TIME | if branches { field::BRANCH_STACK } else { field::REGISTERS };
-        words[5] = INHERIT | EXCLUDE_KERNEL | EXCLUDE_HYPERVISOR | BY_FREQUENCY;
-        words[5] |= MMAP | MMAP2 | COMM | COMM_EXEC | TASK | SAMPLE_ID_ALL;
-        words[5] |= when(self.build_ids, BUILD_IDS) | when(self.after_exec, DISABLED | ENABLE_ON_EXEC);
-        words[9] = when(branches, BRANCH_USER | BRANCH_ANY);
-        words[10] = when(!branches, WANTED_REGISTERS);
-        words
+    fn attributes(&self) -> perf_event_attr {
+        let mut attributes = perf_event_attr { size: size_of::<perf_event_attr>() as u32, ..Default::default() };
+        let mut fields = perf::PERF_SAMPLE_IP | perf::PERF_SAMPLE_TID | perf::PERF_SAMPLE_TIME;
+        if self.source == Source::Branches {
+            (attributes.type_, attributes.config) = (perf::PERF_TYPE_HARDWARE, perf::PERF_COUNT_HW_CPU_CYCLES.into());
+            attributes.branch_sample_type = (perf::PERF_SAMPLE_BRANCH_USER | perf::PERF_SAMPLE_BRANCH_ANY).into();
+            fields |= perf::PERF_SAMPLE_BRANCH_STACK;
+        } else {
+            (attributes.type_, attributes.config) = (perf::PERF_TYPE_SOFTWARE, perf::PERF_COUNT_SW_CPU_CLOCK.into());
+            attributes.sample_regs_user = SAMPLED_REGISTERS.unwrap_or(0);
+            fields |= SAMPLED_REGISTERS.map_or(0, |_| perf::PERF_SAMPLE_REGS_USER);
+        }
+        attributes.sample_type = fields.into();
+        attributes.set_freq(1);
+        attributes.__bindgen_anon_1.sample_freq = self.frequency.into();
+        attributes.set_inherit(1);
+        attributes.set_exclude_kernel(1);
+        attributes.set_exclude_hv(1);
+        // These ask for the records of mappings, `exec` and `fork`, by which an address leads to its file.
+        attributes.set_mmap(1);
+        attributes.set_mmap2(1);
+        attributes.set_comm(1);
+        attributes.set_comm_exec(1);
+        attributes.set_task(1);
+        attributes.set_sample_id_all(1);
+        attributes.set_build_id(self.build_ids.into());
+        attributes.set_disabled(self.after_exec.into());
+        attributes.set_enable_on_exec(self.after_exec.into());
+        attributes
     }
 
+    /// Which fields the kernel's records will have. It is read from the same bytes as in a `perf.data`.
     pub fn layout(&self) -> Layout {
-        Layout::new(self.attributes().map(u64::to_le_bytes).as_flattened())
+        let attributes = self.attributes();
+        // SAFETY: the structure began as zeros, and holds only integers with no padding between them.
+        Layout::new(unsafe { std::slice::from_raw_parts((&raw const attributes).cast(), size_of_val(&attributes)) })
     }
 
     /// Watches a thread, or with 0 the calling one, while it is on one processor.
@@ -121,20 +124,20 @@ impl Request {
         let mut attributes = self.attributes();
         // SAFETY: the attributes are as long as they say, and outlive the call.
         let result = unsafe {
-            libc::syscall(libc::SYS_perf_event_open, attributes.as_mut_ptr(), thread, processor, -1, CLOSE_ON_EXEC)
+            perf_event_open(&mut attributes, thread as i32, processor as i32, -1, perf::PERF_FLAG_FD_CLOEXEC.into())
         };
         if result < 0 {
             return Err(io::Error::last_os_error());
         }
         // SAFETY: the descriptor is new, so nothing else owns it.
-        Ok(unsafe { File::from_raw_fd(result as i32) })
+        Ok(unsafe { File::from_raw_fd(result) })
     }
 }
 
 /// Makes an event write to the buffer of another on the same processor.
 pub fn share_buffer(event: &File, owner: &File) -> io::Result<()> {
     // SAFETY: this request takes a descriptor, and touches no memory of ours.
-    match unsafe { libc::ioctl(event.as_raw_fd(), SET_OUTPUT, owner.as_raw_fd()) } {
+    match unsafe { ioctls::SET_OUTPUT(event.as_raw_fd(), owner.as_raw_fd()) } {
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),
     }

@@ -1,6 +1,9 @@
 //! Samples running programs through `perf_event_open`, in user mode only.
 
 mod event;
+#[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
+#[cfg_attr(not(target_arch = "x86_64"), path = "other_host.rs")]
+mod host;
 mod ring;
 mod system;
 
@@ -19,12 +22,13 @@ use std::io;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
-/// A command is run to be sampled, and a clock's samples say little, so they must be many.
+/// A clock sample tells little, so many are needed. The slowdown is acceptable for a command that is run
+/// only to be sampled.
 const CLOCK_FREQUENCY: u32 = 50_000;
 const BRANCH_FREQUENCY: u32 = 5000;
-/// A process that is running already has other work to do.
+/// A process that is running already does real work, and must not be slowed much.
 const ATTACHED_FREQUENCY: u32 = 2000;
-/// A buffer holds over five times as long at the default frequencies.
+/// How often the ring buffers are read. At the default frequencies they take over five times as long to fill.
 const ROUND: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, Default)]

@@ -1,33 +1,32 @@
-//! The `hotcold` command.
+//! The `hotcold` command. Its folders are layers, and each uses only those above it in this list:
+//!
+//! | Folder | Job |
+//! | --- | --- |
+//! | `ui` | Prints results, notes and progress. |
+//! | `files` | Reads and writes the user's files without losing or leaking any. |
+//! | `process` | Starts the user's command, feeds it, and waits for it. |
+//! | `stand_in` | Gives that command one file in place of another. |
+//! | `profiles` | Reads profiles of every kind, and saves them. |
+//! | `rewriting` | Calls the rewriter and the checker, and writes their results. |
+//! | `training` | Instruments files, runs a command on them, and collects the counts. |
+//! | `sets` | Keeps a folder of optimized files. |
+//! | `discover`, `compare`, `cargo`, `bolt` | Do the work of the larger subcommands. |
+//! | `cli` | Parses the command line, and runs a subcommand. |
 
 mod bolt;
 mod cargo;
 mod cli;
-mod commands;
 mod compare;
+mod discover;
 mod files;
-mod found;
-mod launch;
-mod linking;
+mod process;
 mod profiles;
-mod progress;
-mod proof;
-mod replay;
-mod sampled;
-mod set;
-mod silence;
-mod stale;
+mod rewriting;
+mod sets;
 mod stand_in;
-mod steps;
-mod summary;
-mod survivors;
-mod train;
-mod unsaved;
-mod watch;
-mod witness;
+mod training;
+mod ui;
 
-use clap::Parser;
-use std::io::Write;
 use std::process::ExitCode;
 
 #[global_allocator]
@@ -37,20 +36,11 @@ fn main() -> ExitCode {
     if files::act_as_janitor() {
         return ExitCode::SUCCESS;
     }
-    match run(cli::Cli::parse_from(bolt::command_line())) {
+    match cli::main() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            // There is nobody left to tell if this fails.
-            let _ = writeln!(std::io::stderr(), "hotcold: {}", summary::one_line(&format!("{error:#}")));
+            ui::progress::note(&format!("{error:#}"));
             ExitCode::FAILURE
         }
     }
-}
-
-fn run(cli: cli::Cli) -> anyhow::Result<()> {
-    // `run` only starts its command, and must be quick about it.
-    if let Some(threads) = cli.threads.filter(|_| !matches!(cli.command, commands::Command::Run(_))) {
-        rayon::ThreadPoolBuilder::new().num_threads(threads.get()).build_global()?;
-    }
-    cli.command.run(cli.json)
 }

@@ -1,6 +1,6 @@
 //! Reads a command line by LLVM's rules: one dash or two, and a value after `=` or as the next word.
 
-use crate::progress::note;
+use crate::ui::progress::note;
 use anyhow::{Context, Result, anyhow, bail};
 use std::ffi::{OsStr, OsString};
 use std::fmt;
@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 
 /// The flags of one tool, separated by spaces. A name that ends in `=` needs a value.
 pub struct Known {
-    /// Those that the tool looks at. `a|b` are two names of one flag.
+    /// Flags that are translated to hotcold's options. `a|b` are two names of one flag.
     pub mapped: &'static str,
-    /// Those that ask for what hotcold does anyway.
+    /// Flags that ask for what hotcold does anyway.
     pub implied: &'static str,
-    /// Those that get a notice.
+    /// Flags that are ignored, with a notice.
     pub ignored: &'static str,
 }
 

@@ -15,7 +15,7 @@ const KEY_BYTES: usize = 24;
 #[derive(Default)]
 struct List {
     names: HashSet<Vec<u8>>,
-    /// Each with the text that all its matches begin with.
+    /// Patterns with the literal prefix of their matches, keyed by the start of that prefix.
     patterns: HashMap<Vec<u8>, Vec<(String, Regex)>>,
 }
 

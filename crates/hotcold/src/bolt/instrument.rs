@@ -3,7 +3,10 @@
 
 use super::flags::Flags;
 use crate::files::{self, Input, Pending, named};
-use crate::{steps, summary};
+use crate::rewriting::instrument::{ensure_fit_for_instrumented, instrument_with};
+use crate::ui::output::Format;
+use crate::ui::summary;
+use crate::ui::summary_json::SummaryJson;
 use anyhow::{Result, ensure};
 use hotcold_profile::{Blank, Profile};
 use hotcold_rewrite::{Selection, fdata};
@@ -12,7 +15,7 @@ use std::path::{Path, PathBuf};
 
 const DEFAULT_FILE: &str = "/tmp/prof.fdata";
 
-pub fn run(flags: &Flags, input: &Input, output: &Path, selection: &Selection, json: bool) -> Result<()> {
+pub fn run(flags: &Flags, input: &Input, output: &Path, selection: &Selection, format: Format) -> Result<()> {
     let stem = flags.path("instrumentation-file").unwrap_or(Path::new(DEFAULT_FILE));
     let numbered = flags.is_on("instrumentation-file-append-pid")?;
     // All processes count in one file, so the number in its name only has to tell programs apart.
@@ -24,8 +27,8 @@ pub fn run(flags: &Flags, input: &Input, output: &Path, selection: &Selection, j
     };
     input.ensure_no_checksum_file()?;
     let destination = files::destination(output, &[&input.path])?;
-    steps::ensure_fit_for_instrumented(input, &destination)?;
-    let (program, instrumented) = steps::instrumented(input, &destination, selection, |selection| {
+    ensure_fit_for_instrumented(input, &destination)?;
+    let (program, instrumented) = instrument_with(input, &destination, selection, |selection| {
         hotcold_rewrite::instrument_carrying(
             &input.bytes,
             |blank| path_for(blank).as_os_str().as_bytes().into(),
@@ -44,10 +47,8 @@ pub fn run(flags: &Flags, input: &Input, output: &Path, selection: &Selection, j
         Pending::data(&path, mode, &[])?.finish()?;
     }
     program.finish()?;
-    steps::print(&match json {
-        true => format!("{}\n", summary::json(&instrumented.summary, output)),
-        false => summary::instrumented(&instrumented.summary, &input.path, output, &path),
-    })
+    let done = &instrumented.summary;
+    format.print(|| SummaryJson::new(done, output), || summary::instrumented(done, &input.path, output, &path))
 }
 
 /// Moves a profile aside that BOLT's program would write over, and that ours could not add to.

@@ -2,11 +2,10 @@
 
 use super::flags::{Flags, Known, notice};
 use super::{functions, instrument};
-use crate::cli::Cli;
 use crate::files::{self, Input, Pending, named};
-use crate::progress::note;
+use crate::ui::output::Format;
+use crate::ui::progress::note;
 use anyhow::{Context, Result, bail};
-use clap::Parser;
 use hotcold_rewrite::Selection;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
@@ -45,7 +44,10 @@ pub const FLAGS: Known = Known {
         print-cache-metrics print-function-statistics= time-opts time-rewrite time-build time-aggr bolt-info v=",
 };
 
-/// A command line of hotcold's own.
+/// Parses and runs a command line of hotcold's own.
+pub type RunNative<'a> = &'a dyn Fn(Vec<OsString>) -> Result<()>;
+
+/// The command line of hotcold's own into which BOLT's flags are translated.
 struct Native(Vec<OsString>);
 
 impl Native {
@@ -63,13 +65,13 @@ impl Native {
         self.0.push(OsString::from_iter([format!("--{option}=").as_ref(), value.as_ref()]));
     }
 
-    fn run(mut self, file: &Path, json: bool) -> Result<()> {
+    fn run(mut self, file: &Path, run_native: RunNative) -> Result<()> {
         self.0.extend(["--".into(), file.into()]);
-        Cli::try_parse_from(self.0)?.command.run(json)
+        run_native(self.0)
     }
 }
 
-pub fn run(flags: &Flags, only_converts: bool, json: bool) -> Result<()> {
+pub fn run(flags: &Flags, only_converts: bool, format: Format, run_native: RunNative) -> Result<()> {
     let [file] = &flags.files[..] else { bail!("expected one program, found {}", flags.files.len()) };
     let output = flags.path("o").context("-o must name the file to write")?;
     let threads = if flags.is_on("no-threads")? { Some(1) } else { flags.number("thread-count")? };
@@ -93,11 +95,11 @@ pub fn run(flags: &Flags, only_converts: bool, json: bool) -> Result<()> {
         native
     };
     let only_converts = only_converts || flags.is_on("aggregate-only")?;
-    // BOLT insists on `-o`, so those who only want `-w` give it this.
+    // BOLT requires `-o`, so users who only want `-w` pass `-o /dev/null`.
     let is_wanted = output != "/dev/null" || flags.path("w").is_none();
     for converted in flags.path("w").into_iter().chain((only_converts && is_wanted).then_some(output)) {
         profile.context("-p or -data must name the profile to convert")?;
-        with_profile("convert", converted).run(file, json)?;
+        with_profile("convert", converted).run(file, run_native)?;
     }
     if only_converts || !is_wanted {
         return Ok(());
@@ -106,7 +108,7 @@ pub fn run(flags: &Flags, only_converts: bool, json: bool) -> Result<()> {
     let input = Input::open(file)?;
     let selection = selection(flags, &input)?;
     if flags.is_on("instrument")? {
-        return instrument::run(flags, &input, output, &selection, json);
+        return instrument::run(flags, &input, output, &selection, format);
     }
     let mut native = with_profile("rewrite", output);
     let needs_no_profile = splitting(flags, &mut native)? && profile.is_none();
@@ -124,7 +126,7 @@ pub fn run(flags: &Flags, only_converts: bool, json: bool) -> Result<()> {
         printed.iter().flatten().for_each(|function| native.set("print-only", function));
     }
     levers(flags, &mut native)?;
-    native.run(file, json)
+    native.run(file, run_native)
 }
 
 fn selection(flags: &Flags, input: &Input) -> Result<Selection> {
@@ -186,7 +188,7 @@ fn levers(flags: &Flags, native: &mut Native) -> Result<()> {
 
 /// BOLT succeeds without a profile, and cargo-pgo counts on it.
 fn copy(input: &Input, output: &Path) -> Result<()> {
-    // Only a file that could have been rewritten passes.
+    // Parsing the file refuses any that could not have been rewritten.
     hotcold_rewrite::stale::Build::new(&input.bytes).with_context(|| named(&input.path))?;
     let copy = Pending::program(&files::destination(output, &[&input.path])?, &input.bytes)?;
     copy.inherit(input, true)?;

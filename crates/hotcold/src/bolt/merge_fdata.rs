@@ -19,7 +19,7 @@ pub fn run(flags: &Flags) -> Result<()> {
     }
     let text = merger.finish();
     match flags.path("o").filter(|&path| path != "-") {
-        // Clang's recipe finds its last result among the inputs. That is in the sum, so nothing is lost.
+        // Clang's recipe passes its previous output as an input. That is in the sum, so replacing it loses nothing.
         Some(path) => {
             let sources: Vec<&Path> = flags.files.iter().map(PathBuf::as_path).collect();
             Pending::data(&files::destination(path, &[])?, files::mode_of_data_from(&sources), &text)?.finish()

@@ -5,10 +5,10 @@ mod functions;
 mod instrument;
 mod llvm_bolt;
 mod merge_fdata;
-pub mod profiles;
 
-use crate::steps;
+use crate::ui::output::{Format, print};
 use anyhow::Result;
+use llvm_bolt::RunNative;
 use std::ffi::OsString;
 use std::path::Path;
 
@@ -48,7 +48,7 @@ pub fn command_line() -> Vec<OsString> {
 }
 
 impl Tool {
-    pub fn run(self, json: bool) -> Result<()> {
+    pub fn run(self, format: Format, run_native: RunNative) -> Result<()> {
         let (tool, usage, known, Words { words }) = match self {
             Self::LlvmBolt(words) => (TOOLS[0], "FILE -o OUT [-instrument | -data P]", llvm_bolt::FLAGS, words),
             Self::Perf2bolt(words) => (TOOLS[1], "FILE -p perf.data -o OUT.fdata", llvm_bolt::FLAGS, words),
@@ -57,13 +57,13 @@ impl Tool {
         let flags = flags::Flags::parse(words, &known)?;
         let version = format!("hotcold {}, in place of {tool} of LLVM version 22.1.0\n", env!("CARGO_PKG_VERSION"));
         if flags.is_on("version")? {
-            steps::print(&version)
+            print(&version)
         } else if flags.is_on("help")? {
-            steps::print(&format!("{version}\nUsage: {tool} {usage} [FLAGS]\n{known}"))
+            print(&format!("{version}\nUsage: {tool} {usage} [FLAGS]\n{known}"))
         } else if tool == TOOLS[2] {
             merge_fdata::run(&flags)
         } else {
-            llvm_bolt::run(&flags, tool == TOOLS[1], json)
+            llvm_bolt::run(&flags, tool == TOOLS[1], format, run_native)
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::options::CargoOptions;
 use super::protocol;
 use crate::files::{Input, named};
-use crate::progress::note;
+use crate::ui::progress::note;
 use anyhow::{Context, Result, ensure};
 use hotcold_profile::Fingerprint;
 use serde_json::Value;
@@ -37,7 +37,7 @@ pub struct Builds<'a> {
     plugin: Option<PathBuf>,
     /// The user keeps intermediate files apart from the target folder.
     has_build_dir: bool,
-    /// All that changes a build and that Cargo does not know of.
+    /// The inputs of a build that Cargo does not track: hotcold's version, the plugin, and its options.
     stamp: Vec<u8>,
     _lock: File,
 }
@@ -48,7 +48,8 @@ fn cargo(subcommand: &str) -> Command {
     command
 }
 
-/// The lines of JSON that a command prints. Macros may print others.
+/// Runs a Cargo command, and parses the lines of JSON that it prints. Other lines, as from procedural
+/// macros, are skipped.
 fn messages(command: &mut Command) -> Result<Vec<Value>> {
     let subcommand = command.get_args().next().unwrap_or_default().display().to_string();
     let output = command.stderr(Stdio::inherit()).output().context("cannot run cargo")?;
@@ -86,7 +87,7 @@ impl<'a> Builds<'a> {
             note("building afresh, as the last training was cut short, or hotcold or the plugin has changed");
             fs::remove_dir_all(&builds.folder).with_context(|| named(&builds.folder))?;
         }
-        builds.vouch()?;
+        builds.mark_clean()?;
         Ok(builds)
     }
 
@@ -94,12 +95,12 @@ impl<'a> Builds<'a> {
         self.folder.with_extension("stamp")
     }
 
-    /// Says that all in the folder is as Cargo left it.
-    pub fn vouch(&self) -> Result<()> {
+    /// Records that the folder holds no instrumented copies. Without this mark, the next command builds afresh.
+    pub fn mark_clean(&self) -> Result<()> {
         fs::write(self.stamp_path(), &self.stamp).with_context(|| named(&self.stamp_path()))
     }
 
-    pub fn stop_vouching(&self) -> Result<()> {
+    pub fn mark_dirty(&self) -> Result<()> {
         fs::remove_file(self.stamp_path()).with_context(|| named(&self.stamp_path()))
     }
 
@@ -107,7 +108,7 @@ impl<'a> Builds<'a> {
     pub fn command(&self, subcommand: &str) -> Command {
         let mut command = cargo(subcommand);
         command.args(self.options.of_builds()).arg("--target-dir").arg(&self.folder);
-        // A string of JSON is one of TOML.
+        // A JSON string is also a valid TOML string.
         let setting = |key, path: &Path| format!("--config=build.{key}={}", Value::from(path.to_string_lossy()));
         command.args(self.has_build_dir.then(|| setting("build-dir", &self.folder)));
         // The plugin needs the bitcode of all crates; the linker's flags concern only the workspace's.
@@ -146,7 +147,7 @@ impl<'a> Builds<'a> {
 fn library<'m>(message: &'m Value, kind: &str, extension: &str) -> Option<&'m Path> {
     message["target"]["crate_types"].as_array().filter(|kinds| kinds.contains(&kind.into()))?;
     let mut files = message["filenames"].as_array()?.iter().filter_map(Value::as_str).map(Path::new);
-    // Those of dependencies stay in `deps`.
+    // The libraries of dependencies stay in `deps`, and are not shipped.
     files.find(|file| {
         file.extension() == Some(extension.as_ref()) && file.parent().is_some_and(|folder| !folder.ends_with("deps"))
     })
@@ -157,7 +158,8 @@ fn artifact(message: &Value) -> Option<Artifact> {
     Some(Artifact { path: path.into(), is_harness: message["profile"]["test"] == true })
 }
 
-/// Cargo's own lock is not held while programs run.
+/// Keeps a second `cargo hotcold` out of the folder. Cargo's own lock is not enough, as it is released
+/// while programs run.
 fn lock(folder: &Path) -> io::Result<File> {
     fs::create_dir_all(folder)?;
     let file = File::create(folder.join("lock"))?;

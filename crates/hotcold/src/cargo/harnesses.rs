@@ -1,7 +1,8 @@
-//! Tests and benchmarks are programs of their own, but are linked from the same code as the package's.
+//! Carries the profiles of tests and benchmarks over to the package's programs. Such a harness is a program
+//! of its own, but is linked from much of the same code.
 
 use crate::files::{Input, named};
-use crate::progress::{during, note};
+use crate::ui::progress::{during, note};
 use anyhow::{Context, Result};
 use hotcold_profile::{Profile, Sum};
 use hotcold_rewrite::demangle;
@@ -17,7 +18,7 @@ const STANDARD_CRATES: &str =
 pub struct Harness<'a> {
     file: &'a Input,
     profile: Profile,
-    /// The names of the functions that ran, but for those that any two programs share.
+    /// The names of the functions that ran, except those that all Rust programs share.
     ran: HashSet<String>,
 }
 

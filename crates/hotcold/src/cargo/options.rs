@@ -104,7 +104,7 @@ impl Words {
 }
 
 impl CargoOptions {
-    /// Those that `cargo metadata` takes too.
+    /// The options that `cargo metadata` takes too.
     pub fn of_workspace(&self) -> Vec<OsString> {
         let words = Words::default().values("--manifest-path", &self.manifest_path).values("--config", &self.config);
         let words = words.flag("--locked", self.locked).flag("--offline", self.offline).flag("--frozen", self.frozen);
@@ -126,7 +126,7 @@ impl CargoOptions {
             .0
     }
 
-    /// To `cargo test` these would mean the programs' unit tests.
+    /// The options that choose programs. `cargo test` does not get them, as there they would choose unit tests.
     pub fn programs(&self) -> Vec<OsString> {
         Words::default().values("--bin", &self.bin).values("--example", &self.example).0
     }

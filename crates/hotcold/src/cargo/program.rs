@@ -4,27 +4,25 @@ use super::builds::Builds;
 use super::protocol::STRIP_MARK;
 use super::stand_ins::holds;
 use crate::files::{self, Input, Pending, named};
-use crate::steps;
-use crate::summary::{self, quoted};
-use crate::unsaved::Unsaved;
+use crate::profiles::unsaved::Unsaved;
+use crate::rewriting::optimize::optimize_file;
+use crate::rewriting::write::{write_debug_files, write_program};
 use anyhow::{Context, Result, ensure};
 use hotcold_profile::Profile;
-use hotcold_report::coverage;
 use hotcold_rewrite::{Options, Summary};
 use hotcold_sample::Subject;
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object};
-use serde_json::{Value, json};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 pub struct Program {
-    /// Where Cargo has it.
+    /// The program's path in Cargo's target folder.
     pub built: PathBuf,
     /// A copy, which the next build leaves alone.
     pub original: Input,
-    output: PathBuf,
+    pub output: PathBuf,
 }
 
 pub fn copy(input: &Input, path: &Path) -> Result<()> {
@@ -34,7 +32,7 @@ pub fn copy(input: &Input, path: &Path) -> Result<()> {
 }
 
 impl Program {
-    /// What was made of an earlier build goes, so that nobody ships it by mistake.
+    /// Removes the output of an earlier, different build, so that nobody ships it by mistake.
     pub fn new(builds: &Builds, built: PathBuf) -> Result<Self> {
         let input = Input::open(&built)?;
         let output = builds.result_for(&built)?;
@@ -58,7 +56,7 @@ impl Program {
         self.output.with_added_extension("profile")
     }
 
-    /// Returns it as a later `hotcold report` will read it.
+    /// Saves the profile, and returns it as a later `hotcold report` will read it.
     pub fn keep_profile(&self, profile: Profile) -> Result<Profile> {
         let (path, profile) = (self.profile_path(), Unsaved::new(profile.into_bytes(), &self.original.path));
         // Only the profile that made the present output is replaced along with it.
@@ -66,32 +64,32 @@ impl Program {
         files::read_profile(&path)
     }
 
-    /// For a training that failed. Returns where the profile is.
+    /// Saves the profile of a training that failed, and returns its path.
     pub fn keep_partial_profile(&self, profile: Profile) -> Result<PathBuf> {
         let path = self.profile_path();
         Unsaved::new(profile.into_bytes(), &self.original.path).save_after_failure(&path, &path)
     }
 
     pub fn optimize(&self, profile: &Profile) -> Result<Summary> {
-        let optimized = steps::optimize(
+        let optimized = optimize_file(
             &self.original,
             Some(&self.output),
             Some((&self.profile_path(), profile)),
             &Options::default(),
         )?;
         self.deliver(|staged| {
-            steps::write_program(&self.original, staged, &optimized.image, false)?.finish()?;
-            steps::write_debug_files(&self.original, &optimized)
+            write_program(&self.original, staged, &optimized.image, false)?.finish()?;
+            write_debug_files(&self.original, &optimized)
         })?;
         Ok(optimized.summary)
     }
 
-    /// Makes the folder whole. What an earlier training made of this very build stays.
+    /// Delivers the program as Cargo built it, unless an earlier training optimized this very build.
     pub fn pass_on_untrained(&self) -> Result<()> {
         if self.is_optimized() { Ok(()) } else { self.deliver(|staged| copy(&self.original, staged)) }
     }
 
-    fn is_optimized(&self) -> bool {
+    pub fn is_optimized(&self) -> bool {
         Input::open(&self.output).is_ok_and(|output| Subject::is_optimized(&output.bytes))
     }
 
@@ -107,49 +105,9 @@ impl Program {
         fs::rename(staged, &self.output).with_context(|| named(&self.output))
     }
 
-    /// A rewrite gives symbols even to a file that had none.
+    /// Whether the user wanted a stripped program. A rewrite adds symbols even to a file that had none.
     fn is_to_be_stripped(&self) -> bool {
         let file = ElfFile64::<LittleEndian>::parse(&self.original.bytes[..]);
         file.is_ok_and(|file| file.symbol_table().is_none() || file.symbol_by_name(STRIP_MARK).is_some())
     }
-}
-
-pub fn outcome(done: &[(&Program, Summary)], untrained: &[&Program], json: bool) -> String {
-    if json {
-        let files = done.iter().map(|(program, summary)| {
-            let mut entry = summary::json(summary, &program.output);
-            entry["original"] = named(&program.original.path).into();
-            entry["profile"] = named(&program.profile_path()).into();
-            entry
-        });
-        let untrained: Value = untrained.iter().map(|program| program.name()).collect();
-        return format!("{}\n", json!({ "files": files.collect::<Value>(), "untrained": untrained }));
-    }
-    let here = std::env::current_dir().unwrap_or_default();
-    let short = |path: &Path| quoted(path.strip_prefix(&here).unwrap_or(path));
-    let mut text: String =
-        done.iter().map(|(program, done)| summary::warning_lines(done, Some(program.name().as_ref()))).collect();
-    for program in untrained {
-        let state =
-            if program.is_optimized() { "stays as an earlier training left it" } else { "is as Cargo built it" };
-        text += &format!("Not trained: {} {state}.\n", short(&program.output));
-    }
-    for (program, summary) in done {
-        text += &format!(
-            "Wrote {}: {} of {} functions are rewritten, and hold {}.\n{}",
-            short(&program.output),
-            summary.functions_rewritten,
-            summary.functions_found,
-            coverage::held(summary, ""),
-            summary::caveat_line(summary, 2)
-        );
-    }
-    let files =
-        done.first().map(|(program, _)| format!("{} {}", short(&program.original.path), short(&program.output)));
-    let next = |files| {
-        format!(
-            "See what changed, and measure the gain:\n  hotcold report {files}\n  hotcold compare {files} -- COMMAND\n"
-        )
-    };
-    text + &files.map(next).unwrap_or_default()
 }

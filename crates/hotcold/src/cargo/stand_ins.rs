@@ -38,16 +38,17 @@ impl<'a> StandIns<'a> {
     pub fn place<'p>(builds: &'a Builds, pairs: impl Iterator<Item = (&'p Path, &'p Path)>) -> Result<Self> {
         let mut files = Vec::new();
         files_under(&builds.folder, &mut files).with_context(|| named(&builds.folder))?;
-        builds.stop_vouching()?;
+        builds.mark_dirty()?;
         let mut stand_ins = Self { builds, placed: Vec::new() };
         for (built, stand_in) in pairs {
             let built = Input::open(built)?;
-            // Cargo restores a program from another copy, whose place it does not tell.
+            // Cargo restores a program from a copy in `deps`, whose path it does not tell, so every
+            // identical file is replaced.
             for place in files.iter().filter(|file| holds(file, &built.bytes)) {
                 let put = || {
                     fs::rename(place, aside(place))?;
                     fs::copy(stand_in, place)?;
-                    // What depends on a newer file would be built again.
+                    // Keep the modification time, or Cargo would rebuild all that depends on the file.
                     File::open(place)?.set_modified(fs::metadata(aside(place))?.modified()?)
                 };
                 put().with_context(|| named(place))?;
@@ -57,7 +58,7 @@ impl<'a> StandIns<'a> {
         Ok(stand_ins)
     }
 
-    /// Tells whether Cargo has built any of the files again meanwhile; those it keeps.
+    /// Puts Cargo's files back. Returns whether Cargo rebuilt any meanwhile; those stay as they are.
     pub fn remove(self) -> Result<bool> {
         let mut rebuilt = false;
         for (place, stand_in) in &self.placed {
@@ -66,6 +67,6 @@ impl<'a> StandIns<'a> {
                 .with_context(|| named(place))?;
             rebuilt |= !is_there;
         }
-        self.builds.vouch().map(|()| rebuilt)
+        self.builds.mark_clean().map(|()| rebuilt)
     }
 }

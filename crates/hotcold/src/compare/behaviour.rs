@@ -1,4 +1,4 @@
-//! What a run did, and whether another did the same.
+//! Captures a run's exit status and outputs, and finds where they differ from another run's.
 
 use super::output_file::OutputFile;
 use crate::files::named;
@@ -8,11 +8,11 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::process::ExitStatus;
 
-/// Standard output and standard error come before the files.
+/// Outputs are numbered: standard output, standard error, and then the files.
 pub const STREAMS: usize = 2;
-/// What a shell and the loader end with when they cannot start a program.
+/// The exit codes of a shell and of the loader when they cannot start a program.
 const CANNOT_START: [i32; 2] = [126, 127];
-/// What glibc's loader and musl's say then.
+/// Parts of the messages that the loaders of glibc and musl print in that case.
 const LOADER_COMPLAINTS: [&str; 5] = [
     ": error while loading shared libraries: ",
     ": symbol lookup error: ",
@@ -38,7 +38,7 @@ pub fn output_names(files: &[PathBuf]) -> Vec<String> {
 }
 
 impl Behaviour {
-    /// The `streams` have no names, and the run that wrote them has ended.
+    /// The `streams` must be unnamed temporary files, of a run that has ended.
     pub fn new(status: ExitStatus, streams: [File; STREAMS], files: &[OutputFile]) -> Result<Self> {
         let files = streams.into_iter().map(|stream| Ok(Some(stream))).chain(files.iter().map(OutputFile::snapshot));
         // SAFETY: only a process that the run left behind can reach the file, and it would append.
@@ -58,7 +58,7 @@ impl Behaviour {
         self.bytes(output).is_empty()
     }
 
-    /// Whether it wrote anything but complaints.
+    /// Whether the run wrote anything other than standard error.
     pub fn has_results(&self) -> bool {
         !self.is_empty(0) || (STREAMS..self.outputs.len()).any(|file| !self.is_empty(file))
     }
@@ -73,7 +73,8 @@ impl Behaviour {
         }
     }
 
-    /// Why a program did not start. A script may hide the status, so the loader's words count where they name one of `files`.
+    /// Why a program did not start, if it did not. A script may hide the exit status, so a message of the
+    /// loader that names one of `files` counts too.
     pub fn failure_to_start(&self, files: &[String]) -> Option<String> {
         if self.status.code().is_some_and(|code| CANNOT_START.contains(&code)) {
             return Some(format!("it fails {}", self.ending()));

@@ -4,6 +4,7 @@
 //! new copies for each round this is noise, which the interval covers, and not a bias.
 
 use crate::files::{Input, Pending, Scratch, ensure_programs_run_in};
+use crate::stand_in::mount::stand_in_folder;
 use anyhow::Result;
 use std::path::{Path, PathBuf};
 
@@ -17,15 +18,15 @@ pub fn workplace(beside: &Path) -> Result<Scratch> {
     Scratch::new(beside.parent().unwrap_or(&beside))
 }
 
-pub struct Copy {
+pub struct FreshCopy {
     pub path: PathBuf,
     _folder: Scratch,
 }
 
-impl Copy {
-    /// It has the bytes of `file`, and the name and mode of `original`.
+impl FreshCopy {
+    /// Makes a copy with the bytes of `file`, and the name and mode of `original`.
     pub fn new(file: &Input, original: &Input, workplace: &Path) -> Result<Self> {
-        let folder = crate::stand_in::folder(workplace)?;
+        let folder = stand_in_folder(workplace)?;
         let path = folder.path().join(original.path.file_name().unwrap_or_default());
         let copy = Pending::program(&path, &file.bytes)?;
         copy.inherit(original, false)?;

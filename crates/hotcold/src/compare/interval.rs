@@ -1,4 +1,4 @@
-//! What a few noisy speed-ups say about the true one.
+//! Estimates the true speed-up, with a confidence interval, from a few noisy ratios.
 
 use std::f64::consts::FRAC_PI_2;
 
@@ -33,7 +33,8 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0
 }
 
-/// With t = √freedom · tan(angle), the angle's density is cos^(freedom − 1), up to a factor.
+/// Student's t for `CONFIDENCE`, by bisection. With t = √freedom · tan(angle), the angle's density is
+/// proportional to cos^(freedom − 1), which has an exact integral.
 fn critical_value(freedom: usize) -> f64 {
     let integral = |angle: f64| {
         let (sine, cosine) = angle.sin_cos();

@@ -1,4 +1,4 @@
-//! A file that the command is to write. What an earlier run left there must not pass for its work.
+//! An `--output-file`. A file that an earlier run left there must not be taken for this run's output.
 
 use crate::files::named;
 use anyhow::{Context, Result, ensure};
@@ -16,7 +16,7 @@ pub struct OutputFile {
     path: PathBuf,
     /// It was there before the first run, so it may hold the user's data and is never removed.
     is_users: bool,
-    /// As the run found it.
+    /// The file's state just before the run.
     found: Option<Stamp>,
 }
 
@@ -38,7 +38,7 @@ impl OutputFile {
         Self { path: path.into(), is_users: path.symlink_metadata().is_ok(), found: None }
     }
 
-    /// Comes before each run.
+    /// Must be called before each run.
     pub fn prepare(&mut self) -> Result<()> {
         if !self.is_users && self.path.symlink_metadata().is_ok() {
             fs::remove_file(&self.path).with_context(|| named(&self.path))?;

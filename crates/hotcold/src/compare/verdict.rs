@@ -1,24 +1,25 @@
 //! What a comparison shows, as text or JSON.
 
 use super::behaviour::{STREAMS, output_names};
+use super::comparison::{Comparison, Measurements, Outcome};
 use super::interval::{CONFIDENCE, Speedup, median};
-use super::{Contest, Method, Outcome, Record};
-use crate::summary::one_line;
-use serde_json::{Value, json};
+use super::timing::Method;
+use crate::ui::text::one_line;
+use serde::Serialize;
 
 pub enum Finding {
-    /// It did something else than the original, so its time means nothing.
+    /// It behaved differently from the original, so its time means nothing.
     Differs(String),
     Timed {
         speedup: Speedup,
         seconds: f64,
-        /// The clock shows the files' speed, and the interval leaves out 1.
+        /// Whether the times can show a gain, and the confidence interval excludes 1.
         is_certain: bool,
     },
 }
 
 pub struct Verdict<'a> {
-    contest: &'a Contest,
+    comparison: &'a Comparison,
     outcome: &'a Outcome,
     /// The outputs that are the same in all of the original's runs, and the others.
     compared: Vec<String>,
@@ -27,6 +28,34 @@ pub struct Verdict<'a> {
     doubts: Vec<String>,
     /// For each variant but the original.
     pub findings: Vec<Finding>,
+}
+
+#[derive(Serialize)]
+struct VerdictJson<'a> {
+    clock: &'static str,
+    confidence: f64,
+    original_seconds: f64,
+    exit_status: Option<i32>,
+    compared: &'a [String],
+    not_compared: &'a [String],
+    doubts: &'a [String],
+    results: Vec<ResultJson<'a>>,
+}
+
+#[derive(Serialize)]
+struct ResultJson<'a> {
+    optimized: &'a str,
+    verdict: &'static str,
+    recommended: bool,
+    #[serde(flatten)]
+    details: DetailsJson<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum DetailsJson<'a> {
+    Differs { difference: &'a str },
+    Timed { speedup: f64, interval: [f64; 2], speedups: &'a [f64], seconds: f64 },
 }
 
 impl Finding {
@@ -45,11 +74,11 @@ impl Finding {
 }
 
 impl<'a> Verdict<'a> {
-    pub fn new(contest: &'a Contest, outcome: &'a Outcome) -> Self {
-        let names = output_names(&contest.output_files);
+    pub fn new(comparison: &'a Comparison, outcome: &'a Outcome) -> Self {
+        let names = output_names(&comparison.output_files);
         let is_steady = |output: &usize| outcome.records[0].differences[*output].is_none();
         let (steady, varying): (Vec<usize>, Vec<usize>) = (0..names.len()).partition(is_steady);
-        let finding = |record: &Record| {
+        let finding = |record: &Measurements| {
             let in_status =
                 record.other_status.map(|status| format!("it ends with {status}, not {}", outcome.expected.status));
             let in_output =
@@ -57,18 +86,18 @@ impl<'a> Verdict<'a> {
             in_status.or_else(|| steady.iter().find_map(in_output)).map_or_else(
                 || {
                     let speedup = Speedup::of(&record.ratios);
-                    let is_certain = speedup.is_certain() && outcome.blindness.is_none();
+                    let is_certain = speedup.is_certain() && outcome.clock_problem.is_none();
                     Finding::Timed { speedup, seconds: median(record.seconds.clone()), is_certain }
                 },
                 Finding::Differs,
             )
         };
         let findings = outcome.records[1..].iter().map(finding).collect();
-        let doubts = doubts(contest, outcome, &steady);
+        let doubts = doubts(comparison, outcome, &steady);
         // A run that fails need not write its files.
         let compared = steady.into_iter().filter(|&output| outcome.expected.has_written(output)).collect();
         let name = |outputs: Vec<usize>| outputs.into_iter().map(|output| names[output].clone()).collect();
-        Self { contest, outcome, compared: name(compared), varying: name(varying), doubts, findings }
+        Self { comparison, outcome, compared: name(compared), varying: name(varying), doubts, findings }
     }
 
     /// Whether the evidence speaks for an optimized file, by its number among them.
@@ -77,7 +106,7 @@ impl<'a> Verdict<'a> {
     }
 
     fn is_twin(&self, index: usize) -> bool {
-        let variants = &self.contest.variants;
+        let variants = &self.comparison.variants;
         variants[index + 1].files.iter().zip(&variants[0].files).all(|(file, original)| *file.bytes == *original.bytes)
     }
 
@@ -85,36 +114,33 @@ impl<'a> Verdict<'a> {
         median(self.outcome.records[0].seconds.clone())
     }
 
-    pub fn json(&self) -> Value {
-        let variants = self.contest.variants.iter().zip(&self.outcome.records).skip(1).zip(&self.findings);
-        let results = variants.enumerate().map(|(index, ((variant, record), finding))| match finding {
-            Finding::Differs(how) => {
-                json!({ "optimized": variant.name, "verdict": finding.word(), "recommended": false, "difference": how })
-            }
-            Finding::Timed { speedup, seconds, .. } => json!({
-                "optimized": variant.name,
-                "verdict": finding.word(),
-                "recommended": self.recommends(index),
-                "speedup": speedup.estimate,
-                "interval": [speedup.low, speedup.high],
-                "speedups": record.ratios,
-                "seconds": seconds,
-            }),
+    pub fn json(&self) -> impl Serialize {
+        let variants = self.comparison.variants.iter().zip(&self.outcome.records).skip(1).zip(&self.findings);
+        let results = variants.enumerate().map(|(index, ((variant, record), finding))| ResultJson {
+            optimized: &variant.name,
+            verdict: finding.word(),
+            recommended: self.recommends(index),
+            details: match *finding {
+                Finding::Differs(ref difference) => DetailsJson::Differs { difference },
+                Finding::Timed { speedup: Speedup { estimate, low, high }, seconds, .. } => {
+                    DetailsJson::Timed { speedup: estimate, interval: [low, high], speedups: &record.ratios, seconds }
+                }
+            },
         });
-        json!({
-            "clock": if self.contest.method == Method::InTurn { "elapsed" } else { "processor" },
-            "confidence": CONFIDENCE,
-            "original_seconds": self.original_seconds(),
-            "exit_status": self.outcome.expected.status.code(),
-            "compared": self.compared,
-            "not_compared": self.varying,
-            "doubts": self.doubts,
-            "results": results.collect::<Vec<_>>(),
-        })
+        VerdictJson {
+            clock: if self.comparison.method == Method::InTurn { "elapsed" } else { "processor" },
+            confidence: CONFIDENCE,
+            original_seconds: self.original_seconds(),
+            exit_status: self.outcome.expected.status.code(),
+            compared: &self.compared,
+            not_compared: &self.varying,
+            doubts: &self.doubts,
+            results: results.collect(),
+        }
     }
 
     pub fn text(&self) -> String {
-        let Contest { variants, method, rounds, .. } = self.contest;
+        let Comparison { variants, method, rounds, .. } = self.comparison;
         let mut lines = Vec::new();
         for (index, (variant, finding)) in variants[1..].iter().zip(&self.findings).enumerate() {
             let (name, original) = (&variant.name, &variants[0].name);
@@ -146,7 +172,7 @@ impl<'a> Verdict<'a> {
         if self.findings.iter().any(|finding| matches!(finding, Finding::Timed { .. })) {
             lines.extend(self.doubts.iter().map(|doubt| format!("No recommendation: {doubt}.")));
         }
-        if self.outcome.blindness.is_none() && self.findings.iter().any(|finding| finding.word() == "cannot tell") {
+        if self.outcome.clock_problem.is_none() && self.findings.iter().any(|finding| finding.word() == "cannot tell") {
             lines.push(match method {
                 Method::InTurn => {
                     "To see finer, add --side-by-side if two runs at once are safe, or more --rounds.".into()
@@ -162,9 +188,9 @@ impl<'a> Verdict<'a> {
 }
 
 /// `steady` are the outputs that are the same in all of the original's runs.
-fn doubts(contest: &Contest, outcome: &Outcome, steady: &[usize]) -> Vec<String> {
+fn doubts(comparison: &Comparison, outcome: &Outcome, steady: &[usize]) -> Vec<String> {
     let (expected, mut doubts) = (&outcome.expected, Vec::new());
-    doubts.extend(outcome.blindness.map(|blindness| blindness.explanation().to_owned()));
+    doubts.extend(outcome.clock_problem.map(|clock_problem| clock_problem.explanation().to_owned()));
     if !expected.status.success() {
         doubts.push(format!(
             "the command fails on the original too ({}); if that is meant, end it with `|| true` in a shell",
@@ -172,7 +198,7 @@ fn doubts(contest: &Contest, outcome: &Outcome, steady: &[usize]) -> Vec<String>
         ));
     }
     // Standard error shows no work: a program that gives up at once prints the same there each time.
-    let files = STREAMS..STREAMS + contest.output_files.len();
+    let files = STREAMS..STREAMS + comparison.output_files.len();
     let shows_work = |output: usize| steady.contains(&output) && !expected.is_empty(output);
     if !files.clone().all(|file| steady.contains(&file)) {
         doubts.push("an output file differs from run to run, so nothing shows that the same work was done".into());

@@ -1,7 +1,7 @@
 //! Decides whether a file may be written at a path, by what is there now.
 
 use super::input::{Input, named, read_profile};
-use crate::progress::note;
+use crate::ui::progress::note;
 use anyhow::{Context, Result, bail, ensure};
 use hotcold_profile::Profile;
 use object::read::elf::ElfFile64;
@@ -20,7 +20,8 @@ fn resolve(path: &Path) -> io::Result<PathBuf> {
     })
 }
 
-/// Paths do not tell: a hard link, or a folder that is mounted twice, gives one file two.
+/// Compares device and inode, because a hard link or a second mount gives one file two paths. Files that do
+/// not exist yet are compared by folder and name.
 pub fn is_same_file(one: &Path, other: &Path) -> bool {
     let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
     let place = |path: &Path| {
@@ -33,7 +34,7 @@ pub fn is_same_file(one: &Path, other: &Path) -> bool {
     }
 }
 
-/// Where a file will be written: past any link, and certainly not over one of `others`.
+/// Resolves the path of an output, following links. Fails if writing there would replace one of `others`.
 pub fn destination(path: &Path, others: &[&Path]) -> Result<PathBuf> {
     let resolved = resolve(path).with_context(|| named(path))?;
     ensure!(!resolved.exists() || resolved.is_file(), "{}: not a regular file", named(path));
@@ -43,7 +44,7 @@ pub fn destination(path: &Path, others: &[&Path]) -> Result<PathBuf> {
     Ok(resolved)
 }
 
-/// The same for a profile, which replaces nothing but a profile or an empty file.
+/// Like `destination`, for a profile. It may replace only a profile or an empty file.
 pub fn profile_destination(path: &Path, others: &[&Path]) -> Result<PathBuf> {
     let resolved = destination(path, others)?;
     if resolved.metadata().is_ok_and(|file| file.len() > 0) {
@@ -53,13 +54,13 @@ pub fn profile_destination(path: &Path, others: &[&Path]) -> Result<PathBuf> {
     Ok(resolved)
 }
 
-/// The same for a debug file beside `output`, which replaces only that of an earlier output.
+/// Like `destination`, for a debug file beside `output`. It may replace only the debug file of an earlier output.
 pub fn companion_destination(path: &Path, contents: &[u8], output: &Path, others: &[&Path]) -> Result<PathBuf> {
     let resolved = destination(path, &[others, &[output]].concat())?;
     if resolved.exists() {
         let old = Input::open(path)?.bytes;
         let is_earlier = |file: ElfFile64<LittleEndian>| match file.section_by_name(".debug_cu_index") {
-            // A package of split units is a plain copy, so only the file beside it tells whose it is.
+            // A `.dwp` file is copied unchanged and bears no mark of hotcold's, so the output beside it decides.
             Some(_) => is_output(output),
             None => has_own_section(&file) && file.sections().all(|section| section.kind() != SectionKind::Text),
         };
@@ -90,7 +91,8 @@ pub fn is_profile(path: &Path) -> io::Result<bool> {
     Ok(Profile::has_magic(&start))
 }
 
-/// A profile that cannot be read, such as one of a later release, may hold some too.
+/// Whether replacing this profile could lose counts. One that cannot be read, such as a later release's, is
+/// assumed to hold some.
 pub fn holds_counts(profile: &Path) -> bool {
     profile.metadata().is_ok_and(|file| file.len() > 0) && !read_profile(profile).is_ok_and(|read| read.is_empty())
 }
@@ -111,24 +113,24 @@ fn spare_name(path: &Path) -> PathBuf {
     names.find(|name| name.symlink_metadata().is_err()).unwrap_or_default()
 }
 
-/// Makes way for a new profile.
+/// If the profile holds counts, keeps them under a numbered name, so that a new profile can take its path.
 pub fn set_counts_aside(profile: &Path) -> Result<()> {
     if holds_counts(profile) {
         let aside = spare_name(profile);
-        // With a link, the name is never missing.
+        // Unlike a rename, a hard link leaves no moment at which the profile's path is missing.
         fs::hard_link(profile, &aside).or_else(|_| fs::rename(profile, &aside)).with_context(|| named(&aside))?;
         note(&format!("the counts that {} held are now in {}", named(profile), named(&aside)));
     }
     Ok(())
 }
 
-/// Gives the profile of a training its output's time of change, by which the next training knows it.
-/// Without the mark, that one only keeps the counts too.
+/// Gives a profile the modification time of the output that was made from it. The next `optimize` then
+/// knows that it may replace both. If this fails, the old profile is merely kept too.
 pub fn mark_as_trained_for(profile: &Path, output: &Path) {
     let _ = output.metadata().and_then(|output| File::open(profile)?.set_modified(output.modified()?));
 }
 
-/// Whether the profile is that of the training which made `output`, and so goes when that does.
+/// Whether `output` was made from this profile, which may then be replaced along with it.
 pub fn is_trained_for(profile: &Path, output: &Path) -> bool {
     let changed = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
     changed(profile) == changed(output) && is_output(output)

@@ -64,7 +64,7 @@ impl Input {
         }
     }
 
-    /// What rights the input has that a file with `mode` lacks.
+    /// Names the privileges of the input that a copy with `mode` would lack.
     pub fn lost_rights(&self, mode: u32) -> Option<&'static str> {
         let has_capabilities = rustix::fs::getxattr(&self.path, "security.capability", &mut [0u8; 64][..]).is_ok();
         (self.metadata.mode() & !mode & (SET_USER | SET_GROUP) != 0)
@@ -73,7 +73,7 @@ impl Input {
     }
 }
 
-/// It is read, not mapped, as programs may still be adding to it.
+/// A profile is read rather than mapped, because programs may still be adding to it.
 pub fn read_profile_bytes(path: &Path) -> Result<Vec<u8>> {
     let read = || -> Result<Vec<u8>> {
         let (file, metadata) = open_regular(path, PROFILE_LIMIT)?;

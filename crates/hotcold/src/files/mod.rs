@@ -6,9 +6,13 @@
 //! - A file gets its name only when it is whole (`pending`).
 //! - Nobody gains access that the input did not give them (`rights`).
 //! - No temporary outlasts hotcold for good, however it ends (`scratch`).
+//!
+//! `linking` and `opens` only observe files.
 
 mod destination;
 mod input;
+pub mod linking;
+pub mod opens;
 mod pending;
 mod rights;
 mod scratch;

@@ -14,9 +14,9 @@ use tempfile::TempPath;
 
 const DESCRIPTORS: &str = "/proc/self/fd";
 
-/// A file that gets its name only when it is whole. Until then it has none, so a kill leaves nothing.
+/// A file that is being written. It has no name until `finish` (`O_TMPFILE`), so even `kill -9` leaves nothing behind.
 pub struct Pending {
-    /// Only where the file system cannot do without.
+    /// A temporary name, where the file system has no `O_TMPFILE`.
     temporary: Option<TempPath>,
     file: File,
     path: PathBuf,
@@ -46,7 +46,7 @@ impl Pending {
                     (file, Some(name))
                 }
             };
-            // This keeps a sweep away from its temporary name.
+            // The lock stops `scratch::sweep` from taking the temporary name for litter.
             let _ = file.try_lock();
             contents(&mut file).map(|()| Self { temporary, file, path: path.into() })
         };
@@ -57,7 +57,7 @@ impl Pending {
         Self::write(path, mode, |file| file.write_all(bytes))
     }
 
-    /// It is private until it inherits its rights.
+    /// Only its owner can read the file until `inherit` is called.
     pub fn program(path: &Path, image: &[u8]) -> Result<Self> {
         Self::data(path, 0o600, image)
     }
@@ -82,7 +82,7 @@ impl Pending {
         self.inherit_bits(input, if privileged { 0o7777 } else { 0o7777 & !(SET_USER | SET_GROUP) })
     }
 
-    /// The same, for only the `allowed` bits of the mode.
+    /// Like `inherit`, but copies only the `allowed` bits of the mode.
     pub fn inherit_bits(&self, input: &Input, allowed: u32) -> Result<u32> {
         rights::copy(input, &self.file, allowed).with_context(|| named(&self.path))
     }
@@ -95,7 +95,7 @@ impl Pending {
             let temporary = match temporary {
                 Some(temporary) => temporary,
                 None if link(&path).is_ok() => return Ok(()),
-                // Only a rename replaces a file.
+                // `linkat` cannot replace a file, so link under a temporary name and rename that.
                 None => temporary_name().make_in(folder_of(&path), link)?.into_temp_path(),
             };
             temporary.persist(&path).map_err(|failure| failure.error)

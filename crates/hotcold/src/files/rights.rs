@@ -25,14 +25,14 @@ fn acl_of(path: &Path) -> io::Result<Option<Vec<u8>>> {
     }
 }
 
-/// The three bits that every user has, whatever their groups.
+/// The `rwx` bits that every user has, whatever their groups.
 fn common_rights(mode: u32, acl: Option<&[u8]>) -> u32 {
     let entries = acl.and_then(|acl| acl.get(4..)).unwrap_or_default().as_chunks::<8>().0;
     entries.iter().fold(mode >> 3 & mode & 7, |rights, entry| rights & u32::from(entry[2]))
 }
 
-/// The mode, before the umask, of a profile, a report or the like. It tells of its sources' code, so
-/// it is private unless everyone may read them.
+/// The mode, before the umask, of a profile, a report or the like. Such a file reveals its sources' code,
+/// so it is private unless everyone may read them.
 pub fn mode_of_data_from(sources: &[&Path]) -> u32 {
     let rights = |path: &Path| io::Result::Ok(common_rights(path.metadata()?.mode(), acl_of(path)?.as_deref()));
     if sources.iter().all(|path| rights(path).is_ok_and(|rights| rights & READ != 0)) { 0o666 } else { 0o600 }
@@ -56,7 +56,7 @@ pub fn copy(input: &Input, file: &File, allowed: u32) -> io::Result<u32> {
     // Only root may give a file away; anyone else keeps it, and perhaps gets the group.
     let _ = fchown(file, Some(wanted.uid()), Some(wanted.gid())).or_else(|_| fchown(file, None, Some(wanted.gid())));
     let got = file.metadata()?;
-    // The folder may have handed down an ACL of its own.
+    // The file may have inherited the folder's default ACL.
     match fremovexattr(file, ACL) {
         Ok(()) | Err(Errno::NODATA | Errno::NOTSUP) => {}
         Err(error) => return Err(error.into()),

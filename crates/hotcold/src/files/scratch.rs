@@ -24,7 +24,7 @@ const JANITOR: &str = "hotcold-janitor";
 pub struct Scratch {
     inner: PathBuf,
     _outer: TempDir,
-    /// It goes last, when the folder is gone.
+    /// Declared last, so that it is released only after the folder is removed.
     _lock: File,
 }
 
@@ -48,7 +48,7 @@ impl Scratch {
         create().with_context(|| named(parent))
     }
 
-    /// For what no other user has to reach by its path.
+    /// A folder that no other user can enter, even if root makes it.
     pub fn closed(parent: &Path) -> Result<Self> {
         let scratch = Self::new(parent)?;
         fs::set_permissions(&scratch.inner, Permissions::from_mode(0o700)).with_context(|| named(parent))?;
@@ -92,25 +92,29 @@ fn remove_once(path: &Path, lock: fn(&File) -> io::Result<()>) -> io::Result<()>
     lock(&file)?;
     let (locked, there) = (file.metadata()?, path.symlink_metadata()?);
     match locked.ino() == there.ino() {
-        // A file may have got its input's owner already.
+        // A pending file may already have its input's owner, so only a folder's owner is checked.
         true if there.is_file() => fs::remove_file(path),
         true if there.uid() == geteuid().as_raw() => fs::remove_dir_all(path),
         _ => Ok(()),
     }
 }
 
-/// It is no child of hotcold's and has a session of its own, so no wait and no signal to a group finds it.
+/// Starts a process that removes `folder` once hotcold is gone. It is forked twice and has its own session,
+/// so neither a `wait` nor a signal to the process group reaches it.
 fn start_janitor(folder: &Path) {
     let mut janitor = Command::new("/proc/self/exe");
     janitor.arg0(JANITOR).arg(folder).current_dir("/").stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    // This `clone` is a bare `fork`, for which not every architecture has a system call.
     // SAFETY: the closure only makes system calls, in a process of one thread.
     unsafe {
-        janitor.pre_exec(|| match libc::syscall(libc::SYS_fork) {
-            0 => Ok(rustix::process::setsid().map(drop)?),
-            _ => libc::_exit(0),
+        janitor.pre_exec(|| {
+            match libc::syscall(libc::SYS_clone, libc::SIGCHLD as usize, 0usize, 0usize, 0usize, 0usize) {
+                0 => Ok(rustix::process::setsid().map(drop)?),
+                _ => libc::_exit(0),
+            }
         })
     };
-    // Without one, the next sweep does its work.
+    // If it cannot start, the next `sweep` does its work.
     let _ = janitor.status();
 }
 

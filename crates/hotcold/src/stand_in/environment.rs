@@ -1,4 +1,5 @@
-//! Programs that take the loader's variables out of the environment.
+//! Spots programs in a command line that remove `LD_AUDIT` from the environment, such as `env -i` and
+//! `sudo`. What they start gets the originals. A script that the command runs is not read.
 
 use rustix::process::geteuid;
 use std::ffi::{OsStr, OsString};
@@ -6,7 +7,7 @@ use std::ffi::{OsStr, OsString};
 /// Programs that start the command which follows their own options.
 const WRAPPERS: &str = "env exec nice nohup time timeout setsid stdbuf taskset ionice chrt numactl xargs command";
 
-/// The first such program that the command's own words start.
+/// Names the first such program that the command line starts.
 pub fn dropped_by(words: &[OsString]) -> Option<String> {
     first_in(&words.join(OsStr::new(" ")).to_string_lossy(), geteuid().is_root())
 }
@@ -35,7 +36,7 @@ fn dropping(program: &str, arguments: &[&str], is_root: bool) -> Option<String> 
         | ("exec", [option @ "-c", ..])
         | ("unset", [option @ "LD_AUDIT", ..]) => Some(format!("{program} {option}")),
         ("env", [option @ ("-u" | "--unset"), "LD_AUDIT", ..]) => Some(format!("env {option} LD_AUDIT")),
-        // For root it gains no rights, so the loader leaves the variables in.
+        // `su` gains no rights when root runs it, so its loader does not clear the variables.
         ("su", rest) if is_root && !rest.iter().any(|word| ["-", "-l", "--login"].contains(word)) => None,
         ("sudo" | "doas" | "su" | "pkexec" | "systemd-run", [_, ..]) => Some(program.into()),
         _ => None,

@@ -1,8 +1,10 @@
 //! Stand-ins through glibc's loader, which need no privilege. The crate `hotcold_audit` tells how they work.
 
-use super::{Swap, module};
+use super::module;
+use super::swap::Swap;
+use super::x86_64::SYSTEM_LOADER;
+use crate::files::linking::LinkInfo;
 use crate::files::{Input, named};
-use crate::linking::Linking;
 use anyhow::{Context, Result, bail, ensure};
 use hotcold_audit::table::{self, Entry, Stamp};
 use std::env;
@@ -12,16 +14,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 
-const SYSTEM_LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
-
-/// When a process runs the original although it has a stand-in.
+/// For messages: the cases in which a process runs the original although it has a stand-in.
 pub const LIMITS: &str = "a process gets the original if it loses LD_AUDIT from its environment, as under `env -i` or \
     `sudo`, if it has another root folder (chroot), or if a debugger or `ld.so PROGRAM` starts it";
 
 /// Fails with the reason why the loader cannot swap this file.
 pub fn ensure_reaches(original: &Path) -> Result<()> {
     let input = Input::open(original)?;
-    let linking = Linking::of(&input.bytes).context("it is no ELF file")?;
+    let linking = LinkInfo::of(&input.bytes).context("it is no ELF file")?;
     if let Some(rights) = input.lost_rights(0) {
         bail!("it has a {rights}");
     }
@@ -47,7 +47,7 @@ fn ensure_hooks(loader: &Path) -> Result<()> {
 /// Whether the loader can put `file` where it has mapped `original`, as it can with any output of hotcold's.
 pub fn fits_in_place(file: &Input, original: &Input) -> bool {
     let shape = |file| {
-        let linking = Linking::of(file)?;
+        let linking = LinkInfo::of(file)?;
         Some((linking.is_relocatable, linking.first_address, linking.interpreter))
     };
     shape(&file.bytes) == shape(&original.bytes)
@@ -63,7 +63,7 @@ pub fn withdraw(command: &mut Command) {
     command.env_remove(table::VARIABLE);
 }
 
-/// Sets the variables. The stand-ins of an enclosing `hotcold run` stay, behind these.
+/// Sets `LD_AUDIT` and the list of stand-ins. Those of an enclosing `hotcold run` stay, with lower priority.
 pub fn prepare(command: &mut Command, swaps: &[Swap]) -> Result<()> {
     let stamp = |path: &Path| -> Result<Stamp> {
         let file = path.metadata().with_context(|| named(path))?;

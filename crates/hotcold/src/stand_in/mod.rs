@@ -1,24 +1,14 @@
-//! The ways to give a command one file where it asks for another.
+//! Gives an unchanged command one file (the stand-in) wherever it asks for another (the original).
+//!
+//! A user who may mount gets bind mounts in a private namespace (`mount`). Anyone else gets a module in
+//! glibc's dynamic loader (`loader`). `docs/stand-ins.md` says what each reaches.
 
-pub mod environment;
-mod idle_module;
+pub mod choice;
+mod environment;
 pub mod loader;
 mod module;
 pub mod mount;
-pub mod placeholder;
-
-use crate::files::Scratch;
-use anyhow::Result;
-use std::path::Path;
-
-#[derive(Clone, Copy)]
-pub struct Swap<'a> {
-    pub original: &'a Path,
-    pub stand_in: &'a Path,
-}
-
-/// A folder for temporary stand-ins. A mount's source is no secret, as every user may read
-/// `/proc/PID/mountinfo`, but nor does the command need to reach it.
-pub fn folder(parent: &Path) -> Result<Scratch> {
-    if mount::is_privileged() { Scratch::closed(parent) } else { Scratch::new(parent) }
-}
+mod placeholder;
+pub mod swap;
+pub mod unused;
+mod x86_64;

@@ -1,5 +1,6 @@
-//! Keeps the loader's module in a file of the user's own.
+//! Installs the audit module, which hotcold carries as bytes, in a folder that only this user can write to.
 
+use super::x86_64::{PLATFORM, other_platforms};
 use crate::files::{Pending, ensure_programs_run_in, named};
 use anyhow::{Context, Result, bail, ensure};
 use hotcold_audit::MODULE;
@@ -13,9 +14,9 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 pub const PREFIX: &str = "hotcold-audit-";
-const LOADER_32: &str = "/lib/ld-linux.so.2";
 
-/// The value for `LD_AUDIT`. The file stays, since the loader of every process that outlives hotcold would miss it.
+/// Installs the module, and returns the value for `LD_AUDIT`. The file is never removed, because processes
+/// that outlive hotcold still load it.
 pub fn installed() -> Result<PathBuf> {
     let user = geteuid();
     let home = env::var_os("HOME").map(|home| Path::new(&home).join(".cache"));
@@ -49,16 +50,11 @@ fn module_in(folder: &Path) -> Result<PathBuf> {
     ensure_programs_run_in(folder)?;
     let version = u128::from_le_bytes(Fingerprint::of(MODULE).to_bytes()) as u64;
     let path = |platform: &str| folder.join(format!("{PREFIX}{version:016x}-{platform}.so"));
-    put(&path("x86_64"), MODULE)?;
-    if !Path::new(LOADER_32).exists() {
-        return Ok(path("x86_64"));
-    }
-    // The loader of 32-bit programs would complain of the module. Each loader puts one of these names for the token.
-    let idle = super::idle_module::bytes();
-    for (platform, bytes) in [("haswell", MODULE), ("xeon_phi", MODULE), ("i686", &idle), ("i586", &idle)] {
-        put(&path(platform), bytes)?;
-    }
-    Ok(path("${PLATFORM}"))
+    put(&path(PLATFORM), MODULE)?;
+    let others = other_platforms(MODULE);
+    others.iter().try_for_each(|(platform, bytes)| put(&path(platform), bytes))?;
+    // Each loader expands the token, and so finds the module that suits it.
+    Ok(path(if others.is_empty() { PLATFORM } else { "${PLATFORM}" }))
 }
 
 fn put(path: &Path, bytes: &[u8]) -> Result<()> {

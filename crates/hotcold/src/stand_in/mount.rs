@@ -1,7 +1,7 @@
 //! Stand-ins that are bound over their originals, in a mount namespace of the command's own.
 
-use super::Swap;
-use crate::files::named;
+use super::swap::Swap;
+use crate::files::{Scratch, named};
 use anyhow::{Context, Result};
 use rustix::fs::{Mode, OFlags, StatVfsMountFlags, statvfs};
 use rustix::io::Errno;
@@ -20,7 +20,7 @@ fn unshare(flags: UnshareFlags) -> Result<(), Errno> {
     unsafe { unshare_unsafe(flags) }
 }
 
-/// Gives the calling thread a namespace from which no mount gets out.
+/// Moves the calling thread to a new mount namespace, whose mounts do not propagate to the rest of the system.
 pub fn enter_namespace() -> Result<(), Errno> {
     unshare(UnshareFlags::NEWNS)?;
     mount_change(c"/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)
@@ -32,7 +32,7 @@ pub fn is_privileged() -> bool {
     *ANSWER.get_or_init(|| std::thread::spawn(enter_namespace).join().is_ok_and(|entered| entered.is_ok()))
 }
 
-/// Whether it may in a user namespace.
+/// Whether hotcold may mount inside a new user namespace.
 pub fn has_user_namespaces() -> bool {
     static ANSWER: OnceLock<bool> = OnceLock::new();
     *ANSWER.get_or_init(|| {
@@ -42,7 +42,8 @@ pub fn has_user_namespaces() -> bool {
     })
 }
 
-/// They are read-only, so a write that is meant for an original fails instead of landing in its stand-in.
+/// Bind mounts of stand-ins over their originals. They are read-only, so a write that is meant for an
+/// original fails instead of changing its stand-in.
 pub struct Mounts {
     /// Each stand-in, and its original.
     binds: Vec<(CString, CString)>,
@@ -57,7 +58,8 @@ impl Mounts {
         Ok(Self { binds: binds.collect::<Result<_>>()? })
     }
 
-    /// Without the privilege, the command gets a user namespace too, and loses that one's privileges at `exec`.
+    /// Makes the command enter a namespace with these mounts. An unprivileged user needs a user namespace
+    /// too, whose capabilities the command loses again at `exec`.
     pub fn prepare(self, command: &mut Command) -> &mut Command {
         let [user_map, group_map] = [geteuid().as_raw(), getegid().as_raw()].map(|id| format!("{id} {id} 1"));
         let needs_user_namespace = !is_privileged();
@@ -75,11 +77,12 @@ impl Mounts {
         unsafe { command.pre_exec(enter) }
     }
 
-    /// It must follow `enter_namespace`.
+    /// Makes the mounts. `enter_namespace` must be called first.
     pub fn bind(&self) -> Result<(), Errno> {
         for (stand_in, original) in &self.binds {
             mount_bind(stand_in.as_c_str(), original.as_c_str())?;
-            // A user's namespace may not drop these. Both sets of flags give them the same bits.
+            // In a user namespace, a remount that drops one of these flags fails. `statvfs` and `mount` use
+            // the same bits for them.
             let locked = StatVfsMountFlags::NOSUID | StatVfsMountFlags::NODEV | StatVfsMountFlags::NOEXEC;
             let kept = MountFlags::from_bits_retain((statvfs(original.as_c_str())?.f_flag & locked).bits() as u32);
             mount_remount(original.as_c_str(), kept | MountFlags::BIND | MountFlags::RDONLY, c"")?;
@@ -90,4 +93,10 @@ impl Mounts {
 
 fn write(path: &CStr, text: &str) -> Result<usize, Errno> {
     rustix::io::write(rustix::fs::open(path, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?, text.as_bytes())
+}
+
+/// A folder for temporary stand-ins. Every user can read a mount's source in `/proc/PID/mountinfo`, so for
+/// mounts the folder is closed to others, who never need its path.
+pub fn stand_in_folder(parent: &Path) -> Result<Scratch> {
+    if is_privileged() { Scratch::closed(parent) } else { Scratch::new(parent) }
 }

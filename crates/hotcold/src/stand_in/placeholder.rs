@@ -1,4 +1,4 @@
-//! `{}` in a command.
+//! Finds the placeholder `{}` in a command, and replaces it with a file's path.
 
 use crate::files::named;
 use anyhow::{Result, ensure};
@@ -9,7 +9,7 @@ use std::path::Path;
 const PLACEHOLDER: &[u8] = b"{}";
 const PRELOAD: &[u8] = b"LD_PRELOAD=";
 
-/// Where `{}` stands as a word of a shell would. In a script, as in `d = {}`, it is none.
+/// The offsets at which `{}` stands alone, as a shell word. Braces in an expression, as in `d = {}`, do not count.
 fn places(word: &[u8]) -> impl Iterator<Item = usize> {
     (0..word.len()).filter(|&at| {
         let (before, Some(after)) = (&word[..at], word[at..].strip_prefix(PLACEHOLDER)) else { return false };
@@ -27,7 +27,7 @@ pub fn substitute(words: &[OsString], path: &Path) -> Result<Vec<OsString>> {
     words.iter().map(|word| substitute_in(word.as_bytes(), path).map(OsString::from_vec)).collect()
 }
 
-/// Within a longer word, which is a shell's script, the path is quoted if it needs that.
+/// A word that holds more than `{}` is taken for a shell script, in which the path is quoted if it needs that.
 fn substitute_in(word: &[u8], path: &Path) -> Result<Vec<u8>> {
     let bytes = path.as_os_str().as_bytes();
     let is_plain =

@@ -1,0 +1,7 @@
+//! Starts the user's command, feeds it, and waits for it.
+
+pub mod launch;
+pub mod reap;
+pub mod signals;
+pub mod stdin;
+pub mod sysctl;

@@ -220,6 +220,21 @@ fn a_programs_own_handler_of_sigbus_sees_no_shortened_profile() {
 }
 
 #[test]
+fn a_shortened_profile_spares_a_program_that_blocks_ignores_or_resets_sigbus() {
+    let scratch = Scratch::new();
+    for flags in ["", "-fno-plt -s", "-static -fcf-protection"] {
+        scratch.must(&format!("gcc -O2 -pthread $PROGRAMS/unhandled_sigbus.c {flags} -o original"));
+        for how in ["block", "handle,block", "ignore", "reset", "reset,block"] {
+            let outcome = |program| scratch.must(&format!("{program} {how} p 2>&1; echo $?"));
+            scratch.must("rm -f p; hotcold instrument original -o counting --profile p >&2");
+            let (got, expected) = (outcome("./counting"), outcome("./original"));
+            assert!(expected.starts_with("0 1 2 "), "{expected}");
+            assert_eq!(got, expected, "{flags} {how}");
+        }
+    }
+}
+
+#[test]
 fn a_trainings_write_to_the_file_fails_or_arrives() {
     let scratch = built();
     for kernel in ["", "./refuse unshare"] {

@@ -23,13 +23,15 @@ use crate::x86_64::lift::lift;
 use crate::x86_64::runtime::{self, Routine};
 use crate::x86_64::{Condition, encode};
 use crate::{Address, elf};
-use handlers::Handlers;
+use handlers::{Handlers, Setting};
 use hotcold_profile::{Blank, Fingerprint, PAGE_BYTES, Probe, RESERVED_WORDS};
 use rayon::prelude::*;
 use watch::Watch;
 
 /// Larger shares leave one thread with the last of the work.
 const FUNCTIONS_PER_TASK: usize = 256;
+/// A function's first probe is that of its entry.
+const ENTRY_WORD: u32 = 0;
 
 pub struct Instrumented {
     pub image: Image,
@@ -108,7 +110,11 @@ fn instrument_with(
 fn counted_copy(survey: &Survey, function: &Function, handlers: &Handlers, is_described: bool) -> (Assembled, Counter) {
     let mut out = Lowering::new(&survey.elf, function);
     out.body.keeps_origins = is_described || link::names::may_vary(&survey.elf, function);
-    let mut counter = Counter { watch: Watch::new(survey, function), ..Counter::default() };
+    let mut counter = Counter {
+        watch: Watch::new(survey, function),
+        settings: handlers::settings(survey, function),
+        ..Counter::default()
+    };
     let mut in_table = vec![false; function.blocks.len()];
     function.tables.iter().flat_map(|table| &table.blocks).for_each(|&block| in_table[block as usize] = true);
     counter.count_entry(&mut out, handlers.may_include(function.address()));
@@ -138,6 +144,7 @@ struct Stub {
 #[derive(Default)]
 struct Counter {
     watch: Watch,
+    settings: Vec<(Address, Setting)>,
     probes: Vec<Probe>,
     words: u32,
     unwritten: Vec<Stub>,
@@ -238,6 +245,19 @@ fn write_stub(out: &mut Lowering, stub: &Stub) {
 impl Transformation for Counter {
     fn site(&mut self, out: &mut Lowering, site: &Site) -> bool {
         self.watch.before(out, site.at);
+        if let Some(&(_, setting)) = self.settings.iter().find(|call| call.0 == site.at)
+            && out.function.unwind.rows.allows_call(out.body.state().row)
+        {
+            let call = |out: &mut Lowering, routine| {
+                encode::call_routine(&mut out.body, routine, Target::WordNumber(ENTRY_WORD), None, true)
+            };
+            if setting == Setting::Action {
+                call(out, Routine::BeforeAction);
+            }
+            out.copy(site.at..site.end());
+            call(out, if setting == Setting::Action { Routine::AfterAction } else { Routine::AfterMask });
+            return true;
+        }
         if let Role::Indirect(indirect) = site.role
             && !indirect.flags_live
             && !(indirect.is_jump && (indirect.operand.uses_stack_pointer() || out.may_throw_from(indirect.operand)))

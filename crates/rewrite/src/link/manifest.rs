@@ -35,6 +35,9 @@ pub(super) fn write(linker: &Linker) -> Vec<u8> {
             (Routine::FirstRun, 1, false, 2),
             (Routine::Watch, 1, true, 1),
             (Routine::Rescue, 1, false, 1),
+            (Routine::BeforeAction, 1, true, 1),
+            (Routine::AfterAction, 1, false, 2),
+            (Routine::AfterMask, 1, false, 2),
         ] {
             let address = linker.resolve(0, Target::Routine(routine));
             record(Record::Routine, &[address, arguments, keeps_flags.into(), words]);

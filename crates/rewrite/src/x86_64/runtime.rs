@@ -13,6 +13,9 @@ pub enum Routine {
     FirstRun,
     Watch,
     Rescue,
+    BeforeAction,
+    AfterAction,
+    AfterMask,
     Init,
 }
 
@@ -57,14 +60,14 @@ std::arch::global_asm!(
 );
 
 /// The offset of each routine and of their end. The routines follow it.
-type Directory = [[u8; 4]; 7];
+type Directory = [[u8; 4]; 10];
 
 unsafe extern "C" {
     safe static hotcold_runtime: Directory;
 }
 
 fn code() -> &'static [u8] {
-    let length = u32::from_le_bytes(hotcold_runtime[6]) as usize;
+    let length = u32::from_le_bytes(hotcold_runtime[9]) as usize;
     // SAFETY: `runtime.s` places that many constant bytes right after the directory.
     unsafe { std::slice::from_raw_parts((&raw const hotcold_runtime).add(1).cast(), length) }
 }
@@ -76,8 +79,6 @@ impl Routine {
 }
 
 /// The routines, for a file whose `DT_INIT` is `init`.
-/// The byte after the profile's words tells whether the process has tried to map them, and the
-/// next word holds the handler of SIGBUS that another instrumented file had installed.
 /// Given a `trailer`, the program carries its profile, and creates it with that after the words.
 pub fn assemble(profile: &Blank, path: &[u8], trailer: Option<&[u8]>, elf: &Elf, init: Address) -> Assembled {
     let mut chunk = Chunk::new(Area::Hot, 64);

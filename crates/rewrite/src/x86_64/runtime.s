@@ -3,13 +3,52 @@
 # Each keeps every register, and saves those that it uses in its red zone, so that one unwind row
 # covers them all. Nothing read from the profile is ever used as an address. The numbers in braces
 # are placeholders that runtime.rs fills in.
+#
+# The page behind the profile's words is the process's own. It holds:
+    .set TRIED, 0               # a byte: the process has tried to map the profile
+    .set GUARDED, 1             # a byte: it has mapped one that somebody may shorten
+    .set UNBLOCKED, 2           # a byte: SIGBUS was taken out of a thread's mask
+    .set LAST_SIGNAL, 4         # the signal whose action the program is about to set
+    .set NEXT_HANDLER, 8        # another instrumented file's handler of SIGBUS, or SIG_DFL, or SIG_IGN
+
+    .set SIGBUS_BIT, 0x40
+    .set SIGSEGV_BIT, 0x400
+
+    .macro save_for_syscalls
+    mov %rsi, -32(%rsp)
+    mov %rdi, -40(%rsp)
+    mov %r8, -48(%rsp)
+    mov %r9, -56(%rsp)
+    mov %r10, -64(%rsp)
+    mov %r11, -72(%rsp)
+    .endm
+
+# Leaves the process's own page in %rcx.
+    .macro enter
+    mov %rax, -8(%rsp)
+    mov %rcx, -16(%rsp)
+    mov %rdx, -24(%rsp)
+    lea {tried}(%rip), %rcx
+    .endm
+
+# In a handler of SIGBUS, with the ucontext in %rdx: goes to `otherwise` unless the program believes the signal blocked.
+    .macro unless_held_blocked otherwise
+    lea {tried}(%rip), %rax
+    cmpb $0, UNBLOCKED(%rax)
+    je \otherwise
+    mov 296(%rdx), %eax         # uc_sigmask
+    and $SIGBUS_BIT | SIGSEGV_BIT, %eax
+    cmp $SIGSEGV_BIT, %eax
+    jne \otherwise
+    .endm
 
     .pushsection .rodata.hotcold_runtime, "a"
     .globl hotcold_runtime
     .hidden hotcold_runtime
 hotcold_runtime:
     .long .Lcount - .Lstart, .Lrecord - .Lstart, .Lfirst_run - .Lstart, .Lwatch - .Lstart
-    .long .Lrescue - .Lstart, .Linit - .Lstart, .Lend - .Lstart
+    .long .Lrescue - .Lstart, .Lbefore_action - .Lstart, .Lafter_action - .Lstart, .Lafter_mask - .Lstart
+    .long .Linit - .Lstart, .Lend - .Lstart
 .Lstart:
 
 # count(word): adds one, and keeps the flags.
@@ -110,19 +149,11 @@ hotcold_runtime:
 
 # first_run(word): maps the profile if this process has not tried yet, and stamps the next word.
 .Lfirst_run:
-    mov %rax, -8(%rsp)
-    mov %rcx, -16(%rsp)
-    mov %rdx, -24(%rsp)
-    lea {tried}(%rip), %rcx
-    cmpb $0, (%rcx)
+    enter
+    cmpb $0, TRIED(%rcx)
     jne 5f
-    mov %rsi, -32(%rsp)
-    mov %rdi, -40(%rsp)
-    mov %r8, -48(%rsp)
-    mov %r9, -56(%rsp)
-    mov %r10, -64(%rsp)
-    mov %r11, -72(%rsp)
-    movb $1, (%rcx)
+    save_for_syscalls
+    movb $1, TRIED(%rcx)
     mov $257, %eax              # openat(AT_FDCWD, path, flags, 0666)
     mov $-100, %rdi
     lea .Lend + 16(%rip), %rsi
@@ -205,6 +236,9 @@ hotcold_runtime:
 .Lguard:
     cmpq $0, 8 * {private_word}(%rdi)
     jne 6f
+    lea {tried}(%rip), %rcx
+    movb $1, GUARDED(%rcx)
+.Linstall:
     mov $13, %eax               # rt_sigaction(SIGBUS, NULL, old, 8)
     mov $7, %edi
     xor %esi, %esi
@@ -214,14 +248,19 @@ hotcold_runtime:
     test %rax, %rax
     jnz 6f
     mov (%rdx), %r9
-    test %r9, %r9
-    jz 1f
+    cmp $1, %r9                 # SIG_DFL or SIG_IGN
+    jbe 1f
+    lea .Lshortened(%rip), %rax
+    cmp %rax, %r9               # The program has put ours back, perhaps without its flags.
+    je 2f
     lea .Lreturn - .Lshortened(%r9), %rax
     cmp %rax, 16(%rdx)          # A handler is the program's own, and stays, unless it has a restorer like ours.
     jne 6f
+    test %r8, %r8               # After the first time, that one already hands on to ours.
+    js 6f
 1:  lea {tried}(%rip), %rcx
-    mov %r9, 8(%rcx)
-    mov %rdx, %rsi
+    mov %r9, NEXT_HANDLER(%rcx)
+2:  mov %rdx, %rsi
     lea .Lshortened(%rip), %rax
     mov %rax, (%rsi)
     movq $0x1c000004, 8(%rsi)   # SA_RESTART | SA_ONSTACK | SA_RESTORER | SA_SIGINFO
@@ -231,9 +270,12 @@ hotcold_runtime:
     xor %edx, %edx
     mov $13, %eax               # rt_sigaction(SIGBUS, new, NULL, 8)
     syscall
-6:  mov $3, %eax                # close
-    mov %r8, %rdi
+6:  mov %r8, %rdi
+    test %rdi, %rdi
+    js 4f
+    mov $3, %eax                # close
     syscall
+.Lrestore:
 4:  mov -32(%rsp), %rsi
     mov -40(%rsp), %rdi
     mov -48(%rsp), %r8
@@ -252,6 +294,54 @@ hotcold_runtime:
     mov -24(%rsp), %rdx
     ret $8
 
+# The next three surround calls by which a program would make a shortened profile fatal. They make only the system
+# call that the program has just made, for the same signal, so a sandbox allows it. `word` is an entry's.
+
+# before_action(word): comes before sigaction(signal, ...) and the like.
+.Lbefore_action:
+    mov %rcx, -16(%rsp)
+    lea {tried}(%rip), %rcx
+    mov %edi, LAST_SIGNAL(%rcx)
+    mov -16(%rsp), %rcx
+    ret $8
+
+# after_action(word): installs hotcold's handler again if the program has just left SIGBUS without one.
+.Lafter_action:
+    enter
+    save_for_syscalls
+    mov $-1, %r8                # no file to close
+    cmpb $0, GUARDED(%rcx)
+    je .Lrestore
+    cmpl $7, LAST_SIGNAL(%rcx)
+    je .Linstall
+    jmp .Lrestore
+
+# after_mask(word): follows sigprocmask and the like. Servers block all signals in their workers, and the kernel ends a
+# thread that faults so. If SIGSEGV is blocked too, SIGBUS is let through, and the former stands for both in the mask.
+.Lafter_mask:
+    enter
+    save_for_syscalls
+    cmpb $0, GUARDED(%rcx)
+    je .Lrestore
+    mov %rcx, %r8
+    mov $14, %eax               # rt_sigprocmask(SIG_UNBLOCK, NULL, old, 8)
+    mov $1, %edi
+    xor %esi, %esi
+    lea -88(%rsp), %rdx
+    movq $0, (%rdx)
+    mov $8, %r10d
+    syscall
+    notl (%rdx)
+    testl $SIGBUS_BIT | SIGSEGV_BIT, (%rdx)
+    jnz .Lrestore
+    movb $1, UNBLOCKED(%r8)
+    movq $SIGBUS_BIT, (%rdx)
+    mov %rdx, %rsi
+    xor %edx, %edx
+    mov $14, %eax               # rt_sigprocmask(SIG_UNBLOCK, SIGBUS, NULL, 8)
+    syscall
+    jmp .Lrestore
+
 # rescue(word): comes first in a function that may be the program's own handler of SIGBUS. If the kernel has called
 # that for a counter, hotcold's handler takes over, and the program's never runs. A handler gets the signal's number,
 # and in %rsi and %rdx the siginfo and the ucontext, which follows its return address. Only the latter is always filled in.
@@ -267,16 +357,19 @@ hotcold_runtime:
     cmp %rax, %rsi
     jne 2f
     cmpq $14, 200(%rdx)         # REG_TRAPNO is a page fault's.
-    jne 2f
+    jne 3f
     testb $1, 176 + 2(%rdx)     # REG_EFL has the resume flag: this signal is that fault's, and was not sent later.
-    jz 2f
+    jz 3f
     lea {words}(%rip), %rax
     neg %rax
     add 216(%rdx), %rax         # REG_CR2
     cmp ${words_bytes}, %rax
-    jae 2f
+    jae 3f
     lea -8(%rdx), %rsp
     jmp .Ldetach
+3:  unless_held_blocked 2f
+    lea -8(%rdx), %rsp
+    jmp .Ldefer
 2:  mov -8(%rsp), %rax
     ret $8
 
@@ -304,10 +397,23 @@ hotcold_runtime:
     cmp %rdi, %rax
     jne 2f
     ret
-1:  lea {tried}(%rip), %rcx
-    mov 8(%rcx), %rax
-    test %rax, %rax
-    jz 2f
+1:  unless_held_blocked 3f
+.Ldefer:
+    orb $SIGBUS_BIT, 296(%rdx)  # The thread blocks it after all, and it is sent again as it was.
+    cmpl $-6, 8(%rsi)           # SI_TKILL
+    je 4f
+    mov $39, %eax               # kill(getpid(), SIGBUS)
+    mov $62, %edx
+    jmp 5f
+3:  lea {tried}(%rip), %rcx
+    mov NEXT_HANDLER(%rcx), %rax
+    cmp $1, %rax
+    jb 2f
+    ja 6f
+    cmpl $0, 8(%rsi)            # The program ignores it, which does not hold for a fault.
+    jg 2f
+    ret
+6:
     add $.Lhanded_on - .Lshortened, %rax
     inc %r8b                    # A library that is loaded anew can close the chain into a circle.
     jz 2f
@@ -321,11 +427,12 @@ hotcold_runtime:
     mov $7, %edi
     mov $8, %r10d
     syscall
-    mov $186, %eax              # tkill(gettid(), SIGBUS), which arrives where the first one did
-    syscall
+4:  mov $186, %eax              # tkill(gettid(), SIGBUS), which arrives where the first one did
+    mov $200, %edx
+5:  syscall
     mov %eax, %edi
     mov $7, %esi
-    mov $200, %eax
+    mov %edx, %eax
     syscall
     ret
 .Lreturn:

@@ -29,7 +29,9 @@ pub fn add_trampolines<'a>(elf: &Elf<'a>, function: &Function<'a>, body: Body, f
         for (pad, row_at_call) in needed {
             let copy = function.block_starting_at(pad).map(|block| out.body.arrivals[block as usize]);
             let piece = copy.filter(|copy| usable.contains(copy)).unwrap_or_else(|| {
-                let row = if copy.is_some() { out.state_at(pad).row } else { Row { args_size: 0, ..row_at_call } };
+                // The unwinder pops the call's arguments before it lands.
+                let popped = Row { args_size: 0, ..row_at_call.deeper(-(row_at_call.args_size as i32)) };
+                let row = if copy.is_some() { out.state_at(pad).row } else { popped };
                 let trampoline = out.body.reserve();
                 out.begin_landing(trampoline, 0, FrameState { row, handler: Some(ExceptionTable::PASS_THROUGH) }, pad);
                 out.body.end(End::Jump(Edge { to: copy.map_or(Target::Code(pad), Target::Piece), count: 0 }));

@@ -79,7 +79,9 @@ class Trial:
         return self.toolchain.has_retpolines and ("return address" in reason or "used as a value" in reason)
 
     def require_copies(self, functions: dict[str, int], rewrite: subprocess.CompletedProcess[str]) -> None:
+        # A function that only one other jumps to is copied as a part of that, so its first instruction is sought.
         listed = re.findall(r"^function .* at (0x\w+), entered", rewrite.stderr, re.MULTILINE)
+        listed += re.findall(r"^ {6,}([0-9a-f]+)  ", rewrite.stderr, re.MULTILINE)
         copied = {int(address, 16) for address in listed}
         # A summary calls a function by any of its symbols, or by its address.
         addresses = functions | {hex(address): address for address in functions.values()}

@@ -3,7 +3,7 @@
 //! A wrong guess costs speed only: jumps between two functions' copies work like any others.
 
 use super::regions::{RegionId, name_table};
-use super::{Mention, Survey};
+use super::{Mention, Reference, Survey};
 use crate::unwind::rows::{Row, Rows};
 use rayon::prelude::*;
 
@@ -18,7 +18,7 @@ pub struct Parts {
 impl Parts {
     pub fn find(survey: &Survey) -> Self {
         let regions = &survey.regions;
-        let fragment: Vec<bool> =
+        let mut fragment: Vec<bool> =
             (0..regions.len() as RegionId).into_par_iter().map(|region| is_fragment(survey, region)).collect();
         let mut links = Vec::new();
         for jump in survey.references.iter().filter(|r| matches!(r.kind, Mention::Jump | Mention::ConditionalJump)) {
@@ -28,6 +28,10 @@ impl Parts {
                 (true, false) if jump.to != regions.range(to).start => links.push((from, to)),
                 _ => {}
             }
+        }
+        for (part, function) in by_labels(survey, &fragment) {
+            fragment[part as usize] = true;
+            links.push((part, function));
         }
         links.sort_unstable();
         links.dedup();
@@ -43,12 +47,39 @@ impl Parts {
     }
 }
 
+/// Pairs of a part and its function, where the part is the target of a computed goto. No jump may then
+/// connect the two, but one takes the address of a label in the other.
+fn by_labels(survey: &Survey, fragment: &[bool]) -> Vec<(RegionId, RegionId)> {
+    let regions = &survey.regions;
+    let holder_of_label = |address| regions.at(address).filter(|&region| regions.range(region).start != address);
+    let link = |taken: &Reference| {
+        let function = holder_of_label(taken.to).filter(|&function| !fragment[function as usize])?;
+        let part = regions.at(taken.from).filter(|&part| part != function && !survey.facts[part as usize].called)?;
+        // Without a name or a frame, a part shows only by standing in a table among the function's labels.
+        let is_among_labels = |mention: &Reference| {
+            let neighbours = [mention.from.wrapping_sub(8), mention.from + 8].map(|place| survey.pointer_at(place));
+            matches!(mention.kind, Mention::Pointer | Mention::Number)
+                && neighbours.into_iter().flatten().any(|label| holder_of_label(label) == Some(function))
+        };
+        let start = regions.range(part).start;
+        let is_part = fragment[part as usize] && is_split_off(survey, part)
+            || survey.references_into(start..start + 1).iter().any(is_among_labels);
+        is_part.then_some((part, function))
+    };
+    survey.references.iter().filter(|reference| reference.kind == Mention::Taken).filter_map(link).collect()
+}
+
 fn is_fragment(survey: &Survey, id: RegionId) -> bool {
+    let start = survey.regions.range(id).start;
+    let mentions = || survey.references_into(start..start + 1).iter().map(|mention| mention.kind);
+    !survey.facts[id as usize].called
+        && mentions().all(|kind| kind != Mention::Export)
+        && (mentions().all(|kind| kind == Mention::ConditionalJump) || is_split_off(survey, id))
+}
+
+/// Whether its name or its first unwind row shows that a region is no function.
+fn is_split_off(survey: &Survey, id: RegionId) -> bool {
     let region = &survey.regions[id as usize];
-    if survey.facts[id as usize].called {
-        return false;
-    }
-    let mentions = survey.references_into(region.range.start..region.range.start + 1);
     let names = name_table(&survey.elf);
     let name = region.symbol.map_or(&[][..], |symbol| names.name(&names.entries[symbol as usize]));
     let starts_mid_frame = |offset| {
@@ -60,8 +91,5 @@ fn is_fragment(survey: &Survey, id: RegionId) -> bool {
         read.is_ok()
             && rows.iter().rfind(|row| row.0 == region.range.start).is_some_and(|row| row.1.cfa != Row::AT_CALL.cfa)
     };
-    !mentions.iter().any(|mention| mention.kind == Mention::Export)
-        && (mentions.iter().all(|mention| mention.kind == Mention::ConditionalJump)
-            || name.ends_with(b".cold")
-            || region.frame.is_some_and(starts_mid_frame))
+    name.ends_with(b".cold") || region.frame.is_some_and(starts_mid_frame)
 }

@@ -76,7 +76,10 @@ impl Resumption {
         let takes = |it: &Instruction| {
             it.mnemonic() == Mnemonic::Mov && it.op1_register() == Register::RSP && it.op0_register() != Register::RBP
         };
-        let fills = |line: usize| {
+        let fills = |taker: usize| {
+            // Code that is not optimized moves the stack pointer to a register first.
+            let stores_it = |next: &Instruction| is_store(next) && next.op1_register() == all[taker].op0_register();
+            let line = taker + usize::from(!is_store(&all[taker]) && all.get(taker + 1).is_some_and(stores_it));
             let follows = |other: &Instruction| {
                 let distance = all[line].memory_displacement64().wrapping_sub(other.memory_displacement64());
                 is_store(other) && other.memory_base() == all[line].memory_base() && distance == 16

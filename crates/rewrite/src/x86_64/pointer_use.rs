@@ -225,9 +225,12 @@ impl<'t> Tracer<'t, '_> {
                         let (low, high) = (first.address.min(second.address), first.address.max(second.address));
                         // Two functions' addresses are also compared after a conditional move chose one.
                         let regions = &self.survey.regions;
-                        let is_label = regions.starting_at(high).is_none()
-                            && (regions.at(high).is_some() || self.bounds(low, high));
-                        if subtracts || is_label {
+                        let is_end = match regions.at(high) {
+                            // Two labels of one function are compared by an interpreter. A read would show by itself.
+                            Some(last) => regions.range(last).start != high && regions.at(low) != Some(last),
+                            None => self.bounds(low, high),
+                        };
+                        if subtracts || is_end {
                             self.found
                                 .read
                                 .push(low..if first.certain || second.certain { high } else { high.min(low + 1) });

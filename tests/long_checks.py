@@ -7,7 +7,6 @@ With no CHECK, all run. --sample takes a seeded part of each that is large.
 $HOTCOLD names the executable. The checks of real programs need root.
 """
 
-import argparse
 import collections
 import json
 import os
@@ -24,8 +23,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import old_kernel
-from commands import HOTCOLD, ROOT, STRESS, Failed, run
 from generator.trial import try_seeds
+from harness import HOTCOLD, ROOT, STRESS, Failed, argument_parser, chosen, run
 
 LIBRARIES = Path("/usr/lib/x86_64-linux-gnu")
 POSTGRES = "/usr/lib/postgresql/15/bin"
@@ -253,7 +252,7 @@ def itself(scratch: Path, sample: bool) -> str:
 
 
 def debian_kernel(scratch: Path, sample: bool) -> str:
-    summary, wrong = old_kernel.check(scratch, run, HOTCOLD)
+    summary, wrong = old_kernel.check(scratch)
     if wrong:
         raise Failed("\n".join([summary, *wrong]))
     return summary
@@ -293,13 +292,11 @@ def main() -> int:
     everything = [system_files, csmith, generated, python, postgres, node, openssl, libc, rustc, itself]
     everything += [mutants, debian_kernel, scale]
     checks = {check.__name__: check for check in everything}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argument_parser(__doc__)
     parser.add_argument("--sample", action="store_true")
     parser.add_argument("checks", nargs="*", metavar="CHECK", help=", ".join(checks))
     arguments = parser.parse_args()
-    if unknown := set(arguments.checks) - set(checks):
-        parser.error(f"no such check: {', '.join(unknown)}")
-    names = arguments.checks or list(checks)
+    names = chosen(parser, arguments.checks, checks)
     failed = 0
     for name in names:
         start = time.monotonic()

@@ -5,15 +5,14 @@ Linux 6.1 clears only the last segment of a program's loader, which newer kernel
 
 import re
 import shutil
-from collections.abc import Callable
 from pathlib import Path
 
-Run = Callable[..., str]
+from harness import HOTCOLD, STRESS, run
 
 CASES = Path(__file__).resolve().parent / "cases/rewrite"
 GLIBC_LOADER = Path("/lib64/ld-linux-x86-64.so.2")
 MUSL_LOADER = Path("/lib/ld-musl-x86_64.so.1")
-STEPS = {"instrumented": ["instrument"], "stress": ["rewrite", "--all-functions", "--split-strategy", "all"]}
+STEPS = {"instrumented": ["instrument"], "stress": ["rewrite", *STRESS]}
 KINDS = {"pie": ["-fPIE", "-pie"], "fixed": ["-no-pie"], "static": ["-static"], "static-pie": ["-fPIE", "-static-pie"]}
 
 # Its .bss begins within a page of the file and spans many more, and the heap must begin clear of all segments.
@@ -59,7 +58,7 @@ int main(void) {
 """
 
 
-def kernel(scratch: Path, run: Run) -> Path:
+def kernel(scratch: Path) -> Path:
     """Downloads the package, without installing it."""
     package = re.findall(r"Depends: (linux-image-\S+)", run(["apt-cache", "depends", "linux-image-cloud-amd64"]))[0]
     run(["apt-get", "download", package], scratch)
@@ -67,7 +66,7 @@ def kernel(scratch: Path, run: Run) -> Path:
     return next(scratch.glob("boot/vmlinuz-*"))
 
 
-def build(scratch: Path, root: Path, run: Run, hotcold: str) -> dict[str, str]:
+def build(scratch: Path, root: Path) -> dict[str, str]:
     """Fills the root folder. Returns the original of each program, by their paths there."""
     originals = {}
 
@@ -75,7 +74,7 @@ def build(scratch: Path, root: Path, run: Run, hotcold: str) -> dict[str, str]:
         # The profile has the same path here and there, so that the counters are mapped from it.
         profile = root / f"{output.name}.profile"
         options = ["--profile", profile] if step == "instrumented" else []
-        run([hotcold, *STEPS[step], original, "-o", output, *options])
+        run([HOTCOLD, *STEPS[step], original, "-o", output, *map(str, options)])
 
     (scratch / "program.c").write_text(PROGRAM)
     for source in [scratch / "program.c", CASES / "reads_own_program_headers.c"]:
@@ -116,11 +115,11 @@ def archive(files: dict[str, Path]) -> bytes:
     return bytes(out)
 
 
-def check(scratch: Path, run: Run, hotcold: str) -> tuple[str, list[str]]:
+def check(scratch: Path) -> tuple[str, list[str]]:
     """Returns a summary, and the programs that did not do what their originals did."""
     root = scratch / "root"
     root.mkdir()
-    originals = build(scratch, root, run, hotcold)
+    originals = build(scratch, root)
     (scratch / "init.c").write_text(INIT)
     (scratch / "list").write_text("\n".join(originals))
     run(["gcc", "-O2", "-static", "init.c", "-o", "init"], scratch)
@@ -128,7 +127,7 @@ def check(scratch: Path, run: Run, hotcold: str) -> tuple[str, list[str]]:
     (scratch / "initramfs").write_bytes(archive(files | {"/init": scratch / "init", "/list": scratch / "list"}))
 
     machine = ["qemu-system-x86_64", "-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot", "-m", "512"]
-    boot = ["-kernel", kernel(scratch, run), "-initrd", "initramfs", "-append", "console=ttyS0 loglevel=0 panic=-1"]
+    boot = ["-kernel", str(kernel(scratch)), "-initrd", "initramfs", "-append", "console=ttyS0 loglevel=0 panic=-1"]
     said = dict(re.findall(r"@ ([^:@]+): ([^@\r\n]*)", run([*machine, *boot], scratch, 600)))
     wrong = [
         f"{Path(program).name}: status {said.get('status of ' + program)}, {said.get(program)!r}"

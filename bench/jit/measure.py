@@ -1,7 +1,5 @@
-#!/usr/bin/env python3
-"""Times hotcold-jit beside lli-22. Run it in the folder where prepare.sh ran."""
+"""Times hotcold-jit beside lli-22. Run it in the folder where `bench/run jit-prepare` ran."""
 
-import argparse
 import contextlib
 import ctypes
 import os
@@ -11,9 +9,9 @@ import tempfile
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+from harness import JIT, ROOT, argument_parser, attempt, chosen, spread
+
 INPUTS = ROOT / "bench" / "compiler"
-JIT = os.environ.get("HOTCOLD_JIT", str(ROOT / "target" / "release" / "hotcold-jit"))
 
 SHORT = {
     "lua_switch": [str(INPUTS / "short.lua")],
@@ -41,13 +39,12 @@ def run(command: list[str], rounds: int = 1, cache: str = "") -> tuple[float, su
     """The JIT starts with an empty cache, unless the folder of one is given."""
     with tempfile.TemporaryDirectory() as empty:
         environment = {
-            **os.environ,
             "ROUNDS": str(rounds),
             "LLVM_DISABLE_SYMBOLIZATION": "1",
             "XDG_CACHE_HOME": cache or empty,
         }
         start = time.perf_counter()
-        result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+        result = attempt(command, variables=environment)
         seconds = time.perf_counter() - start
         await_compilers()
         return seconds, result
@@ -72,9 +69,8 @@ def await_compilers() -> None:
             os.wait()
 
 
-def spread(seconds: list[float]) -> str:
-    middle, low, high = (1000 * f(seconds) for f in (statistics.median, min, max))
-    return f"{middle:8.1f} ms ({low:.1f} to {high:.1f}, n={len(seconds)})"
+def milliseconds(seconds: list[float]) -> str:
+    return f"{spread(1000 * each for each in seconds).show('.1f', ' ms')}, n={len(seconds)}"
 
 
 def start_up(name: str, runs: int, peer_runs: int, best_peer: bool) -> None:
@@ -112,7 +108,7 @@ def start_up(name: str, runs: int, peer_runs: int, best_peer: bool) -> None:
             print(f"  {label:22} fails")
         elif times[label]:
             ratio = statistics.median(times[label]) / ranked
-            print(f"  {label:22} {ratio:6.2f}x {spread(times[label])}")
+            print(f"  {label:22} {ratio:6.2f}x {milliseconds(times[label])}")
     figures = run([JIT, "--stats", *program])[1].stderr
     print("  " + "; ".join(" ".join(line.split()) for line in figures.splitlines()))
 
@@ -144,12 +140,12 @@ def compare_rounds(name: str, program: list[str], rounds: int, expected: str) ->
         late[label] += map(float, result.stderr.splitlines()[rounds * 3 // 4 :])
     print(name)
     for label in commands:
-        print(f"  {label:9} start to exit {spread(totals[label])}")
-        print(f"  {'':9} last quarter  {spread(late[label])}")
+        print(f"  {label:9} start to exit {milliseconds(totals[label])}")
+        print(f"  {'':9} last quarter  {milliseconds(late[label])}")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argument_parser(__doc__)
     parser.add_argument("kind", choices=["short", "long"])
     parser.add_argument("programs", nargs="*", help="default: all")
     parser.add_argument("--runs", type=int, default=15)
@@ -159,9 +155,7 @@ def main() -> None:
     options = parser.parse_args()
     adopt_orphans()
     known = SHORT if options.kind == "short" else LONG
-    for name in options.programs or known:
-        if name not in known:
-            parser.error(f"{name} is not one of {', '.join(known)}")
+    for name in chosen(parser, options.programs, known):
         began, foreign = time.perf_counter(), foreign_seconds()
         if options.kind == "short":
             start_up(name, options.runs, options.peer_runs, options.best_peer)
@@ -169,7 +163,3 @@ def main() -> None:
             long_run(name, options.rounds)
         load = (foreign_seconds() - foreign) / (time.perf_counter() - began)
         print(f"  other load: {load:.2f} cores" + (", too much to trust" if load > 0.05 else ""))
-
-
-if __name__ == "__main__":
-    main()

@@ -1,10 +1,8 @@
-#!/usr/bin/env python3
 """Checks that random programs behave the same with and without the plugin, its cost models off.
 
 The seed of a program also decides its flags, so `--first SEED` with a count of 1 repeats a failure.
 """
 
-import argparse
 import itertools
 import re
 import subprocess
@@ -14,6 +12,8 @@ from collections import Counter
 from pathlib import Path
 
 import exceptions
+
+from harness import Failed, argument_parser, complete
 
 CSMITH = [
     "csmith",
@@ -29,7 +29,7 @@ CSMITH = [
 def run(folder: Path, *command: str, seconds: int = 120) -> subprocess.CompletedProcess[str]:
     """The limit is on processor time, so that a busy machine changes nothing."""
     limited = ["prlimit", f"--cpu={seconds}", "--core=0", *command]
-    return subprocess.run(limited, cwd=folder, capture_output=True, text=True, check=True)
+    return complete(limited, folder)
 
 
 def check(plugin: Path, language: str, seed: int, folder: Path) -> Counter[str] | None:
@@ -57,7 +57,7 @@ def check(plugin: Path, language: str, seed: int, folder: Path) -> Counter[str] 
     run(folder, compiler, "-fuse-ld=lld", "input.bc", "-o", "original")
     try:
         expected = run(folder, "./original", seconds=1).stdout
-    except subprocess.CalledProcessError:
+    except Failed:
         if language != "c":
             raise
         return None
@@ -98,7 +98,7 @@ def check(plugin: Path, language: str, seed: int, folder: Path) -> Counter[str] 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argument_parser(__doc__)
     parser.add_argument("plugin", type=Path)
     parser.add_argument("--csmith", type=int, default=1000, metavar="COUNT")
     parser.add_argument("--exceptions", type=int, default=200, metavar="COUNT")
@@ -114,11 +114,8 @@ def main() -> None:
                 try:
                     counts = check(args.plugin.resolve(), language, seed, Path(folder))
                     totals.update(Counter(skipped=1) if counts is None else counts + Counter(same=1))
-                except (subprocess.SubprocessError, ValueError) as error:
-                    print(
-                        f"{language} seed {seed}: {error}\n{(getattr(error, 'stderr', '') or '')[:600]}",
-                        flush=True,
-                    )
+                except (Failed, ValueError) as error:
+                    print(f"{language} seed {seed}: {error}", flush=True)
                     totals["failed"] += 1
         print(
             language,
@@ -127,7 +124,3 @@ def main() -> None:
         )
         failed |= totals["failed"] > 0
     sys.exit(failed)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Builds real programs with the plugin and with LLVM's own passes, runs them, and compares.
 
 Work in an empty folder: the sources are unpacked into ./src and the builds go to ./out. Each row
@@ -15,6 +14,8 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from harness import argument_parser, complete, spread
 
 HERE = Path(__file__).resolve().parent
 INPUTS = HERE.parent / "compiler"
@@ -90,17 +91,7 @@ MACHINE_FLAGS = ["-enable-split-machine-functions", "-mfs-split-ehcode"]
 
 
 def run(*command: str | Path, **variables: str) -> subprocess.CompletedProcess[str]:
-    done = subprocess.run(
-        command,
-        capture_output=True,
-        text=True,
-        errors="replace",
-        env=os.environ | variables,
-        check=False,
-    )
-    if done.returncode != 0:
-        sys.exit(f"{command[0]} failed:\n{done.stderr[-2000:]}")
-    return done
+    return complete(command, variables=variables)
 
 
 def build_with_clang(name: str, variant: Variant, plugin: Path, profile: list[str], output: Path) -> None:
@@ -242,19 +233,19 @@ def measure(name: str, variants: list[str], args: argparse.Namespace) -> dict[st
     for variant in variants[1:]:
         changes[variant] = {key: 100 * value / base[key] - 100 for key, value in rows[variant].items()}
         ratios = [100 * own / plain - 100 for own, plain in zip(seconds[variant], seconds[variants[0]], strict=True)]
-        spread = f"build={statistics.median(ratios):+.1f}% ({min(ratios):+.1f} to {max(ratios):+.1f})"
+        build_time = f"build={spread(ratios).show('+.1f', '%')}"
         print(
             name,
             variant,
             *(f"{key}={value:+.2f}%" for key, value in changes[variant].items()),
-            spread,
+            build_time,
             flush=True,
         )
     return changes
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argument_parser(__doc__)
     parser.add_argument("plugin", type=lambda text: Path(text).resolve())
     parser.add_argument("--programs", nargs="+", choices=PROGRAMS, default=list(PROGRAMS))
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
@@ -280,7 +271,3 @@ def main() -> None:
         for variant in args.variants[1:] if present else []:
             mean = statistics.mean(results[name][variant][key] for name in present)
             print(f"mean of {','.join(present)}: {variant} {key}={mean:+.2f}%")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,19 +1,16 @@
-#!/usr/bin/env python3
 """Times each command, the plugin and the JIT on a tiny, a usual and a ten-times input, and prints a table.
 
 Needs `cargo build --release --workspace`, gcc, perl and clang-22. $HOTCOLD names the executable.
 """
 
-import os
 import shlex
 import statistics
-import subprocess
 import tempfile
-import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-HOTCOLD = Path(os.environ.get("HOTCOLD", ROOT / "target/release/hotcold")).resolve()
+from harness import HOTCOLD, PLUGIN, argument_parser, cost, first_on_path, run, table
+
+BUILT = first_on_path(Path(HOTCOLD).parent)
 RUNS = 3
 
 # Each step may use what those before it made. $FILE is the input, and $WORK the command that trains it.
@@ -35,28 +32,16 @@ STEPS = {
 }
 COMPILER_STEPS = {
     "`opt-22` with no pass": "opt-22 -passes=verify made.bc -o other",
-    "The same with the plugin's": f"opt-22 -load-pass-plugin={shlex.quote(str(HOTCOLD.parent / 'libhotcold_llvm.so'))} "
+    "The same with the plugin's": f"opt-22 -load-pass-plugin={shlex.quote(PLUGIN)} "
     "-passes=hotcold-partial-inline,hotcold-split made.bc -o other",
     "`hotcold-jit`, less its compiler's memory": "hotcold-jit --no-cache made.bc",
     "`lli-22`, lazy": "lli-22 --jit-kind=orc-lazy made.bc",
 }
 
 
-def shell(command: str, folder: Path) -> str:
-    environment = {**os.environ, "PATH": f"{HOTCOLD.parent}:{os.environ['PATH']}"}
-    done = subprocess.run(command, shell=True, check=False, cwd=folder, env=environment, capture_output=True, text=True)
-    if done.returncode:
-        raise SystemExit(f"{command}\n{done.stderr[-1000:]}")
-    return done.stdout.strip()
-
-
-def cost(command: str, folder: Path) -> str:
-    seconds = []
-    for _ in range(RUNS):
-        start = time.perf_counter()
-        shell(f"/usr/bin/time -f %M -o peak {command} < /dev/null", folder)
-        seconds.append(time.perf_counter() - start)
-    return f"{1000 * statistics.median(seconds):,.0f} ms, {int((folder / 'peak').read_text()) // 1024} MiB"
+def cell(command: str, folder: Path) -> str:
+    seconds, peaks = zip(*(cost(command, folder, BUILT) for _ in range(RUNS)))
+    return f"{1000 * statistics.median(seconds):,.0f} ms, {peaks[-1]} MiB"
 
 
 def program(functions: int) -> str:
@@ -77,23 +62,18 @@ def column(functions: int, file: str, work: str) -> list[str]:
         folder = Path(name)
         (folder / "made.c").write_text(program(functions))
         (folder / "small.c").write_text(program(100).replace("n < 100;", "n < 20000;"))
-        shell("clang-22 -O1 -emit-llvm -c made.c && gcc -O1 small.c -o small", folder)
+        run("clang-22 -O1 -emit-llvm -c made.c && gcc -O1 small.c -o small", folder)
         # Another build, as far as a profile can tell.
-        shell(f"cp {file} next && echo >> next", folder)
+        run(f"cp {file} next && echo >> next", folder)
         steps = [step.replace("$FILE", file).replace("$WORK", work) for step in STEPS.values()]
-        return [cost(step, folder) for step in [*steps, *COMPILER_STEPS.values()]]
+        return [cell(step, folder) for step in [*steps, *COMPILER_STEPS.values()]]
 
 
 def main() -> None:
+    argument_parser(__doc__).parse_args()
     columns = [
         column(10, "./small", "./small"),
         column(1_000, "/usr/bin/perl", "perl -MPod::Text -e 'Pod::Text->filter($INC{q(Pod/Text.pm)}) for 1..20'"),
-        column(10_000, shell("gcc -print-prog-name=cc1", ROOT), "gcc -O2 -S -o /dev/null small.c"),
+        column(10_000, run("gcc -print-prog-name=cc1").strip(), "gcc -O2 -S -o /dev/null small.c"),
     ]
-    print("| | Tiny | Usual | Ten times |\n| --- | ---: | ---: | ---: |")
-    for label, *cells in zip([*STEPS, *COMPILER_STEPS], *columns):
-        print(f"| {label} | {' | '.join(cells)} |")
-
-
-if __name__ == "__main__":
-    main()
+    print(table(["", "Tiny", "Usual", "Ten times"], zip([*STEPS, *COMPILER_STEPS], *columns)))

@@ -1,17 +1,15 @@
-#!/usr/bin/env python3
 """Times rewriting programs with their debug information, beside BOLT 22's -update-debug-sections.
 
-    bench/programs/debug_info.py [--rounds N] [--prepare] [PROGRAM...]
+    bench/run debug-info [--rounds N] [--prepare] [PROGRAM...]
 
-Both tools get the same counts. It needs Debian 12; $WORKLOADS and $HOTCOLD are as for workloads.py.
+Both tools get the same counts. It needs Debian 12; $WORKLOADS and $HOTCOLD are as for `workloads`.
 """
 
-import argparse
 import shlex
-import statistics
-import time
 
-from workloads import BOLT_LAYOUT, HERE, HOTCOLD, INPUTS, WORK, shell
+from workloads import BOLT_LAYOUT, HERE, INPUTS, WORK, shell
+
+from harness import HOTCOLD, Cost, argument_parser, chosen, cost, spread
 
 SOURCES = shlex.quote(str(HERE.parent / "compiler"))
 PYTHON = f"{shlex.quote(str(INPUTS))}/python.c debug/usr/lib/x86_64-linux-gnu/libpython3.11d.a"
@@ -50,33 +48,26 @@ def measure(name: str, rounds: int) -> None:
         "BOLT -update-debug-sections": f"{bolt} -update-debug-sections",
         "BOLT": bolt,
     }
-    seconds: dict[str, list[float]] = {label: [] for label in commands}
+    costs: dict[str, list[Cost]] = {label: [] for label in commands}
     sizes = {}
     for _ in range(rounds):
         for label, command in commands.items():
-            start = time.perf_counter()
-            shell(f"/usr/bin/time -f %M -o peak {command} -o rewritten")
-            seconds[label].append(time.perf_counter() - start)
-            sizes[label] = (int((WORK / "peak").read_text()) / 1024, (WORK / "rewritten").stat().st_size / 2**20)
+            costs[label].append(cost(f"{command} -o rewritten", WORK))
+            sizes[label] = (WORK / "rewritten").stat().st_size / 2**20
             (WORK / "rewritten").unlink()
     print(f"{name}: {(WORK / name).stat().st_size / 2**20:.1f} MiB")
-    for label, times in seconds.items():
-        peak, size = sizes[label]
-        spread = f"{statistics.median(times):.3f} s ({min(times):.3f} to {max(times):.3f})"
-        print(f"  {label:30} {spread}, peak {peak:.0f} MiB, output {size:.1f} MiB")
+    for label, runs in costs.items():
+        seconds = spread(run.seconds for run in runs).show(".3f", " s")
+        print(f"  {label:30} {seconds}, peak {runs[-1].peak_mib} MiB, output {sizes[label]:.1f} MiB")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argument_parser(__doc__)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--prepare", action="store_true", help="build and train only")
-    parser.add_argument("programs", nargs="*", metavar="PROGRAM", default=list(PROGRAMS))
+    parser.add_argument("programs", nargs="*", metavar="PROGRAM", help=", ".join(PROGRAMS))
     options = parser.parse_args()
-    for name in options.programs:
+    for name in chosen(parser, options.programs, PROGRAMS):
         prepare(name)
         if not options.prepare:
             measure(name, options.rounds)
-
-
-if __name__ == "__main__":
-    main()

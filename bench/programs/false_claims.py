@@ -1,17 +1,15 @@
-#!/usr/bin/env python3
 """Counts how often `hotcold compare` claims a difference between a file and itself.
 
-    bench/programs/false_claims.py TRIES FILE [OPTION...] -- COMMAND...
+    bench/run false-claims TRIES FILE [OPTION...] -- COMMAND...
 
 $HOTCOLD is the executable.
 """
 
 import json
 import statistics
-import subprocess
 import sys
 
-from workloads import HOTCOLD
+from harness import HOTCOLD, run
 
 
 def main() -> None:
@@ -19,11 +17,7 @@ def main() -> None:
         sys.exit(__doc__)
     tries, file, *rest = sys.argv[1:]
     command = [HOTCOLD, "compare", file, file, "--json", *rest]
-    results = [json.loads(subprocess.check_output(command))["results"][0] for _ in range(int(tries))]
+    results = [json.loads(run(command))["results"][0] for _ in range(int(tries))]
     claims = sum(result["verdict"] != "cannot tell" for result in results)
     margin = statistics.median(result["interval"][1] / result["speedup"] - 1 for result in results)
     print(f"{claims} of {tries} tries claim a difference; the median interval is ±{margin:.1%}")
-
-
-if __name__ == "__main__":
-    main()

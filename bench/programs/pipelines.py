@@ -1,22 +1,21 @@
-#!/usr/bin/env python3
 """Races what hotcold makes of BOLT's recipes, of BOLT's profiles, and of the profiles of older builds.
 
-    bench/programs/pipelines.py [--rounds N] [cargo-pgo] [cpython] [fdata] [stale]
+    bench/run pipelines [--rounds N] [cargo-pgo] [cpython] [fdata] [stale]
 
-Run `workloads.py clang` first: this reads its programs, its inputs and BOLT's results. `cargo-pgo` must be installed.
+Run `bench/run workloads clang` first: this reads its programs, its inputs and BOLT's results. `cargo-pgo` must be installed.
 $PIPELINES is the folder to build in.
 """
 
-import argparse
 import itertools
 import json
 import os
 import shlex
 import shutil
-import subprocess
 from pathlib import Path
 
-from workloads import BOLT_LAYOUT, HERE, HOTCOLD, INPUTS, WORK, WORKLOADS, command_for, script_for
+from workloads import BOLT_LAYOUT, HERE, INPUTS, WORK, WORKLOADS, command_for, script_for
+
+from harness import HOTCOLD, argument_parser, chosen, first_on_path, run
 
 FOLDER = Path(os.environ.get("PIPELINES", "/var/tmp/hotcold-pipelines"))
 TOOLS = {"hotcold": FOLDER / "bin", "bolt": Path("/usr/lib/llvm-22/bin")}
@@ -34,9 +33,7 @@ SQLITE = {"3.48.0": "0.31.0", "3.49.1": "0.32.0", "3.55.0": "0.41.0"}
 
 def shell(command: str, tool: str = "hotcold", folder: Path = FOLDER) -> str:
     """BOLT's command names stand for `tool`."""
-    environment = {**os.environ, "PATH": f"{TOOLS[tool]}:{os.environ['PATH']}"}
-    done = subprocess.run(["sh", "-ec", command], check=True, cwd=folder, env=environment, stdout=subprocess.PIPE)
-    return done.stdout.decode()
+    return run(["sh", "-ec", command], folder, variables=first_on_path(TOOLS[tool]))
 
 
 def race(original: str, variants: list[str], script: str, rounds: int) -> None:
@@ -108,18 +105,12 @@ def stale(rounds: int) -> None:
 
 def main() -> None:
     cases = {"cargo-pgo": cargo_pgo, "cpython": cpython, "fdata": fdata, "stale": stale}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argument_parser(__doc__)
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(cases))
     arguments = parser.parse_args()
-    if unknown := set(arguments.cases) - set(cases):
-        parser.error(f"no such case: {', '.join(unknown)}")
     TOOLS["hotcold"].mkdir(parents=True, exist_ok=True)
     for name in ("llvm-bolt", "merge-fdata"):
         shell(f"ln -sf {shlex.quote(HOTCOLD)} bin/{name}")
-    for name in arguments.cases or cases:
+    for name in chosen(parser, arguments.cases, cases):
         cases[name](arguments.rounds)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,19 +1,16 @@
-#!/usr/bin/env python3
 """Races real programs optimized from clock samples against the same from exact counts. Needs root and Debian 12.
 
-    bench/programs/sampled.py [--rounds N] [--frequency N] [--runs N] [WORKLOAD...]
-    bench/programs/sampled.py --reading [--rounds N] [WORKLOAD...]
+    bench/run sampled [--rounds N] [--frequency N] [--runs N] [WORKLOAD...]
+    bench/run sampled --reading [--rounds N] [WORKLOAD...]
 
-The workloads, $WORKLOADS and $HOTCOLD are those of workloads.py.
+The workloads, $WORKLOADS and $HOTCOLD are those of `workloads`.
 """
 
-import argparse
 import json
-import statistics
-import subprocess
-import time
 
-from workloads import HOTCOLD, WORKLOADS, command_for, optimize, prepare, race, shell
+from workloads import WORK, WORKLOADS, command_for, optimize, prepare, race, shell
+
+from harness import HOTCOLD, argument_parser, chosen, elapsed, spread
 
 
 def gain(name: str, rounds: int, frequency: int | None, runs: int) -> dict[str, object]:
@@ -42,36 +39,23 @@ def reading(name: str, rounds: int) -> dict[str, object]:
     times: dict[str, list[float]] = {tool: [] for tool in commands}
     for _ in range(rounds):
         for tool, command in commands.items():
-            start = time.perf_counter()
-            shell(command)
-            times[tool].append(time.perf_counter() - start)
-    return {
-        tool: [round(pick, 3) for pick in (min(each), statistics.median(each), max(each))]
-        for tool, each in times.items()
-    }
+            times[tool].append(elapsed(command, WORK))
+    return {tool: [round(pick, 3) for pick in spread(each)] for tool, each in times.items()}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argument_parser(__doc__)
     parser.add_argument("--reading", action="store_true", help="time the reading of perf.data beside perf2bolt instead")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--frequency", type=int, help="samples a second, if not record's default")
     parser.add_argument("--runs", type=int, default=1, help="how many training runs to sample and merge")
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
     arguments = parser.parse_args()
-    if unknown := set(arguments.workloads) - set(WORKLOADS):
-        parser.error(f"no such workload: {', '.join(unknown)}")
-    try:
-        prepare()
-        for name in arguments.workloads or WORKLOADS:
-            if arguments.reading:
-                figures = reading(name, arguments.rounds)
-            else:
-                figures = gain(name, arguments.rounds, arguments.frequency, arguments.runs)
-            print(json.dumps({"workload": name, **figures}), flush=True)
-    except subprocess.CalledProcessError as failure:
-        parser.exit(1, f"{failure.cmd}\n{failure.stderr.decode(errors='replace')[-1000:]}\n")
-
-
-if __name__ == "__main__":
-    main()
+    names = chosen(parser, arguments.workloads, WORKLOADS)
+    prepare()
+    for name in names:
+        if arguments.reading:
+            figures = reading(name, arguments.rounds)
+        else:
+            figures = gain(name, arguments.rounds, arguments.frequency, arguments.runs)
+        print(json.dumps({"workload": name, **figures}), flush=True)

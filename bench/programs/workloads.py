@@ -1,26 +1,23 @@
-#!/usr/bin/env python3
 """Optimizes real programs with hotcold and with BOLT 22, and races the results. Needs root and Debian 12.
 
-    bench/programs/workloads.py [--alone] [--rounds N] [--without LEVERS] [WORKLOAD...]
+    bench/run workloads [--alone] [--rounds N] [--without LEVERS] [WORKLOAD...]
 
 Each workload trains on one input, and `hotcold compare` measures it on another.
 $WORKLOADS is the folder to build in, $HOTCOLD the executable.
 """
 
-import argparse
 import json
 import os
 import shlex
 import statistics
-import subprocess
-import time
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from harness import HOTCOLD, Failed, argument_parser, attempt, chosen, cost, elapsed, run
 
 HERE = Path(__file__).resolve().parent
 INPUTS = HERE / "inputs"
 WORK = Path(os.environ.get("WORKLOADS", "/var/tmp/hotcold-workloads"))
-HOTCOLD = os.environ.get("HOTCOLD", str(HERE.parents[1] / "target/release/hotcold"))
 PACKAGES = """bolt-22 libbolt-22-dev clang-22 lld-22 llvm-22-dev libclang-22-dev libpolly-22-dev g++
     libzstd-dev zlib1g-dev libxml2-dev libedit-dev libffi-dev libz3-dev libexpat1-dev python3.11
     libpython3.11-dev postgresql-15 sqlite3 libsqlite3-dev linux-perf time"""
@@ -61,8 +58,8 @@ WORKLOADS = {
 }
 
 
-def shell(command: str) -> bytes:
-    return subprocess.run(command, shell=True, check=True, cwd=WORK, capture_output=True).stdout
+def shell(command: str) -> str:
+    return run(command, WORK)
 
 
 def prepare() -> None:
@@ -102,9 +99,7 @@ def command_for(workload: Workload, phase: str, variant: str | None = None) -> s
 
 
 def seconds(command: str) -> float:
-    start = time.perf_counter()
-    shell(command)
-    return round(time.perf_counter() - start, 2)
+    return round(elapsed(command, WORK), 2)
 
 
 def optimize(tool: str, name: str, options: str) -> dict[str, float]:
@@ -113,8 +108,8 @@ def optimize(tool: str, name: str, options: str) -> dict[str, float]:
     target, figures = workload.target, {"plain_train_s": seconds(command_for(workload, "train"))}
 
     def step(label: str, command: str) -> None:
-        figures[f"{label}_s"] = seconds(f"/usr/bin/time -f %M -o peak {command} > summary")
-        figures[f"{label}_mib"] = int((WORK / "peak").read_text().split()[-1]) // 1024
+        taken = cost(f"{command} > summary", WORK)
+        figures[f"{label}_s"], figures[f"{label}_mib"] = round(taken.seconds, 2), taken.peak_mib
 
     shell(f"rm -f {profile}")
     if tool == "hotcold":
@@ -147,10 +142,10 @@ def race(name: str, tools: list[str], rounds: int, alone: bool) -> dict[str, dic
     command += ["--rounds", str(rounds), *([] if alone else ["--side-by-side"])]
     command += ["--", "sh", "-ec", script_for(workload, "measure")]
     # It fails if a variant does, and then still gives the others' results.
-    compared = subprocess.run(command, check=False, cwd=WORK, stdin=subprocess.DEVNULL, capture_output=True)
+    compared = attempt(command, WORK)
     summary = json.loads(compared.stdout or "{}")
     if summary.get("exit_status") != 0 or "standard output" not in summary["compared"]:
-        raise subprocess.CalledProcessError(1, shlex.join(command), stderr=compared.stderr + compared.stdout)
+        raise Failed(f"{shlex.join(command)}\n{(compared.stderr + compared.stdout)[-1000:]}")
 
     def figures(result: dict[str, Any]) -> dict[str, object]:
         if result["verdict"] == "differs":
@@ -165,7 +160,7 @@ def race(name: str, tools: list[str], rounds: int, alone: bool) -> dict[str, dic
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argument_parser(__doc__)
     parser.add_argument(
         "--alone", action="store_true", help="one run at a time, by elapsed time: no shared caches, far more noise"
     )
@@ -173,18 +168,10 @@ def main() -> None:
     parser.add_argument("--without", help="hotcold's levers to turn off")
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
     arguments = parser.parse_args()
-    if unknown := set(arguments.workloads) - set(WORKLOADS):
-        parser.error(f"no such workload: {', '.join(unknown)}")
     options = f"--without {shlex.quote(arguments.without)}" if arguments.without else ""
-    try:
-        prepare()
-        for name in arguments.workloads or WORKLOADS:
-            costs = {tool: optimize(tool, name, options) for tool in ("hotcold", "bolt")}
-            for tool, result in race(name, list(costs), arguments.rounds, arguments.alone).items():
-                print(json.dumps({"workload": name, "tool": tool, **result, **costs[tool]}), flush=True)
-    except subprocess.CalledProcessError as failure:
-        parser.exit(1, f"{failure.cmd}\n{failure.stderr.decode(errors='replace')[-1000:]}\n")
-
-
-if __name__ == "__main__":
-    main()
+    names = chosen(parser, arguments.workloads, WORKLOADS)
+    prepare()
+    for name in names:
+        costs = {tool: optimize(tool, name, options) for tool in ("hotcold", "bolt")}
+        for tool, result in race(name, list(costs), arguments.rounds, arguments.alone).items():
+            print(json.dumps({"workload": name, "tool": tool, **result, **costs[tool]}), flush=True)

@@ -5,15 +5,14 @@
 FOLDER/SEED holds the source, the files that hotcold wrote, and `commands`, which repeats each step.
 """
 
-import argparse
 import sys
 from pathlib import Path
 
-from commands import Failed
+from harness import Failed, argument_parser
 
 from .trial import try_seeds
 
-parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+parser = argument_parser(__doc__)
 parser.add_argument("folder", type=Path)
 parser.add_argument("first", type=int)
 parser.add_argument("last", type=int, nargs="?")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 
-from commands import run
+from harness import run
 
 SOURCES = Path(__file__).resolve().parent
 GCC, CLANG = "gcc", "clang-22"

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from random import Random
 
-from commands import FAILED_CHECK, HOTCOLD, STRESS, Failed, attempt, complete
+from harness import FAILED_CHECK, HOTCOLD, STRESS, Failed, attempt, complete
 
 from .program import MARK, Program
 from .toolchain import build_support, choose_toolchain

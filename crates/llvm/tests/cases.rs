@@ -60,10 +60,11 @@ cases! {
     variadic_cold_region.c: ["a cold block stays in started_in_region", "outlined from advanced_in_region"];
 }
 
-/// `bench/plugin/fuzz.py` without counts runs the full check.
+/// `bench/run plugin-fuzz` without counts runs the full check.
 #[test]
 fn random_programs() {
-    let script = repository().join("bench/plugin/fuzz.py");
-    let log = Scratch::new().run(&format!("python3 -B '{}' \"$PLUGIN\" --csmith 15 --exceptions 10", script.display()));
+    let script = repository().join("bench/run");
+    let command = format!("python3 -B '{}' plugin-fuzz \"$PLUGIN\" --csmith 15 --exceptions 10", script.display());
+    let log = Scratch::new().run(&command);
     assert_eq!(log.matches("Outlined=").count(), 2, "{log}");
 }

@@ -216,7 +216,10 @@ impl Steps<'_> {
                 && let Some(reason) = no_counts::missing_counters(input, &tally.samples_in(&input.path, &input.bytes))
             {
                 self.left.push(LeftAlone { path: input.path.clone(), share: sampled, reason });
-            } else if profile.is_empty() && sampled >= self.discovery.least_share {
+            } else if profile.is_empty()
+                && (sampled >= self.discovery.least_share || counted.copy_use == CopyUse::Unopened)
+            {
+                // The first run used this file. Even if it got no samples there, it may be the one that matters.
                 let reason = match missed.iter().find(|(original, _)| *original == input.path) {
                     Some((_, reason)) => reason.clone(),
                     None if counted.copy_use == CopyUse::CutOff => no_counts::CUT_OFF.into(),
@@ -225,6 +228,7 @@ impl Steps<'_> {
                 self.left.push(LeftAlone { path: input.path.clone(), share: sampled, reason });
             }
         }
+        let is_repeated = self.left.iter().all(|left| left.reason != NOT_REPEATED);
         let unrepeated: f64 = self.left.iter().filter(|left| left.reason == NOT_REPEATED).map(|left| left.share).sum();
         let advice =
             format!("; {REPEAT}, and {}", if *mechanism == Mechanism::Loader { loader::LIMITS } else { OTHER_ROOT });
@@ -235,8 +239,8 @@ impl Steps<'_> {
             let counted = tally.most_outside(self.left.iter().map(|left| left.share).sum());
             chosen.retain(|chosen| chosen.share * counted >= self.discovery.least_share);
         }
-        self.discovery.ensure_any(&chosen, &self.left, if unrepeated > 0.0 { &advice } else { "" })?;
-        if unrepeated > 0.0 {
+        self.discovery.ensure_any(&chosen, &self.left, if is_repeated { "" } else { &advice })?;
+        if !is_repeated {
             note(&format!("the second run did not use all that the first did{advice}"));
         }
         chosen.sort_by(|one, other| other.share.total_cmp(&one.share));

@@ -134,6 +134,15 @@ fn what_cannot_be_reached_runs_the_original_and_is_named() {
 }
 
 #[test]
+fn a_file_that_a_script_hides_from_the_second_run_is_named_however_short_the_run() {
+    let scratch = built("");
+    scratch.write("script", "env -i app/bin/tool which");
+    // Whether a set is written depends on where the few samples fall.
+    let said = text(&scratch.run(&format!("{CONFINED} hotcold optimize -o fast -- sh script 2>&1")).stdout);
+    assert!(said.contains("loses LD_AUDIT"), "{said}");
+}
+
+#[test]
 fn a_file_of_a_set_that_is_not_reached_is_not_called_unused() {
     let scratch = optimized("");
     scratch.must("gcc -O2 -static -pthread $PROGRAMS/trainee.c -o prog");

@@ -1,6 +1,7 @@
 //! Takes a file through both transformations and the checker.
 
-use hotcold_rewrite::{Options, Selection, instrument, optimize};
+use hotcold_binary::Selection;
+use hotcold_rewrite::{Options, instrument, optimize};
 
 pub fn run(file: &[u8]) {
     let Ok(instrumented) = instrument(file, b"profile", &Selection::default()) else { return };

@@ -3,7 +3,10 @@
 //! The probes name addresses of the input file, so a profile can be read without knowing how the
 //! program was instrumented.
 
-use crate::{Arrival, COUNT_CAP, Error, Fingerprint, MAGIC, Profile, SHORT, Transfer};
+use crate::fingerprint::Fingerprint;
+use crate::format::{Error, MAGIC, SHORT};
+use crate::profile::{Arrival, COUNT_CAP, Profile, Transfer};
+use hotcold_ids::InputAddr;
 use xxhash_rust::xxh3::xxh3_64;
 
 pub const VERSION: u32 = 3;
@@ -27,15 +30,15 @@ const CHECKED_HEADER_BYTES: usize = 48;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Probe {
     /// A function is entered. Its words are the count and the clock at the first run.
-    Entry { at: u32 },
+    Entry { at: InputAddr },
     /// A function's old entry has no jump to its copy, so calls through pointers are not counted. It has no words.
-    Unforwarded { at: u32 },
+    Unforwarded { at: InputAddr },
     /// A block is reached by something other than a branch of its function.
-    Arrival { at: u32 },
+    Arrival { at: InputAddr },
     /// The branch at `from` goes on to `to`.
-    Edge { from: u32, to: u32 },
+    Edge { from: InputAddr, to: InputAddr },
     /// An indirect call or jump. Its words are pairs of a target and a count.
-    Indirect { at: u32 },
+    Indirect { at: InputAddr },
 }
 
 impl Probe {
@@ -50,22 +53,22 @@ impl Probe {
 
     fn encode(self) -> u64 {
         let (from, to) = match self {
-            Self::Entry { at } => (0, at),
-            Self::Arrival { at } => (1, at),
-            Self::Unforwarded { at } => (2, at),
-            Self::Edge { from, to } => (from, to),
-            Self::Indirect { at } => (at, 0),
+            Self::Entry { at } => (0, at.get()),
+            Self::Arrival { at } => (1, at.get()),
+            Self::Unforwarded { at } => (2, at.get()),
+            Self::Edge { from, to } => (from.get(), to.get()),
+            Self::Indirect { at } => (at.get(), 0),
         };
         u64::from(from) | u64::from(to) << 32
     }
 
     fn decode(record: u64) -> Self {
         match (record as u32, (record >> 32) as u32) {
-            (0, at) => Self::Entry { at },
-            (1, at) => Self::Arrival { at },
-            (2, at) => Self::Unforwarded { at },
-            (at, 0) => Self::Indirect { at },
-            (from, to) => Self::Edge { from, to },
+            (0, at) => Self::Entry { at: InputAddr::new(at) },
+            (1, at) => Self::Arrival { at: InputAddr::new(at) },
+            (2, at) => Self::Unforwarded { at: InputAddr::new(at) },
+            (at, 0) => Self::Indirect { at: InputAddr::new(at) },
+            (from, to) => Self::Edge { from: InputAddr::new(from), to: InputAddr::new(to) },
         }
     }
 }
@@ -88,7 +91,7 @@ impl Blank {
         let (header, records) = description.split_at_mut(HEADER_BYTES);
         header[..8].copy_from_slice(MAGIC);
         header[8..12].copy_from_slice(&VERSION.to_le_bytes());
-        header[16..32].copy_from_slice(&input.0.to_le_bytes());
+        header[16..32].copy_from_slice(&input.to_bytes());
         header[32..40].copy_from_slice(&(records.len() as u64 / 8).to_le_bytes());
         header[40..48].copy_from_slice(&words.to_le_bytes());
         let sums = checksums(header, records);
@@ -123,7 +126,7 @@ pub fn parse(file: &[u8]) -> Result<Profile, Error> {
     let changed_own_code = counters.get(CODE_CHANGED_WORD as usize).is_some_and(|&word| word != [0; 8]);
     let mut counters = counters.get(RESERVED_WORDS as usize..header[5] as usize).ok_or(SHORT)?;
 
-    let input = Fingerprint(u128::from(header[2]) | u128::from(header[3]) << 64);
+    let input = Fingerprint::from_bytes((u128::from(header[2]) | u128::from(header[3]) << 64).to_le_bytes());
     let mut profile = Profile { changed_own_code, ..Profile::new(input) };
     let (mut forwarded, mut seen_unforwarded) = (Vec::new(), Vec::new());
     for &record in records {
@@ -134,7 +137,8 @@ pub fn parse(file: &[u8]) -> Result<Profile, Error> {
             Probe::Unforwarded { at } => drop(forwarded.pop_if(|last| *last == at)),
             Probe::Indirect { .. } => {
                 let targets = words.iter().step_by(2).map(|&target| u64::from_le_bytes(target));
-                seen_unforwarded.extend(targets.filter(|target| target >> 32 == 1).map(|target| target as u32));
+                seen_unforwarded
+                    .extend(targets.filter(|target| target >> 32 == 1).map(|target| InputAddr::new(target as u32)));
             }
             _ => {}
         }
@@ -152,7 +156,7 @@ pub fn parse(file: &[u8]) -> Result<Profile, Error> {
 
 impl Profile {
     /// The entries of the functions that had counters, sorted. Only a file of this format, and of `input`, tells.
-    pub fn instrumented_entries(file: &[u8], input: Fingerprint) -> Option<Vec<u32>> {
+    pub fn instrumented_entries(file: &[u8], input: Fingerprint) -> Option<Vec<InputAddr>> {
         let (words, _) = file.as_chunks::<8>();
         let header = words.first_chunk::<8>()?;
         let is_live = [FIRST_VERSION, VERSION].iter().any(|version| header[1].starts_with(&version.to_le_bytes()));
@@ -161,7 +165,7 @@ impl Profile {
         }
         let records = words[8..].get(..u64::from_le_bytes(header[4]) as usize)?;
         let probes = records.iter().map(|&record| Probe::decode(u64::from_le_bytes(record)));
-        let mut entries: Vec<u32> =
+        let mut entries: Vec<InputAddr> =
             probes.filter_map(|probe| if let Probe::Entry { at } = probe { Some(at) } else { None }).collect();
         entries.sort_unstable();
         Some(entries)
@@ -174,7 +178,7 @@ impl Profile {
         match probe {
             Probe::Indirect { at } => {
                 for slot in (0..words.len()).step_by(2).filter(|&slot| count_at(slot + 1) > 0) {
-                    let to = u64::from_le_bytes(words[slot]) as u32;
+                    let to = InputAddr::new(u64::from_le_bytes(words[slot]) as u32);
                     self.indirect.push(Transfer { from: at, to, count: count_at(slot + 1) });
                 }
             }

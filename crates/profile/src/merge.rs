@@ -1,18 +1,24 @@
 //! Adding profiles up. Capped sums and minima do not depend on order or grouping, and nothing is
 //! dropped or rounded, so neither does the result.
 
-use crate::{Arrival, COUNT_CAP, Error, Profile, Sample, Transfer};
+use crate::format::Error;
+use crate::profile::{Arrival, COUNT_CAP, Profile, Sample, Transfer};
+use hotcold_ids::InputAddr;
 
 trait Entry: Copy {
-    fn key(&self) -> (u32, u32);
+    type Key: Ord;
+
+    fn key(&self) -> Self::Key;
     fn count(&mut self) -> &mut u64;
     /// Takes over all but the count from an entry with the same key.
     fn absorb(&mut self, _other: &Self) {}
 }
 
 impl Entry for Arrival {
-    fn key(&self) -> (u32, u32) {
-        (self.at, 0)
+    type Key = InputAddr;
+
+    fn key(&self) -> Self::Key {
+        self.at
     }
 
     fn count(&mut self) -> &mut u64 {
@@ -26,7 +32,9 @@ impl Entry for Arrival {
 }
 
 impl Entry for Transfer {
-    fn key(&self) -> (u32, u32) {
+    type Key = (InputAddr, InputAddr);
+
+    fn key(&self) -> Self::Key {
         (self.from, self.to)
     }
 
@@ -36,8 +44,10 @@ impl Entry for Transfer {
 }
 
 impl Entry for Sample {
-    fn key(&self) -> (u32, u32) {
-        (self.at, 0)
+    type Key = InputAddr;
+
+    fn key(&self) -> Self::Key {
+        self.at
     }
 
     fn count(&mut self) -> &mut u64 {

@@ -1,6 +1,10 @@
-//! Format 2: any profile, as seven sorted lists of variable-length numbers under one checksum.
+//! Format 2: any profile, as seven sorted lists of LEB128 numbers under one checksum.
 
-use crate::{Arrival, COUNT_CAP, Error, Fingerprint, MAGIC, Profile, SHORT, Sample, Transfer};
+use crate::fingerprint::Fingerprint;
+use crate::format::{Error, MAGIC, SHORT};
+use crate::profile::{Arrival, COUNT_CAP, Profile, Sample, Transfer};
+use gimli::leb128::write::Leb128;
+use hotcold_ids::InputAddr;
 use xxhash_rust::xxh3::xxh3_64;
 
 pub const VERSION: u32 = 2;
@@ -8,7 +12,7 @@ const FINGERPRINT_AT: usize = 16;
 const OUT_OF_RANGE: Error = Error::Damaged("a number is out of range");
 
 /// An address, a number whose meaning depends on the list, and a count.
-type Row = (u32, u64, u64);
+type Row = (InputAddr, u64, u64);
 
 impl Profile {
     /// The file of format 2. Profiles that are equal once normalized give the same bytes.
@@ -19,7 +23,7 @@ impl Profile {
         write_list(&mut file, self.arrivals.iter().map(|arrival| (arrival.at, rank(arrival), arrival.count)));
         write_list(&mut file, self.samples.iter().map(|sample| (sample.at, 0, sample.count)));
         for list in self.transfers() {
-            let distance = |transfer: &Transfer| transfer.to.wrapping_sub(transfer.from).into();
+            let distance = |transfer: &Transfer| transfer.to.get().wrapping_sub(transfer.from.get()).into();
             write_list(&mut file, list.iter().map(|transfer| (transfer.from, distance(transfer), transfer.count)));
         }
         file.extend(xxh3_64(&file).to_le_bytes());
@@ -29,19 +33,15 @@ impl Profile {
 
 fn write_list(file: &mut Vec<u8>, rows: impl ExactSizeIterator<Item = Row>) {
     write_number(file, rows.len() as u64);
-    let mut previous = 0;
+    let mut previous = InputAddr::ZERO;
     for (address, detail, count) in rows {
         [u64::from(address - previous), detail, count].into_iter().for_each(|number| write_number(file, number));
         previous = address;
     }
 }
 
-fn write_number(file: &mut Vec<u8>, mut number: u64) {
-    while number >= 0x80 {
-        file.push(number as u8 | 0x80);
-        number >>= 7;
-    }
-    file.push(number as u8);
+fn write_number(file: &mut Vec<u8>, number: u64) {
+    file.extend_from_slice(Leb128::unsigned(number).bytes());
 }
 
 pub fn parse(file: &[u8]) -> Result<Profile, Error> {
@@ -54,7 +54,8 @@ pub fn parse(file: &[u8]) -> Result<Profile, Error> {
     profile.arrivals = read_list(&mut rest, |(at, rank, count)| Arrival { at, count, first_run: rank.checked_sub(1) })?;
     profile.samples = read_list(&mut rest, |(at, _, count)| Sample { at, count })?;
     for list in profile.transfers_mut() {
-        let transfer = |(from, distance, count): Row| Transfer { from, to: from.wrapping_add(distance as u32), count };
+        let transfer =
+            |(from, distance, count): Row| Transfer { from, to: from.wrapping_add_signed(distance as i32), count };
         *list = read_list(&mut rest, transfer)?;
     }
     if !rest.is_empty() {
@@ -69,7 +70,7 @@ fn read_list<T>(rest: &mut &[u8], entry: impl Fn(Row) -> T) -> Result<Vec<T>, Er
     (0..read_number(rest)?)
         .map(|_| {
             address = u32::try_from(u64::from(address) + read_number(rest)?).map_err(|_| OUT_OF_RANGE)?;
-            Ok(entry((address, read_number(rest)?, read_number(rest)?)))
+            Ok(entry((InputAddr::new(address), read_number(rest)?, read_number(rest)?)))
         })
         .collect()
 }

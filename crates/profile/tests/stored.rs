@@ -1,5 +1,6 @@
 //! A profile of each format version must open, whole, in every later release.
 
+use hotcold_ids::InputAddr;
 use hotcold_profile::{
     Arrival, Blank, COUNT_CAP, Error, Fingerprint, OUTSIDE, Probe, Profile, RESERVED_WORDS, Sample, Sum, Transfer,
 };
@@ -15,8 +16,9 @@ const VERSION_3: &[u8] = include_bytes!("version3.profile");
 #[test]
 fn version_1_opens() {
     let profile = Profile::parse(VERSION_1).unwrap();
-    let entry = |at, count, rank| Arrival { at, count, first_run: Some(rank) };
-    let transfers = |list: &[Transfer]| list.iter().map(|edge| (edge.from, edge.to, edge.count)).collect::<Vec<_>>();
+    let entry = |at, count, rank| Arrival { at: InputAddr::new(at), count, first_run: Some(rank) };
+    let transfers =
+        |list: &[Transfer]| list.iter().map(|edge| (edge.from.get(), edge.to.get(), edge.count)).collect::<Vec<_>>();
     assert_eq!(profile.arrivals, [entry(0x1040, 1, 1), entry(0x1129, 7, 4), entry(0x1133, 1, 3)]);
     assert_eq!(
         transfers(&profile.edges),
@@ -38,17 +40,20 @@ fn any_change_to_the_description_is_noticed() {
 
 #[test]
 fn version_2_opens_and_is_written_the_same() {
-    let transfer = |from, to, count| Transfer { from, to, count };
+    let transfer = |from, to, count| Transfer { from: InputAddr::new(from), to: InputAddr::new(to), count };
     let profile = Profile {
         input: Fingerprint::of(b"input"),
         arrivals: vec![
-            Arrival { at: 0x1040, count: 1, first_run: Some(3) },
-            Arrival { at: 0x1129, count: COUNT_CAP, first_run: None },
+            Arrival { at: InputAddr::new(0x1040), count: 1, first_run: Some(3) },
+            Arrival { at: InputAddr::new(0x1129), count: COUNT_CAP, first_run: None },
         ],
         edges: vec![transfer(0x1164, 0x1151, 6), transfer(0x1164, 0x1166, 1)],
         indirect: vec![transfer(0x115a, 0x1129, 7)],
-        samples: vec![Sample { at: 0x1130, count: 300 }, Sample { at: 0x7fff_ffff, count: 2 }],
-        branches: vec![transfer(OUTSIDE, 0x1133, 5), transfer(0x1170, OUTSIDE, 4)],
+        samples: vec![
+            Sample { at: InputAddr::new(0x1130), count: 300 },
+            Sample { at: InputAddr::new(0x7fff_ffff), count: 2 },
+        ],
+        branches: vec![transfer(OUTSIDE.get(), 0x1133, 5), transfer(0x1170, OUTSIDE.get(), 4)],
         outcomes: vec![transfer(0x1164, 0x1151, 2)],
         runs: vec![transfer(0x1133, 0x115a, 9)],
         changed_own_code: false,
@@ -68,7 +73,7 @@ fn any_damage_to_version_2_is_noticed() {
 
 fn any_profile() -> impl Strategy<Value = Profile> {
     let count = || prop_oneof![0u64..9, 0..2 * COUNT_CAP];
-    let address = || prop_oneof![0u32..6, any::<u32>()];
+    let address = || prop_oneof![0u32..6, any::<u32>()].prop_map(InputAddr::new);
     let transfer = move || (address(), address(), count()).prop_map(|(from, to, count)| Transfer { from, to, count });
     let transfers = move || prop::collection::vec(transfer(), 0..12);
     let arrival = (address(), count(), prop::option::of(0u64..4));
@@ -88,6 +93,10 @@ fn any_profile() -> impl Strategy<Value = Profile> {
             outcomes,
         },
     )
+}
+
+fn probed_address() -> impl Strategy<Value = InputAddr> {
+    (2u32..1 << 31).prop_map(InputAddr::new)
 }
 
 fn merged(parts: &[(&Profile, u64)]) -> Profile {
@@ -113,7 +122,7 @@ proptest! {
     }
 
     #[test]
-    fn counts_come_back_with_their_edges(edges in prop::collection::btree_map(2u32..1 << 31, (2u32..1 << 31, 0u64..1 << 40), 0..700)) {
+    fn counts_come_back_with_their_edges(edges in prop::collection::btree_map(probed_address(), (probed_address(), 0u64..1 << 40), 0..700)) {
         let blank = Blank::new(Fingerprint::of(b"input"), edges.iter().map(|(&from, &(to, _))| Probe::Edge { from, to }));
         let mut file = blank.description;
         file.resize(blank.words_offset as usize + 8 * RESERVED_WORDS as usize, 0);

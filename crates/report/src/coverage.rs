@@ -1,6 +1,7 @@
 //! What may be said of how much a rewrite covers. The summary and the report use the same sentences.
 
-use hotcold_rewrite::{Coverage, SkipReason, Skipped, Summary};
+use hotcold_binary::SkipReason;
+use hotcold_counts::{Coverage, Skipped, Summary};
 use indicatif::{HumanBytes, HumanCount};
 use serde_json::Value;
 

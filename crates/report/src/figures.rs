@@ -1,6 +1,6 @@
 //! The figures that are compared before and after.
 
-use hotcold_rewrite::heat::{Execution, Heat, Stretch};
+use crate::heat::{Execution, Heat, Stretch};
 use rustc_hash::FxHashMap;
 
 pub const CACHE_LINE_BYTES: u32 = 64;
@@ -15,8 +15,8 @@ pub struct Figure {
 }
 
 /// The executed bytes of a stretch in each aligned unit that it touches, by the unit's number.
-pub fn spread(stretch: &Stretch, unit: u32) -> impl Iterator<Item = (u32, u128)> {
-    let (start, end) = (stretch.range.start, stretch.range.end);
+pub fn spread<S>(stretch: &Stretch<S>, unit: u32) -> impl Iterator<Item = (u32, u128)> {
+    let (start, end) = (stretch.range.start.get(), stretch.range.end.get());
     (start / unit..end.div_ceil(unit)).map(move |number| {
         let bytes = end.min((number + 1) * unit) - start.max(number * unit);
         (number, u128::from(bytes) * u128::from(stretch.count))
@@ -24,7 +24,7 @@ pub fn spread(stretch: &Stretch, unit: u32) -> impl Iterator<Item = (u32, u128)>
 }
 
 /// The fewest units that hold each of `PERCENTS` of the executed bytes.
-fn footprint(stretches: &[Stretch], unit: u32) -> [u128; 3] {
+fn footprint<S>(stretches: &[Stretch<S>], unit: u32) -> [u128; 3] {
     let mut units = FxHashMap::<u32, u128>::default();
     for (number, weight) in stretches.iter().flat_map(|stretch| spread(stretch, unit)) {
         *units.entry(number).or_default() += weight;
@@ -38,7 +38,7 @@ fn footprint(stretches: &[Stretch], unit: u32) -> [u128; 3] {
     })
 }
 
-fn measure(Execution { stretches, tally }: &Execution) -> Vec<(String, String, u128)> {
+fn measure<S>(Execution { stretches, tally }: &Execution<S>) -> Vec<(String, String, u128)> {
     let mut figures = Vec::new();
     for (key, label, unit) in [("pages", "Pages", PAGE_BYTES), ("cache_lines", "Cache lines", CACHE_LINE_BYTES)] {
         figures.extend(PERCENTS.into_iter().zip(footprint(stretches, unit)).map(|(percent, units)| {
@@ -66,14 +66,16 @@ pub fn compare(heat: &Heat) -> Vec<Figure> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use hotcold_ids::InputAddr;
 
     #[test]
     fn the_hottest_units_are_taken_first() {
-        let stretch = |range, count| Stretch { range, count, function: None };
+        let stretch =
+            |start, bytes, count| Stretch { range: InputAddr::new(start).spanning(bytes), count, function: None };
         // Lines 0, 1, 2 and 100 hold 5, 900, 90 and 5 of 1,000 executed bytes.
-        let stretches = [stretch(59..64, 1), stretch(118..129, 90), stretch(6400..6405, 1)];
+        let stretches = [stretch(59, 5, 1), stretch(118, 11, 90), stretch(6400, 5, 1)];
         assert_eq!(footprint(&stretches, CACHE_LINE_BYTES), [1, 2, 4]);
         assert_eq!(footprint(&stretches, PAGE_BYTES), [1, 1, 2]);
-        assert_eq!(footprint(&[], PAGE_BYTES), [0, 0, 0]);
+        assert_eq!(footprint(&stretches[..0], PAGE_BYTES), [0, 0, 0]);
     }
 }

@@ -1,8 +1,12 @@
 //! The whole report as one object. `docs/report.md` explains the keys.
 
-use crate::{Report, coverage};
-use hotcold_rewrite::heat::FunctionHeat;
-use hotcold_rewrite::{Skipped, demangle};
+use crate::coverage;
+use crate::figures::Figure;
+use crate::heat::FunctionHeat;
+use crate::report::Report;
+use hotcold_binary::demangle;
+use hotcold_counts::Skipped;
+use hotcold_ids::AddressRange;
 use rayon::prelude::*;
 use serde_json::{Map, Value, json};
 
@@ -15,20 +19,20 @@ pub fn identity(function: &FunctionHeat) -> Value {
     json!({
         "name": demangle(&function.symbol),
         "symbol": function.symbol,
-        "address": function.address,
-        "bytes": function.parts.iter().map(|part| part.len()).sum::<usize>(),
+        "address": function.address.get(),
+        "bytes": function.parts.iter().map(|part| part.size()).sum::<usize>(),
         "parts": parts(function),
     })
 }
 
 pub fn parts(function: &FunctionHeat) -> Value {
-    function.parts.iter().map(|part| json!([part.start, part.len()])).collect()
+    function.parts.iter().map(|part| json!([part.start.get(), part.size()])).collect()
 }
 
 fn inlined_into(function: &FunctionHeat) -> Value {
     let mut callers: Vec<_> = function.inlined_into.iter().collect();
     callers.sort_by_key(|&(_, &calls)| std::cmp::Reverse(calls));
-    callers.into_iter().map(|(address, calls)| json!({ "address": address, "calls": calls })).collect()
+    callers.into_iter().map(|(address, calls)| json!({ "address": address.get(), "calls": calls })).collect()
 }
 
 impl Report<'_> {
@@ -38,7 +42,7 @@ impl Report<'_> {
 
     /// `describe` gives the entry of a function that never ran.
     pub(crate) fn json_with(&self, describe: fn(&FunctionHeat) -> Value) -> Value {
-        let side = |estimated: bool, value: fn(&crate::Figure) -> u128| -> Map<String, Value> {
+        let side = |estimated: bool, value: fn(&Figure) -> u128| -> Map<String, Value> {
             let figures = self.figures.iter().map(|figure| (figure.key.clone(), count(value(figure)).into()));
             figures.chain([("estimated".into(), estimated.into())]).collect()
         };
@@ -48,7 +52,7 @@ impl Report<'_> {
             "functions_rewritten": self.summary.functions_rewritten,
             "before": side(self.inferred, |figure| figure.before),
             "after": side(true, |figure| figure.after),
-            "unknown_code": self.heat.unknown_code.iter().map(|gap| json!([gap.start, gap.len()])).collect::<Value>(),
+            "unknown_code": self.heat.unknown_code.iter().map(|gap| json!([gap.start.get(), gap.size()])).collect::<Value>(),
             "notes": self.notes(),
         });
         coverage::add_keys(self.summary, &mut report);
@@ -77,8 +81,8 @@ impl Report<'_> {
         let fragments = function.fragments.iter().map(|fragment| {
             json!({
                 "area": fragment.area,
-                "address": fragment.range.start,
-                "bytes": fragment.range.len(),
+                "address": fragment.range.start.get(),
+                "bytes": fragment.range.size(),
                 "instructions": count(fragment.instructions),
             })
         });

@@ -1,9 +1,10 @@
 //! The report on one screen.
 
+use crate::coverage;
 use crate::json::count;
 use crate::names::shortened;
-use crate::{Report, coverage};
-use hotcold_rewrite::demangle;
+use crate::report::Report;
+use hotcold_binary::demangle;
 use indicatif::HumanCount;
 
 const LONGEST_NAME: usize = 100;

@@ -1,44 +1,26 @@
 //! ELF in, ELF out. Functions are copied to new segments and never moved, so the original code
 //! stays valid and a reference that is missed costs time, not correctness.
 //!
-//! Data flows one way: `elf` and `unwind` read the file, `survey` finds functions and what points
-//! into them, `x86_64::lift` makes a `function`, `lower` makes a `body` of it under the
-//! transformation of `instrument` or `optimize`, `assemble` makes `chunk`s, and `link` places and
-//! writes those.
+//! Each layer uses only those before it:
+//!
+//! 1. `emit` gives finished bytes their addresses, and writes the file.
+//! 2. `ir` is the form in which a function's copy is worked on: blocks of instructions.
+//! 3. `passes` change those, one after another.
+//! 4. `layout` puts blocks and functions in order, and assembles them to bytes.
+//! 5. `instrument` and `optimize` are the two drivers.
 
-mod assemble;
-mod body;
-mod chunk;
-mod elf;
-mod error;
-pub mod fdata;
-mod function;
+mod emit;
 mod instrument;
-mod link;
-mod lower;
+mod ir;
+mod layout;
 mod optimize;
-pub mod origins;
-mod select;
-pub mod stale;
+mod options;
+mod passes;
 mod summary;
-mod survey;
-mod unwind;
-mod x86_64;
+#[cfg(test)]
+mod tests;
 
-pub use error::{Error, SkipReason};
+pub use emit::{Companion, DebugInfo, DebugOptions, Image};
 pub use instrument::{Instrumented, instrument, instrument_carrying};
-pub use link::{Companion, DebugInfo, DebugOptions, Image};
-pub use optimize::{
-    Levers, Optimized, Options, SplitOptions, SplitStrategy, blind_spots, heat, infer_counts, optimize,
-};
-pub use select::{Selection, demangle};
-pub use summary::{Calls, Coverage, Samples, Skipped, Summary};
-pub use x86_64::foresee::{Foresight, Registers};
-
-/// An address as the file's headers give it, before the loader adds a base.
-pub type Address = u32;
-
-/// All code must reach all data with a signed four-byte distance.
-const ADDRESS_LIMIT: u64 = 1 << 31;
-/// Begins the names of the sections that are added.
-const SECTION_PREFIX: &str = ".hotcold";
+pub use optimize::{Optimized, optimize};
+pub use options::{Levers, Options, SplitOptions, SplitStrategy};

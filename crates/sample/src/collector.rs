@@ -1,8 +1,8 @@
 //! Puts events in order, follows what each process has mapped, and tallies samples by file.
 
+use crate::recording::{Identity, MappedFile, Recording};
 use crate::records::{Event, Happening, Mapping};
-use crate::{Identity, MappedFile, Recording};
-use hotcold_rewrite::Registers;
+use hotcold_isa::SampledRegisters;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
@@ -97,7 +97,7 @@ impl Collector {
         }
     }
 
-    fn sample(&mut self, process: u32, at: u64, branches: &[(u64, u64)], registers: Option<&Registers>) {
+    fn sample(&mut self, process: u32, at: u64, branches: &[(u64, u64)], registers: Option<&SampledRegisters>) {
         self.recording.samples += 1;
         let (Some(space), files) = (self.spaces.get(&process), &mut self.recording.files) else { return };
         let mut window = Window::default();

@@ -1,78 +1,15 @@
 //! Samples from the kernel's perf events, taken `live` or read from `perf_data`.
 //!
 //! Both give the same `records`. The `collector` follows each process's mappings and tallies the
-//! samples by file, and a `subject` turns one file's into a profile.
+//! samples by file into a `recording`, and a `subject` turns one file's into a profile.
 
 mod collector;
 mod live;
 pub mod perf_data;
+mod recording;
 mod records;
 mod subject;
 
 pub use live::{Refusal, Settings, Source, is_running, probe, sample_children, sample_process};
+pub use recording::{BuildId, Identity, MappedFile, Recording};
 pub use subject::{Subject, Unusable};
-
-use hotcold_rewrite::Registers;
-use rustc_hash::FxHashMap;
-use std::path::PathBuf;
-
-/// The first twenty bytes of a GNU build id, padded with zeros, as perf keeps it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct BuildId([u8; 20]);
-
-impl BuildId {
-    fn new(bytes: &[u8]) -> Option<Self> {
-        let id = std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0));
-        (id != [0; 20]).then_some(Self(id))
-    }
-
-    fn of<'a>(file: &impl object::Object<'a>) -> Option<Self> {
-        Self::new(file.build_id().ok()??)
-    }
-}
-
-impl std::fmt::Display for BuildId {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let length = self.0.iter().rposition(|&byte| byte != 0).map_or(0, |last| (last + 1).next_multiple_of(4));
-        self.0[..length].iter().try_for_each(|byte| write!(out, "{byte:02x}"))
-    }
-}
-
-/// What tells one mapped file from another.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Identity {
-    /// As the sampled process saw it.
-    pub path: PathBuf,
-    pub build_id: Option<BuildId>,
-    pub inode: Option<u64>,
-}
-
-/// What was seen in one file, over all processes.
-pub struct MappedFile {
-    pub identity: Identity,
-    /// How many samples fell into it.
-    pub samples: u64,
-    /// These are by offset in the file. A branch has no end where that lies in another.
-    points: FxHashMap<u64, u64>,
-    /// A fair choice among the samples at each point.
-    registers: FxHashMap<u64, Vec<Registers>>,
-    branches: FxHashMap<(Option<u64>, Option<u64>), u64>,
-    runs: FxHashMap<(u64, u64), u64>,
-}
-
-impl MappedFile {
-    /// Each offset in the file at which samples fell, with their number.
-    pub fn offsets(&self) -> impl Iterator<Item = (u64, u64)> {
-        self.points.iter().map(|(&offset, &count)| (offset, count))
-    }
-}
-
-#[derive(Default)]
-pub struct Recording {
-    /// Every file that was mapped as code, the most sampled first.
-    pub files: Vec<MappedFile>,
-    /// All samples, with those in generated code and the like.
-    pub samples: u64,
-    /// Records that the kernel had no room for.
-    pub lost: u64,
-}

@@ -1,7 +1,7 @@
 //! The kernel's records, as `linux/perf_event.h` lays them out.
 
-use crate::{BuildId, Identity};
-use hotcold_rewrite::Registers;
+use crate::recording::{BuildId, Identity};
+use hotcold_isa::{Arch, SampledRegisters};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
@@ -36,10 +36,7 @@ pub mod field {
     pub const IDENTIFIER: u64 = 1 << 16;
 }
 
-/// Where `asm/perf_regs.h` has the general registers, by their numbers in instructions, and the flags.
-const GENERAL_REGISTERS: [u32; 16] = [0, 2, 3, 1, 7, 6, 4, 5, 16, 17, 18, 19, 20, 21, 22, 23];
-const FLAGS_REGISTER: u32 = 9;
-pub const WANTED_REGISTERS: u64 = 0xff_02ff;
+/// The registers of a sample are those of a 64-bit process.
 const ABI_64: u64 = 2;
 
 pub const BRANCH_ANY: u64 = 1 << 3;
@@ -50,6 +47,12 @@ pub const TYPE_SOFTWARE: u32 = 1;
 const TYPE_TRACEPOINT: u32 = 2;
 const TYPE_BREAKPOINT: u32 = 5;
 const LAST_CLOCK: u64 = 1;
+
+/// The mask by which an event asks for the registers that [`SampledRegisters`] holds.
+pub fn wanted_registers(arch: Arch) -> u64 {
+    let (general, flags) = arch.abi().perf_registers;
+    general.into_iter().fold(1 << flags, |mask, bit| mask | 1 << bit)
+}
 
 /// Reads little-endian numbers off the front of some bytes.
 #[derive(Clone, Copy)]
@@ -107,7 +110,7 @@ pub enum Happening {
     Sample {
         at: u64,
         branches: Box<[(u64, u64)]>,
-        registers: Option<Box<Registers>>,
+        registers: Option<Box<SampledRegisters>>,
     },
     Map(Box<Mapping>),
     Exec,
@@ -131,14 +134,16 @@ pub struct Layout {
     read_format: u64,
     branch_filter: u64,
     register_mask: u64,
+    /// Whose registers the samples hold. It is `None` unless they hold all that are wanted.
+    registers_of: Option<Arch>,
     has_trailer: bool,
     /// Whether its samples fall where the program works, unlike those of a tracepoint.
     shows_work: bool,
 }
 
 impl Layout {
-    /// From a `perf_event_attr` of any version.
-    pub fn new(attributes: &[u8]) -> Self {
+    /// From a `perf_event_attr` of any version, and the architecture that it was used on.
+    pub fn new(attributes: &[u8], arch: Option<Arch>) -> Self {
         let word = |index: usize| attributes.as_chunks().0.get(index).map_or(0, |&word| u64::from_le_bytes(word));
         let shows_work = match word(0) as u32 {
             TYPE_SOFTWARE => word(1) <= LAST_CLOCK,
@@ -146,7 +151,9 @@ impl Layout {
         };
         let (fields, has_trailer) = (word(3), word(5) & SAMPLE_ID_ALL != 0);
         let shows_work = shows_work && fields & field::IP != 0 && fields & field::TID != 0;
-        Self { fields, read_format: word(4), branch_filter: word(9), register_mask: word(10), has_trailer, shows_work }
+        let (read_format, branch_filter, register_mask) = (word(4), word(9), word(10));
+        let registers_of = arch.filter(|&arch| wanted_registers(arch) & !register_mask == 0);
+        Self { fields, read_format, branch_filter, register_mask, registers_of, has_trailer, shows_work }
     }
 
     fn count(&self, fields: u64) -> u64 {
@@ -226,13 +233,12 @@ impl Layout {
     }
 
     /// The outer `None` is for a short record.
-    fn registers(&self, mut body: Bytes) -> Option<Option<Box<Registers>>> {
-        if body.u64()? != ABI_64 || self.register_mask & WANTED_REGISTERS != WANTED_REGISTERS {
-            return Some(None);
-        }
+    fn registers(&self, mut body: Bytes) -> Option<Option<Box<SampledRegisters>>> {
+        let (ABI_64, Some(arch)) = (body.u64()?, self.registers_of) else { return Some(None) };
+        let (general, flags) = arch.abi().perf_registers;
         let values = body.words(self.register_mask.count_ones().into())?.as_chunks().0;
         let value = |bit: u32| u64::from_le_bytes(values[(self.register_mask % (1 << bit)).count_ones() as usize]);
-        Some(Some(Box::new(Registers { general: GENERAL_REGISTERS.map(value), flags: value(FLAGS_REGISTER) })))
+        Some(Some(Box::new(SampledRegisters { general: general.map(value), flags: value(flags) })))
     }
 
     fn branches(&self, mut body: Bytes) -> Option<Box<[(u64, u64)]>> {

@@ -1,10 +1,13 @@
 //! An ELF file that was sampled. If hotcold wrote it, its samples are carried back to its original.
+//!
+//! Any sampled file may be an output, so its addresses are [`OutputAddr`]s until they have been carried back.
 
-use crate::{BuildId, MappedFile};
+use crate::recording::{BuildId, MappedFile};
+use hotcold_ids::{InputAddr, OutputAddr};
+use hotcold_isa::Arch;
+use hotcold_profile::origins::{self, Origins};
 use hotcold_profile::{Fingerprint, OUTSIDE, Profile, Sample, Transfer};
-use hotcold_rewrite::Foresight;
-use hotcold_rewrite::origins::{self, Origins};
-use object::read::elf::{ElfFile64, ProgramHeader};
+use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
 use object::{LittleEndian as LE, Object, ObjectSection, elf};
 use std::ops::Range;
 
@@ -21,6 +24,8 @@ pub enum Unusable {
 
 pub struct Subject<'f> {
     file: &'f [u8],
+    /// `None` if hotcold cannot decode its code.
+    arch: Option<Arch>,
     pub build_id: Option<BuildId>,
     /// The file that a profile will be of: this one, or its original.
     pub original: Fingerprint,
@@ -45,6 +50,7 @@ impl<'f> Subject<'f> {
         });
         Ok(Self {
             file,
+            arch: Arch::of(parsed.elf_header().e_machine(LE)),
             build_id: BuildId::of(&parsed),
             original: origins.as_ref().map_or_else(|| Fingerprint::of(file), |origins| origins.input),
             code: code.collect(),
@@ -63,13 +69,13 @@ impl<'f> Subject<'f> {
     }
 
     /// The address of an offset in the file's code.
-    pub fn address(&self, offset: u64) -> Option<u32> {
+    pub fn address(&self, offset: u64) -> Option<OutputAddr> {
         let (offsets, address) = self.code.iter().find(|segment| segment.0.contains(&offset))?;
-        u32::try_from(address.checked_add(offset - offsets.start)?).ok()
+        u32::try_from(address.checked_add(offset - offsets.start)?).ok().map(OutputAddr::new)
     }
 
-    fn old_address(&self, new: u32) -> u32 {
-        self.origins.as_ref().and_then(|origins| origins.run_at(new)).map_or(new, |run| run.old_address(new))
+    fn old_address(&self, new: OutputAddr) -> InputAddr {
+        self.origins.as_ref().and_then(|origins| origins.run_at(new)).map_or(new.in_input(), |run| run.old_address(new))
     }
 
     /// Adds the samples of a mapping of this file, and leaves `profile` to be normalized.
@@ -87,14 +93,14 @@ impl<'f> Subject<'f> {
         }
         for (&(first, last), &count) in &mapped.runs {
             if let Some((from, to)) = self.address(first).zip(self.address(last))
-                && to.wrapping_sub(from) <= LONGEST_RUN
+                && to.distance_after(from).is_some_and(|length| length <= LONGEST_RUN)
             {
-                self.add_run(profile, Transfer { from, to, count });
+                self.add_run(profile, from, to, count);
             }
         }
     }
 
-    fn code_at(&self, address: u32) -> &'f [u8] {
+    fn code_at(&self, address: OutputAddr) -> &'f [u8] {
         let in_segment = |(offsets, start): &(Range<u64>, u64)| {
             let bytes = self.file.get(offsets.start as usize..offsets.end as usize)?;
             bytes.get(u64::from(address).checked_sub(*start)? as usize..).filter(|rest| !rest.is_empty())
@@ -103,7 +109,7 @@ impl<'f> Subject<'f> {
     }
 
     fn add_outcomes(&self, profile: &mut Profile, mapped: &MappedFile) {
-        let mut foresight = Foresight::default();
+        let Some(arch) = self.arch else { return };
         for (offset, kept) in &mapped.registers {
             let Some(at) = self.address(*offset) else { continue };
             for registers in kept {
@@ -111,19 +117,19 @@ impl<'f> Subject<'f> {
                 let add = |from, to| {
                     profile.outcomes.push(Transfer { from: self.old_address(from), to: self.old_address(to), count })
                 };
-                foresight.follow((at, registers), |address| self.code_at(address), add);
+                arch.look_ahead(at, registers, |address| self.code_at(address), add);
             }
         }
     }
 
     /// A straight line of new code is several of the old, with branches between them.
-    fn add_run(&self, profile: &mut Profile, run: Transfer) {
-        let Some(origins) = self.origins.as_ref().filter(|origins| origins.run_at(run.from).is_some()) else {
-            return profile.runs.push(run);
+    fn add_run(&self, profile: &mut Profile, first: OutputAddr, last: OutputAddr, count: u64) {
+        let Some(origins) = self.origins.as_ref().filter(|origins| origins.run_at(first).is_some()) else {
+            return profile.runs.push(Transfer { from: first.in_input(), to: last.in_input(), count });
         };
-        let (mut new, mut previous, count) = (run.from, None, run.count);
-        while let Some(piece) = origins.run_at(new).filter(|_| new <= run.to) {
-            let (from, to) = (piece.old_address(new), piece.old_address(run.to.min(piece.new.end - 1)));
+        let (mut new, mut previous) = (first, None);
+        while let Some(piece) = origins.run_at(new).filter(|_| new <= last) {
+            let (from, to) = (piece.old_address(new), piece.old_address(last.min(piece.new.end - 1)));
             let link = previous.filter(|&previous| previous != from);
             profile.branches.extend(link.map(|previous| Transfer { from: previous, to: from, count }));
             profile.runs.push(Transfer { from, to, count });

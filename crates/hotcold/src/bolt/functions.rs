@@ -3,7 +3,7 @@
 use super::flags::Flags;
 use crate::files::{Input, named};
 use anyhow::{Context, Result, anyhow};
-use hotcold_rewrite::fdata;
+use hotcold_counts::fdata;
 use regex_lite::Regex;
 use std::collections::{HashMap, HashSet};
 use std::os::unix::ffi::OsStrExt;

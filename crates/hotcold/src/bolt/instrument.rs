@@ -8,8 +8,9 @@ use crate::ui::output::Format;
 use crate::ui::summary;
 use crate::ui::summary_json::SummaryJson;
 use anyhow::{Result, ensure};
+use hotcold_binary::Selection;
+use hotcold_counts::fdata;
 use hotcold_profile::{Blank, Profile};
-use hotcold_rewrite::{Selection, fdata};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 

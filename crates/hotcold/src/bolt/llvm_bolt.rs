@@ -6,7 +6,7 @@ use crate::files::{self, Input, Pending, named};
 use crate::ui::output::Format;
 use crate::ui::progress::note;
 use anyhow::{Context, Result, bail};
-use hotcold_rewrite::Selection;
+use hotcold_binary::Selection;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
@@ -189,7 +189,7 @@ fn levers(flags: &Flags, native: &mut Native) -> Result<()> {
 /// BOLT succeeds without a profile, and cargo-pgo counts on it.
 fn copy(input: &Input, output: &Path) -> Result<()> {
     // Parsing the file refuses any that could not have been rewritten.
-    hotcold_rewrite::stale::Build::new(&input.bytes).with_context(|| named(&input.path))?;
+    hotcold_counts::stale::Build::new(&input.bytes).with_context(|| named(&input.path))?;
     let copy = Pending::program(&files::destination(output, &[&input.path])?, &input.bytes)?;
     copy.inherit(input, true)?;
     copy.finish()?;

@@ -3,8 +3,8 @@
 use super::flags::{Flags, Known};
 use crate::files::{self, Input, Pending, named};
 use anyhow::{Context, Result, ensure};
+use hotcold_counts::fdata::{self, Merger};
 use hotcold_profile::Profile;
-use hotcold_rewrite::fdata::{self, Merger};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 

@@ -4,9 +4,9 @@
 use crate::files::{Input, named};
 use crate::ui::progress::{during, note};
 use anyhow::{Context, Result};
+use hotcold_binary::demangle;
+use hotcold_counts::stale::{Build, carry_over};
 use hotcold_profile::{Profile, Sum};
-use hotcold_rewrite::demangle;
-use hotcold_rewrite::stale::{Build, carry_over};
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSymbol, SymbolKind};
 use std::collections::HashSet;

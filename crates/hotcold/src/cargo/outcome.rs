@@ -5,8 +5,8 @@ use crate::files::named;
 use crate::ui::summary;
 use crate::ui::summary_json::SummaryJson;
 use crate::ui::text::quoted;
+use hotcold_counts::Summary;
 use hotcold_report::coverage;
-use hotcold_rewrite::Summary;
 use serde::Serialize;
 use std::path::Path;
 

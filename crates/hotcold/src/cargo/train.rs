@@ -8,8 +8,8 @@ use crate::process::signals::SignalGuard;
 use crate::training::session::{Trained, Training};
 use crate::ui::progress::note;
 use anyhow::Result;
+use hotcold_binary::Selection;
 use hotcold_profile::{Fingerprint, Profile};
-use hotcold_rewrite::Selection;
 use std::path::Path;
 
 /// What a training of Cargo's files left.
@@ -30,7 +30,7 @@ pub fn train(builds: &Builds, files: &[(&Input, &Path)], launch: Launch, guard: 
     for (input, _) in files {
         refused.push(match training.add(input, &Selection::default())? {
             // One that is refused need not hold up the others.
-            Err(cause) if files.len() > 1 && cause.is::<hotcold_rewrite::Error>() => {
+            Err(cause) if files.len() > 1 && cause.is::<hotcold_binary::Error>() => {
                 note(&format!("{cause:#}"));
                 true
             }

@@ -9,7 +9,7 @@ use crate::ui::summary;
 use crate::ui::summary_json::MatchedJson;
 use crate::ui::text::quoted;
 use anyhow::{Context, Result, ensure};
-use hotcold_rewrite::fdata;
+use hotcold_counts::fdata;
 use std::path::PathBuf;
 
 /// Write a profile of any kind as BOLT's .fdata
@@ -41,7 +41,7 @@ pub fn run(Arguments { file, profile: path, origin, output }: Arguments, format:
     let (profile, matched) = origin.load(&path, &input)?;
     ensure!(!profile.is_empty(), "{}: the profile holds no counts for {}", named(&path), named(&file));
     let text = match during("converting", || fdata::export(&profile, &input.bytes)) {
-        Err(hotcold_rewrite::Error::ForeignProfile) => return Err(foreign_profile(&path, &file)),
+        Err(hotcold_binary::Error::ForeignProfile) => return Err(foreign_profile(&path, &file)),
         result => result.with_context(|| named(&file))?,
     };
     Pending::data(&destination, files::mode_of_data_from(&[&file, &path]), &text)?.finish()?;

@@ -1,7 +1,8 @@
 //! The options that several subcommands share.
 
 use clap::{Args, ValueEnum};
-use hotcold_rewrite::{DebugOptions, Levers, Options, Selection, SplitOptions, SplitStrategy};
+use hotcold_binary::Selection;
+use hotcold_rewrite::{DebugOptions, Levers, Options, SplitOptions, SplitStrategy};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 

@@ -13,7 +13,7 @@ use crate::ui::progress::during;
 use crate::ui::text::{one_line, quoted};
 use anyhow::{Context, Result, ensure};
 use hotcold_report::Report;
-use hotcold_rewrite::heat::{self, Heat};
+use hotcold_report::heat::{self, Heat};
 use hotcold_rewrite::{DebugOptions, Options};
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection, ObjectSegment, SectionKind};

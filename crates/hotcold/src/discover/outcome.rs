@@ -7,8 +7,8 @@ use crate::ui::summary;
 use crate::ui::summary_json::SummaryJson;
 use crate::ui::text::{one_line, quoted};
 use anyhow::Result;
+use hotcold_counts::Summary;
 use hotcold_report::coverage::{self, percent};
-use hotcold_rewrite::Summary;
 use serde::Serialize;
 use std::path::{Path, PathBuf};
 

@@ -31,7 +31,10 @@ impl SampleTally {
     /// The samples that fell into the file at `path`, by address. `bytes` is that file's contents.
     pub fn samples_in(&self, path: &Path, bytes: &[u8]) -> Vec<Sample> {
         let Some((offsets, subject)) = self.offsets.get(path).zip(Subject::parse(bytes).ok()) else { return vec![] };
-        offsets.iter().filter_map(|(&offset, &count)| Some(Sample { at: subject.address(offset)?, count })).collect()
+        offsets
+            .iter()
+            .filter_map(|(&offset, &count)| Some(Sample { at: subject.address(offset)?.in_input(), count }))
+            .collect()
     }
 
     /// The files that take at least `least` of the time, with their shares, the largest first. After a

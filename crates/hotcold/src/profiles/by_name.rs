@@ -4,8 +4,8 @@ use super::errors::foreign_profile;
 use crate::files::{Input, named};
 use crate::ui::progress::{during, note};
 use anyhow::{Context, Result};
+use hotcold_counts::fdata::{self, Error, Imported};
 use hotcold_profile::{Fingerprint, Profile};
-use hotcold_rewrite::fdata::{self, Error, Imported};
 use std::borrow::Cow;
 use std::path::Path;
 

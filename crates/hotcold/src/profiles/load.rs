@@ -3,6 +3,7 @@
 use super::{by_name, samples};
 use crate::files::{self, Input, named};
 use anyhow::{Context, Result};
+use hotcold_ids::InputAddr;
 use hotcold_profile::{Error, Profile};
 use hotcold_sample::perf_data;
 use std::path::Path;
@@ -24,6 +25,6 @@ pub fn load_profile(path: &Path, input: &Input) -> Result<Profile> {
 }
 
 /// The functions that had counters, if the profile's file at `path` records them.
-pub fn instrumented_functions(path: &Path, profile: &Profile) -> Option<Vec<u32>> {
+pub fn instrumented_functions(path: &Path, profile: &Profile) -> Option<Vec<InputAddr>> {
     Profile::instrumented_entries(&Input::open(path).ok()?.bytes, profile.input)
 }

@@ -4,8 +4,8 @@ use super::load::load_profile;
 use crate::files::{Input, named};
 use crate::ui::progress::during;
 use anyhow::{Context, Result, anyhow, ensure};
+use hotcold_counts::stale::{Build, Matched, carry_over};
 use hotcold_profile::Profile;
-use hotcold_rewrite::stale::{Build, Matched, carry_over};
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]

@@ -3,8 +3,9 @@
 use crate::files::{Input, named};
 use crate::ui::progress::{during, note};
 use anyhow::{Result, bail};
+use hotcold_binary::Selection;
 use hotcold_check::Fault;
-use hotcold_rewrite::Selection;
+use hotcold_ids::InputAddr;
 
 /// Leaving a function out changes its callers, so another may fail in the next round.
 const ROUNDS: usize = 4;
@@ -47,7 +48,9 @@ fn repeat<T, R>(
         round += 1;
         for fault in &faults {
             match fault {
-                Fault::Code { function, .. } if round < ROUNDS => selection.unproven.push(*function as u32),
+                Fault::Code { function, .. } if round < ROUNDS => {
+                    selection.unproven.push(InputAddr::new(*function as u32))
+                }
                 _ => bail!("{file}: nothing was written, as the result failed its check: {fault}. Please report this"),
             }
         }
@@ -67,10 +70,10 @@ mod tests {
     use super::*;
     use hotcold_check::Mismatch;
 
-    fn outcome(faults: impl Fn(&[u32]) -> Vec<Fault>) -> (Result<Vec<u32>>, Vec<String>) {
+    fn outcome(faults: impl Fn(&[InputAddr]) -> Vec<Fault>) -> (Result<Vec<InputAddr>>, Vec<String>) {
         let mut warnings = Vec::new();
         let examine =
-            |left_out: &Vec<u32>| Some(faults(left_out)).filter(|faults| !faults.is_empty()).map_or(Ok(()), Err);
+            |left_out: &Vec<InputAddr>| Some(faults(left_out)).filter(|faults| !faults.is_empty()).map_or(Ok(()), Err);
         let make = |selection: &Selection| Ok(selection.unproven.clone());
         let made = repeat("prog", Selection::default(), make, examine, |text| warnings.push(text.to_owned()));
         (made.map(|(made, ())| made), warnings)
@@ -84,7 +87,7 @@ mod tests {
     fn functions_that_fail_are_left_out_loudly() {
         let (made, warnings) =
             outcome(|left_out| [0x10, 0x20].get(left_out.len()).map(|&at| fault_in(at)).into_iter().collect());
-        assert_eq!(made.unwrap(), [0x10, 0x20]);
+        assert_eq!(made.unwrap(), [0x10, 0x20].map(InputAddr::new));
         assert!(
             warnings.len() == 2 && warnings[1].contains("failed its check") && warnings[1].contains("0x20"),
             "{warnings:?}"

@@ -5,8 +5,10 @@ use super::write::with_rights;
 use crate::files::{Input, Pending, linking, named};
 use crate::ui::progress::{during, note};
 use anyhow::{Context, Result, bail};
+use hotcold_binary::{Error, Selection};
+use hotcold_counts::Summary;
 use hotcold_profile::Blank;
-use hotcold_rewrite::{Error, Instrumented, Selection, Summary};
+use hotcold_rewrite::Instrumented;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 

@@ -7,8 +7,9 @@ use crate::profiles::errors::foreign_profile;
 use crate::profiles::load::instrumented_functions;
 use crate::ui::progress::during;
 use anyhow::{Context, Result, bail};
+use hotcold_binary::{Error, Selection};
 use hotcold_profile::Profile;
-use hotcold_rewrite::{Error, Optimized, Options, Selection};
+use hotcold_rewrite::{Optimized, Options};
 use std::path::Path;
 
 /// Makes the output in memory, and checks it. If its future path is given, its debug files are made too.

@@ -11,8 +11,9 @@ use crate::stand_in::mount::{self, stand_in_folder};
 use crate::stand_in::swap::Swap;
 use crate::ui::progress::note;
 use anyhow::{Context, Result};
+use hotcold_binary::Selection;
+use hotcold_ids::InputAddr;
 use hotcold_profile::{Fingerprint, PRIVATE_WORD, Probe, Profile};
-use hotcold_rewrite::Selection;
 use rustix::process::geteuid;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -56,7 +57,8 @@ impl InstrumentedCopy {
         let marked = File::options().write(true).open(&profile).and_then(|file| file.write_all_at(&[1], private_at));
         marked.with_context(|| named(&profile))?;
 
-        let counts_at_start = |file: LinkInfo| file.has_init || blank.has_probe(Probe::Entry { at: file.entry as u32 });
+        let counts_at_start =
+            |file: LinkInfo| file.has_init || blank.has_probe(Probe::Entry { at: InputAddr::new(file.entry as u32) });
         Ok(Self {
             original: input.path.clone(),
             fingerprint: Fingerprint::of(&input.bytes),

@@ -4,8 +4,8 @@ use crate::files::{Input, named};
 use crate::process::launch::Mechanism;
 use crate::rewriting::blind_spots::{BlindSpots, blind_spots};
 use crate::stand_in::unused::never_ran;
+use hotcold_binary::Selection;
 use hotcold_profile::Sample;
-use hotcold_rewrite::Selection;
 
 pub const CUT_OFF: &str = "it was only read, or it could not open its profile, as under chroot or with a private /tmp";
 

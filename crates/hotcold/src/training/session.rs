@@ -8,7 +8,7 @@ use crate::stand_in::choice::Substitution;
 use crate::stand_in::swap::Swap;
 use crate::ui::progress::announce_run;
 use anyhow::{Context, Result};
-use hotcold_rewrite::Selection;
+use hotcold_binary::Selection;
 use rustix::process::geteuid;
 use std::ffi::OsString;
 use std::fs::{self, Permissions};

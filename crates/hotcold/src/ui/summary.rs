@@ -1,9 +1,10 @@
 //! The summary that ends `instrument`, `rewrite` and `optimize`, as text.
 
 use super::text::{one_line, quoted};
+use hotcold_binary::demangle;
+use hotcold_counts::Summary;
+use hotcold_counts::stale::Matched;
 use hotcold_report::coverage;
-use hotcold_rewrite::stale::Matched;
-use hotcold_rewrite::{Summary, demangle};
 use indicatif::HumanBytes;
 use std::path::Path;
 

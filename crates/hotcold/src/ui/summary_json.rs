@@ -1,8 +1,8 @@
 //! The summary of one file, as JSON. `docs/usage.md` documents the keys.
 
+use hotcold_counts::Summary;
+use hotcold_counts::stale::Matched;
 use hotcold_report::coverage;
-use hotcold_rewrite::Summary;
-use hotcold_rewrite::stale::Matched;
 use serde::Serialize;
 use serde_json::Value;
 use std::path::Path;

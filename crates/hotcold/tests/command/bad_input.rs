@@ -1,8 +1,9 @@
 //! What is refused, and how.
 
 use crate::support::Scratch;
+use hotcold_binary::Selection;
 use hotcold_profile::Profile;
-use hotcold_rewrite::{Options, Selection};
+use hotcold_rewrite::Options;
 
 const CHAIN: &str = "gcc -O1 $CASES/chain.c";
 

@@ -2,7 +2,8 @@
 
 use crate::sampling::{profile, range_of};
 use crate::support::Scratch;
-use hotcold_profile::{Profile, Transfer};
+use hotcold_ids::InputAddr;
+use hotcold_profile::Profile;
 use object::{Object, ObjectSegment};
 use std::collections::BTreeMap;
 
@@ -62,12 +63,12 @@ fn perf_data(scratch: &Scratch, program: &str, branches: &[(u64, u64)], fields: 
 }
 
 /// All the counts within the program's own functions.
-fn counts(file: &[u8], profile: &Profile) -> BTreeMap<(u32, u32), u64> {
+fn counts(file: &[u8], profile: &Profile) -> BTreeMap<(InputAddr, Option<InputAddr>), u64> {
     let own = ["twice", "third", "rarely", "never", "choose", "work"].map(|function| range_of(file, function));
-    let arrivals = profile.arrivals.iter().map(|arrival| Transfer { from: arrival.at, to: 0, count: arrival.count });
-    let all = arrivals.chain(profile.edges.iter().chain(&profile.indirect).copied());
-    let within = all.filter(|transfer| own.iter().any(|range| range.contains(&transfer.from)));
-    within.map(|transfer| ((transfer.from, transfer.to), transfer.count)).collect()
+    let arrivals = profile.arrivals.iter().map(|arrival| ((arrival.at, None), arrival.count));
+    let transfers = profile.edges.iter().chain(&profile.indirect);
+    let all = arrivals.chain(transfers.map(|transfer| ((transfer.from, Some(transfer.to)), transfer.count)));
+    all.filter(|((from, _), _)| own.iter().any(|range| range.contains(from))).collect()
 }
 
 #[test]
@@ -85,7 +86,7 @@ fn branch_stacks_give_what_instrumenting_counts() {
         );
 
         scratch.must("hotcold merge -o seen --file prog data");
-        let inferred = counts(&file, &hotcold_rewrite::infer_counts(&file, &profile(&scratch, "seen")).unwrap());
+        let inferred = counts(&file, &hotcold_counts::infer_counts(&file, &profile(&scratch, "seen")).unwrap());
         assert_eq!(Vec::from_iter(inferred.keys()), Vec::from_iter(exact.keys()), "{program}");
         // What runs between two stacks is not seen.
         for (key, count) in &exact {

@@ -1,6 +1,7 @@
 //! What the summary claims of code that hotcold did not see, and the cause that it names when nothing was counted.
 
 use crate::support::{Scratch, text};
+use hotcold_ids::InputAddr;
 use hotcold_profile::{Fingerprint, Profile, Sample};
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSymbol};
@@ -12,9 +13,10 @@ fn built(flags: &str) -> Scratch {
     scratch
 }
 
-pub fn address_of(scratch: &Scratch, file: &str, symbol: &str) -> u32 {
+pub fn address_of(scratch: &Scratch, file: &str, symbol: &str) -> InputAddr {
     let bytes = scratch.read(file);
-    ElfFile64::<LittleEndian>::parse(&bytes[..]).unwrap().symbol_by_name(symbol).unwrap().address() as u32
+    let file = ElfFile64::<LittleEndian>::parse(&bytes[..]).unwrap();
+    InputAddr::new(file.symbol_by_name(symbol).unwrap().address() as u32)
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //! and its page is opened in Chromium.
 
 use crate::support::Scratch;
+use hotcold_ids::InputAddr;
 use hotcold_profile::{Fingerprint, Profile, Sample, Sum};
 use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use object::read::elf::ElfFile64;
@@ -264,7 +265,7 @@ fn all_counts_from_samples_or_another_build_are_marked_as_estimates() {
     scratch.must("g++ -O2 -DALONE $PROGRAMS/calls.cpp -o prog");
     let bytes = scratch.read("prog");
     let at = ElfFile64::<LittleEndian>::parse(&bytes[..]).unwrap().symbol_by_name("looping").unwrap().address() as u32;
-    let samples = vec![Sample { at, count: 500 }];
+    let samples = vec![Sample { at: InputAddr::new(at), count: 500 }];
     scratch.write("p", Profile { samples, ..Profile::new(Fingerprint::of(&bytes)) }.into_bytes());
     assert_eq!(scratch.json("hotcold report prog --profile p --json")["before"]["estimated"], true);
     let text = scratch.must("hotcold report prog --profile p");

@@ -1,6 +1,7 @@
 //! `record`, `merge`, and files from the real `perf record`.
 
 use crate::support::Scratch;
+use hotcold_ids::InputAddr;
 use hotcold_profile::{Fingerprint, Profile, Sample};
 use object::{Object, ObjectSymbol};
 use std::ops::Range;
@@ -13,10 +14,10 @@ pub fn profile(scratch: &Scratch, name: &str) -> Profile {
     Profile::parse(&scratch.read(name)).unwrap()
 }
 
-pub fn range_of(file: &[u8], function: &str) -> Range<u32> {
+pub fn range_of(file: &[u8], function: &str) -> Range<InputAddr> {
     let parsed = object::File::parse(file).unwrap();
     let symbol = parsed.symbol_by_name(function).unwrap();
-    symbol.address() as u32..(symbol.address() + symbol.size()) as u32
+    InputAddr::new(symbol.address() as u32).spanning(symbol.size() as usize)
 }
 
 /// How many samples of the profile `p` lie in a function of the file that it must be of.
@@ -174,9 +175,9 @@ fn no_sample_is_not_never_run() {
     let scratch = Scratch::new();
     scratch.must("gcc -O2 $PROGRAMS/branching.c -o prog");
     let file = scratch.read("prog");
-    let samples = (range_of(&file, "work").start..).take(12).map(|at| Sample { at, count: 1 }).collect();
+    let samples = (0..12).map(|offset| Sample { at: range_of(&file, "work").start + offset, count: 1 }).collect();
     let sampled = Profile { samples, ..Profile::new(Fingerprint::of(&file)) };
-    let counts = hotcold_rewrite::infer_counts(&file, &sampled).unwrap();
+    let counts = hotcold_counts::infer_counts(&file, &sampled).unwrap();
     let entries = |function| {
         let entry = counts.arrivals.iter().find(|arrival| arrival.at == range_of(&file, function).start);
         entry.map_or(0, |entry| entry.count)

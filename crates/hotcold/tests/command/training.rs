@@ -1,6 +1,7 @@
 //! Training as it happens outside a laboratory.
 
 use crate::support::Scratch;
+use hotcold_ids::InputAddr;
 use hotcold_profile::Profile;
 
 fn built() -> Scratch {
@@ -22,7 +23,7 @@ pub fn work_count(scratch: &Scratch, file: &str, profile: &str) -> u64 {
         .unwrap()
         .arrivals
         .iter()
-        .find(|arrival| arrival.at == address)
+        .find(|arrival| arrival.at == InputAddr::new(address))
         .map_or(0, |arrival| arrival.count)
 }
 

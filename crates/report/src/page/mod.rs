@@ -1,11 +1,11 @@
 //! One HTML page that needs no other file. Its script draws it from the JSON report, and gives the
 //! document names only as text.
 
-use crate::Report;
+use crate::heat::FunctionHeat;
 use crate::json::parts;
 use crate::names::shortened;
-use hotcold_rewrite::demangle;
-use hotcold_rewrite::heat::FunctionHeat;
+use crate::report::Report;
+use hotcold_binary::demangle;
 use serde_json::{Value, json};
 
 /// The page shows one of the reports at a time.

@@ -1,7 +1,7 @@
 //! Opens perf events, and explains why the kernel would not.
 
-use super::host::SAMPLED_REGISTERS;
-use crate::records::Layout;
+use super::host;
+use crate::records::{Layout, wanted_registers};
 use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
 use perf_event_open_sys::{ioctls, perf_event_open};
 use std::fs::File;
@@ -90,8 +90,8 @@ impl Request {
             fields |= perf::PERF_SAMPLE_BRANCH_STACK;
         } else {
             (attributes.type_, attributes.config) = (perf::PERF_TYPE_SOFTWARE, perf::PERF_COUNT_SW_CPU_CLOCK.into());
-            attributes.sample_regs_user = SAMPLED_REGISTERS.unwrap_or(0);
-            fields |= SAMPLED_REGISTERS.map_or(0, |_| perf::PERF_SAMPLE_REGS_USER);
+            attributes.sample_regs_user = host::ARCH.map_or(0, wanted_registers);
+            fields |= host::ARCH.map_or(0, |_| perf::PERF_SAMPLE_REGS_USER);
         }
         attributes.sample_type = fields.into();
         attributes.set_freq(1);
@@ -116,7 +116,8 @@ impl Request {
     pub fn layout(&self) -> Layout {
         let attributes = self.attributes();
         // SAFETY: the structure began as zeros, and holds only integers with no padding between them.
-        Layout::new(unsafe { std::slice::from_raw_parts((&raw const attributes).cast(), size_of_val(&attributes)) })
+        let bytes = unsafe { std::slice::from_raw_parts((&raw const attributes).cast(), size_of_val(&attributes)) };
+        Layout::new(bytes, host::ARCH)
     }
 
     /// Watches a thread, or with 0 the calling one, while it is on one processor.

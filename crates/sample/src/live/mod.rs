@@ -10,8 +10,8 @@ mod system;
 pub use event::{Refusal, Source};
 pub use system::is_running;
 
-use crate::Recording;
 use crate::collector::Collector;
+use crate::recording::Recording;
 use crate::records::{Bytes, Event, Happening, Record};
 use event::{Request, setting, share_buffer};
 use ring::Ring;

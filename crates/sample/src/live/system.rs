@@ -1,7 +1,7 @@
 //! What `/proc` and `/sys` say of the processors, and of processes that are running already.
 
+use crate::recording::{BuildId, Identity};
 use crate::records::{Bytes, Mapping};
-use crate::{BuildId, Identity};
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, ReadCache};
 use rustc_hash::FxHashMap;

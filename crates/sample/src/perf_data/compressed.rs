@@ -1,6 +1,6 @@
 //! The records of `perf record -z`: one zstd stream that is cut anywhere and never ended.
 
-use super::{BAD_RECORD, Damaged};
+use super::damage::{BAD_RECORD, Damaged};
 use crate::records::{Bytes, Record};
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 

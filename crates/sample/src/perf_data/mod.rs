@@ -1,11 +1,16 @@
 //! Reads what `perf record` writes, to a file or to a pipe.
 
 mod compressed;
+mod damage;
+
+pub use damage::Damaged;
 
 use crate::collector::Collector;
+use crate::recording::{BuildId, Recording};
 use crate::records::{Bytes, Layout, Record};
-use crate::{BuildId, Recording};
 use compressed::Decompressor;
+use damage::{BAD_RECORD, SHORT};
+use hotcold_isa::Arch;
 use rustc_hash::FxHashMap;
 use std::path::PathBuf;
 
@@ -17,6 +22,10 @@ const HAS_SIZE: u16 = 1 << 15;
 /// A round is ended after so many bytes, which bounds the memory where none are marked.
 const LONGEST_ROUND: usize = 64 << 20;
 
+/// The numbers of a sample's registers are read as this architecture's. The file's own word on that is not consulted,
+/// as the registers are only used for a sampled file of an architecture that hotcold knows, and it knows no other.
+const RECORDED_ON: Arch = Arch::X86_64;
+
 /// The records that perf adds to the kernel's.
 const ATTRIBUTES: u32 = 64;
 const TRACING_DATA: u32 = 66;
@@ -25,13 +34,6 @@ const FINISHED_ROUND: u32 = 68;
 const AUXTRACE: u32 = 71;
 const COMPRESSED: u32 = 81;
 const COMPRESSED_PADDED: u32 = 83;
-
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the perf.data file is damaged: {0}")]
-pub struct Damaged(&'static str);
-
-const SHORT: Damaged = Damaged("it is cut short");
-const BAD_RECORD: Damaged = Damaged("a record has the wrong size");
 
 pub fn has_magic(file: &[u8]) -> bool {
     file.starts_with(MAGIC)
@@ -113,7 +115,7 @@ impl Reader {
     }
 
     fn add_event(&mut self, attributes: &[u8], mut ids: Bytes) {
-        let layout = Layout::new(attributes);
+        let layout = Layout::new(attributes, Some(RECORDED_ON));
         match self.first_layout {
             None => self.first_layout = Some(layout),
             Some(_) => self.layouts.extend(std::iter::from_fn(|| ids.u64()).map(|id| (id, layout))),

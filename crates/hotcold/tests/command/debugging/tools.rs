@@ -1,7 +1,8 @@
 //! Asks debuggers and symbolizers about an original and its output, and compares the answers.
 
 use crate::support::{Scratch, text};
-use hotcold_rewrite::origins::{self, Kind, Origins};
+use hotcold_ids::{AddressRange, OutputAddr};
+use hotcold_profile::origins::{self, OriginKind, Origins};
 use iced_x86::{Decoder, DecoderOptions};
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol};
@@ -25,15 +26,15 @@ pub fn instructions(scratch: &Scratch) -> Vec<Instruction> {
     let origins = Origins::parse(file.section_by_name(origins::SECTION).unwrap().data().unwrap()).unwrap();
     let code = file.section_by_name(".text").unwrap();
     let mut found = Vec::new();
-    for run in origins.runs.iter().filter(|run| run.origin.kind != Kind::Added) {
-        let (start, size) = (run.new.start.into(), run.new.len() as u64);
+    for run in origins.runs.iter().filter(|run| run.origin.kind != OriginKind::Added) {
+        let (start, size) = (run.new.start.into(), run.new.size() as u64);
         let bytes = code.data_range(start, size).unwrap().unwrap();
         found.extend(Decoder::with_ip(64, bytes, start, DecoderOptions::NONE).into_iter().map(|instruction| {
             Instruction {
                 new: instruction.ip(),
-                old: run.old_address(instruction.ip32()).into(),
+                old: run.old_address(OutputAddr::new(instruction.ip32())).into(),
                 inlined_at: run.origin.inlined_at.map(u64::from),
-                is_copied: run.origin.kind == Kind::Copied,
+                is_copied: run.origin.kind == OriginKind::Copied,
             }
         }));
     }

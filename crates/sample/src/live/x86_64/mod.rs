@@ -1,4 +1,6 @@
-//! What is asked of the kernel on an x86-64 host.
+//! What sampling needs to know of an x86-64 host.
 
-/// The registers that each clock sample carries: the sixteen general ones, and the flags.
-pub const SAMPLED_REGISTERS: Option<u64> = Some(crate::records::WANTED_REGISTERS);
+use hotcold_isa::Arch;
+
+/// The architecture whose registers each clock sample carries.
+pub const ARCH: Option<Arch> = Some(Arch::X86_64);

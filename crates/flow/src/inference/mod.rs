@@ -13,31 +13,15 @@
 //! ```
 
 mod circulation;
+mod evidence;
+
+pub use evidence::Evidence;
 
 use crate::graph::{Graph, Node};
 use circulation::{Arc, Solver};
 
-/// No estimate starts higher, so that no sum overflows.
-const LARGEST_COUNT: f64 = (1u64 << 46) as f64;
 /// Each round lets the prior reach one branch further from what was seen.
 const PRIOR_ROUNDS: usize = 2;
-
-/// What was seen of one block or edge.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Evidence {
-    pub seen: f64,
-    /// How many sightings one execution gives, on average. So it tells how much it means that
-    /// there were none. It must be above zero if `seen` is.
-    pub exposure: f64,
-}
-
-impl Evidence {
-    pub const NONE: Self = Self { seen: 0.0, exposure: 0.0 };
-
-    fn likeliest(self) -> u64 {
-        if self.seen > 0.0 { (self.seen / self.exposure).min(LARGEST_COUNT).round() as u64 } else { 0 }
-    }
-}
 
 /// What to believe where samples are few.
 pub struct Prior<'a> {

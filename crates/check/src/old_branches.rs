@@ -1,21 +1,19 @@
 //! What the direct branches of all old code, copied or not, expect of the functions that were copied.
 //!
-//! Decoding all of it would cost more than the rest of the check. So its bytes are searched for what
-//! could be such a branch, and only a suspect is confirmed, by decoding from the start of its FDE.
+//! Two things matter: a branch that leads into the middle of a forwarding jump, and a caller that
+//! reads the flags after its callee has returned. Decoding all old code would cost more than the rest
+//! of the check. So its bytes are searched for what could be such a branch, and only a suspect is
+//! confirmed, by decoding from the start of its FDE.
 
+use crate::address::Old;
+use crate::code::Code;
 use crate::file::File;
-use crate::frames::Frames;
-use crate::liveness::{Locations, STATUS_FLAGS, replaced_flags};
-use crate::manifest::FORWARD_BYTES;
-use crate::{Code, Pair};
-use iced_x86::{FlowControl, Mnemonic, OpKind};
+use crate::isa::{Flow, Isa, Locations, Operation};
+use crate::pair::Pair;
+use crate::unwind::FdeIndex;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-const CALL: u8 = 0xe8;
-const JUMP: u8 = 0xe9;
-/// The first byte of a long conditional branch.
-const ESCAPE: u8 = 0x0f;
 /// How many instructions after a call are searched for one that reads the flags.
 const LOOKAHEAD: usize = 4;
 const BYTES_PER_TASK: usize = 1 << 20;
@@ -23,57 +21,39 @@ const BYTES_PER_TASK: usize = 1 << 20;
 #[derive(Default)]
 pub struct OldBranches {
     /// For a forwarding jump, a branch that leads into its middle.
-    pub intruders: FxHashMap<u64, u64>,
+    pub intruders: FxHashMap<Old, Old>,
     /// For a function, the flags that a caller reads after it has returned.
-    pub returned_flags: FxHashMap<u64, Locations>,
+    pub returned_flags: FxHashMap<Old, Locations>,
 }
 
-enum Suspect {
-    Enters { forward: u64 },
+struct Suspect {
+    at: Old,
+    target: Old,
+    deed: Deed,
+}
+
+enum Deed {
+    Enters { forward: Old },
     Reads(Locations),
 }
 
 impl OldBranches {
-    pub fn find(pair: &Pair, frames: &Frames) -> Self {
-        let (old, manifest) = (&pair.old, pair.manifest);
-        let entries: FxHashSet<u64> = manifest.functions.iter().map(|function| function.address).collect();
-        let file: &File = old;
-        let covers = manifest.forwards.par_iter().map_init(|| Code::new(file), covered_starts).flatten_iter();
-        let covered: FxHashMap<u64, u64> = covers.collect();
-        let near = covered.par_iter().flat_map_iter(|(&target, &forward)| {
-            short_branches(file, target).into_iter().map(move |at| (at, target, Suspect::Enters { forward }))
-        });
-        // Each suspect has the address of its opcode, and its target.
-        let mut suspects: Vec<_> = near.collect();
-        for (start, bytes) in file.code() {
-            suspects.par_extend(bytes.par_chunks(BYTES_PER_TASK).enumerate().flat_map_iter(|(task, part)| {
-                let (old, covered, entries) = (Code::new(file), &covered, &entries);
-                memchr::memchr3_iter(CALL, JUMP, ESCAPE, part).filter_map(move |index| {
-                    let index = task * BYTES_PER_TASK + index;
-                    let at = start.wrapping_add(index as u64);
-                    let target = long_branch_target(at, &bytes[index..])?;
-                    if let Some(&forward) = covered.get(&target) {
-                        return Some((at, target, Suspect::Enters { forward }));
-                    }
-                    let is_call = bytes[index] == CALL && entries.contains(&target);
-                    let flags = is_call.then(|| flags_read_from(&old, at.wrapping_add(5)))?;
-                    (flags != 0).then_some((at, target, Suspect::Reads(flags)))
-                })
-            }));
-        }
-        suspects.sort_unstable_by_key(|suspect| suspect.0);
-        let (mut found, mut reached) = (Self::default(), 0);
-        for (at, target, suspect) in suspects {
-            let Some(start) = frames.start_of(at) else { continue };
-            let mut branch = old.decode(start.max(reached));
-            while branch.next_ip() <= at && !branch.is_invalid() {
-                branch = old.decode(branch.next_ip());
+    pub fn find<A: Isa>(pair: &Pair<A>, fdes: &FdeIndex<Old>) -> Self {
+        let mut suspects = suspects(pair);
+        suspects.sort_unstable_by_key(|suspect| suspect.at);
+        // Decoding goes on from the last suspect if that lies in the same FDE.
+        let (mut found, mut reached) = (Self::default(), Old(0));
+        for Suspect { at, target, deed } in suspects {
+            let Some(start) = fdes.start_of(at) else { continue };
+            let mut branch = pair.old.decode(start.max(reached));
+            while branch.end() <= at && branch.is_valid() {
+                branch = pair.old.decode(branch.end());
             }
-            reached = branch.ip();
-            if branch.op0_kind() == OpKind::NearBranch64 && branch.near_branch_target() == target {
-                match suspect {
-                    Suspect::Enters { forward } => found.intruders.extend([(forward, branch.ip())]),
-                    Suspect::Reads(flags) => *found.returned_flags.entry(target).or_default() |= flags,
+            reached = branch.at();
+            if branch.has_target() && branch.target() == target {
+                match deed {
+                    Deed::Enters { forward } => found.intruders.extend([(forward, branch.at())]),
+                    Deed::Reads(flags) => *found.returned_flags.entry(target).or_default() |= flags,
                 }
             }
         }
@@ -81,53 +61,52 @@ impl OldBranches {
     }
 }
 
+fn suspects<A: Isa>(pair: &Pair<A>) -> Vec<Suspect> {
+    let (file, manifest): (&File, _) = (&pair.old, pair.manifest);
+    let entries: FxHashSet<Old> = manifest.functions.iter().map(|function| function.address).collect();
+    let covers = manifest.forwards.par_iter().map_init(|| Code::new(file), covered_starts::<A>).flatten_iter();
+    let covered: FxHashMap<Old, Old> = covers.collect();
+    let near = covered.par_iter().flat_map_iter(|(&target, &forward)| {
+        let segment = file.code().find(|(start, bytes)| target.0.wrapping_sub(*start) < bytes.len() as u64);
+        let branches = segment.map(|segment| A::short_branches(segment, target.0)).unwrap_or_default();
+        branches.into_iter().map(move |at| Suspect { at: Old(at), target, deed: Deed::Enters { forward } })
+    });
+    let mut suspects: Vec<_> = near.collect();
+    for segment @ (_, bytes) in file.code() {
+        suspects.par_extend(bytes.par_chunks(BYTES_PER_TASK).enumerate().flat_map_iter(|(task, part)| {
+            let (old, covered, entries, start) = (Code::<A, _>::new(file), &covered, &entries, task * BYTES_PER_TASK);
+            A::long_branches(segment, start..start + part.len()).filter_map(move |branch| {
+                let (at, target) = (Old(branch.at), Old(branch.target));
+                if let Some(&forward) = covered.get(&target) {
+                    return Some(Suspect { at, target, deed: Deed::Enters { forward } });
+                }
+                let flags = flags_read_from(&old, Old(branch.return_address.filter(|_| entries.contains(&target))?));
+                (flags != 0).then_some(Suspect { at, target, deed: Deed::Reads(flags) })
+            })
+        }));
+    }
+    suspects
+}
+
 /// The starts of the old instructions that a forwarding jump covers, but for the first, each with that jump.
-fn covered_starts(old: &mut Code, &forward: &u64) -> Vec<(u64, u64)> {
-    let next = |&at: &u64| {
-        let instruction = Some(old.decode(at)).filter(|it| !it.is_invalid())?;
-        Some(instruction.next_ip()).filter(|&next| next < forward + FORWARD_BYTES)
+fn covered_starts<A: Isa>(old: &mut Code<A, Old>, &forward: &Old) -> Vec<(Old, Old)> {
+    let next = |&at: &Old| {
+        let instruction = Some(old.decode(at)).filter(|it| it.is_valid())?;
+        Some(instruction.end()).filter(|&next| next < forward + A::ABI.forward_bytes)
     };
     std::iter::successors(next(&forward), next).map(|start| (start, forward)).collect()
 }
 
-fn long_branch_target(at: u64, bytes: &[u8]) -> Option<u64> {
-    let (length, distance) = match *bytes {
-        [CALL | JUMP, a, b, c, d, ..] => (5, [a, b, c, d]),
-        [ESCAPE, 0x80..=0x8f, a, b, c, d, ..] => (6, [a, b, c, d]),
-        _ => return None,
-    };
-    Some(at.wrapping_add_signed(length + i64::from(i32::from_le_bytes(distance))))
-}
-
-/// The places whose two bytes read as a short branch to `target`.
-fn short_branches(file: &File, target: u64) -> Vec<u64> {
-    let segment = file.code().find(|(start, bytes)| target.wrapping_sub(*start) < bytes.len() as u64);
-    let (start, bytes) = segment.unwrap_or((target, &[]));
-    let first = (target - start).saturating_sub(129);
-    let near = &bytes[first as usize..bytes.len().min((target - start) as usize + 128)];
-    let distance_from_first = (target - start - first).wrapping_sub(2) as u8;
-    // Without branches, this compiles to vector instructions.
-    let mut hits = [0; 256];
-    for (index, (hit, (&opcode, &distance))) in
-        hits.iter_mut().zip(near.iter().zip(near.get(1..).unwrap_or_default())).enumerate()
-    {
-        let is_branch = (opcode & 0xf0 == 0x70) | (opcode & 0xfc == 0xe0) | (opcode == 0xeb);
-        *hit = u8::from(is_branch & (distance.wrapping_add(index as u8) == distance_from_first));
-    }
-    memchr::memchr_iter(1, &hits).map(|index| start + first + index as u64).collect()
-}
-
-fn flags_read_from(file: &Code, mut at: u64) -> Locations {
-    let (mut kept, mut read) = (STATUS_FLAGS, 0);
+fn flags_read_from<A: Isa>(old: &Code<A, Old>, mut at: Old) -> Locations {
+    let (mut kept, mut read) = (A::FLAGS, 0);
     for _ in 0..LOOKAHEAD {
-        let instruction = file.decode(at);
-        // `pushf` after a call saves or tests the system flags.
-        read |= if instruction.mnemonic() == Mnemonic::Pushfq { 0 } else { instruction.rflags_read() & kept };
-        kept &= !replaced_flags(&instruction);
-        if kept == 0 || instruction.flow_control() != FlowControl::Next {
+        let instruction = old.decode(at);
+        read |= if instruction.saves_flags() { 0 } else { instruction.flags_read() & kept };
+        kept &= !instruction.flags_replaced();
+        if kept == 0 || instruction.flow() != Flow::Next {
             break;
         }
-        at = instruction.next_ip();
+        at = instruction.end();
     }
     read
 }

@@ -1,18 +1,17 @@
 //! The original's loaded bytes must be in the output, changed only where there is a cause that is verified.
 
-use crate::code::Code;
+use crate::address::Old;
+use crate::fault::Fault;
 use crate::file::{File, LE};
-use crate::manifest::FORWARD_BYTES;
-use crate::sections::{PAGE_BYTES, Pairing};
-use crate::walk::same_place;
-use crate::{Fault, Pair, loader_tables, segments};
+use crate::headers::sections::Pairing;
+use crate::headers::{loader_tables, segments};
+use crate::isa::{Isa, Operation};
+use crate::pair::Pair;
 use object::elf;
 use object::read::elf::ProgramHeader;
 use std::ops::Range;
 
-const END_BRANCH: &[u8] = b"\xf3\x0f\x1e\xfa";
-
-pub fn check(pair: &Pair) -> Result<(), Fault> {
+pub fn check<A: Isa>(pair: &Pair<A>) -> Result<(), Fault> {
     let (old, new) = (&pair.old, &pair.new);
     let pairing = Pairing::find(old, new)?;
     let mut excused = vec![segments::check(old, new, &pairing)?];
@@ -38,8 +37,8 @@ pub fn check(pair: &Pair) -> Result<(), Fault> {
     Ok(())
 }
 
-/// glibc's loader takes `_end` for the end of its mapping, so each `lea` of that must give the output's end.
-fn loader_ends(pair: &Pair) -> Result<Vec<Range<u64>>, Fault> {
+/// glibc's loader takes `_end` for the end of its mapping, so each load of that address must give the output's end.
+fn loader_ends<A: Isa>(pair: &Pair<A>) -> Result<Vec<Range<u64>>, Fault> {
     let (old, new) = (&pair.old, &pair.new);
     let names = old.dynamic_value(elf::DT_STRTAB).zip(old.dynamic_value(elf::DT_STRSZ));
     let names = names.and_then(|(start, size)| old.bytes_at(start).get(..size as usize)).unwrap_or_default();
@@ -48,45 +47,39 @@ fn loader_ends(pair: &Pair) -> Result<Vec<Range<u64>>, Fault> {
         return Ok(Vec::new());
     }
     let end = |file: &File| file.loads().last().map_or(0, |last| last.p_vaddr(LE).wrapping_add(last.p_memsz(LE)));
-    let gives = |code: &Code, at: u64, value: u64| {
-        let load = code.decode(at);
-        load.code() == iced_x86::Code::Lea_r64_m
-            && load.is_ip_rel_memory_operand()
-            && load.len() == 7
-            && load.ip_rel_memory_address() == value
+    let new_end = end(new).next_multiple_of(A::ABI.page_bytes);
+    let verify = |at: Old| match new.decode(at.in_output()).address_field() {
+        Some((address, field)) if address == new_end => Ok(field),
+        _ => Err(Fault::Changed(at.0)),
     };
-    let places = old.code().flat_map(|(start, bytes)| start..start + bytes.len() as u64);
-    let verify = |at| match gives(new, at, end(new).next_multiple_of(PAGE_BYTES)) {
-        true => Ok(at + 3..at + 7),
-        false => Err(Fault::Changed(at)),
-    };
-    places.filter(|&at| gives(old, at, end(old))).map(verify).collect()
+    let places = old.code().flat_map(|(start, bytes)| start..start + bytes.len() as u64).map(Old);
+    places.filter(|&at| old.decode(at).address_field().is_some_and(|field| field.0 == end(old))).map(verify).collect()
 }
 
-/// Verifies each changed field, and returns where the bytes may differ.
-fn excused_ranges(pair: &Pair) -> Result<Vec<Range<u64>>, Fault> {
+/// The bytes of the forwarding jumps, whose targets the walk checks, and those of the redirected branches, checked here.
+fn excused_ranges<A: Isa>(pair: &Pair<A>) -> Result<Vec<Range<u64>>, Fault> {
     let (old, new, manifest) = (&pair.old, &pair.new, &pair.manifest);
     let mut ranges = Vec::new();
     for &at in &manifest.forwards {
-        if old.bytes_at(at).starts_with(END_BRANCH) || ranges.last().is_some_and(|last: &Range<u64>| last.end > at) {
-            return Err(Fault::Changed(at));
+        // A forwarding jump must follow the marker of an entrance that has one.
+        if old.bytes_at(at.0).starts_with(A::ABI.marker)
+            || ranges.last().is_some_and(|last: &Range<u64>| last.end > at.0)
+        {
+            return Err(Fault::Changed(at.0));
         }
-        ranges.push(at..at + FORWARD_BYTES);
+        ranges.push(at.0..at.0 + A::ABI.forward_bytes);
     }
-    let mut reached = (0, 0);
+    let mut reached = (Old(0), Old(0));
     for &(at, block) in &manifest.branches {
         // The branches of one block are listed in order, so it is decoded once.
         let mut address = if reached.0 == block && reached.1 <= at { reached.1 } else { block };
-        while address < at && !old.decode(address).is_invalid() {
-            address = old.decode(address).next_ip();
+        while address < at && old.decode(address).is_valid() {
+            address = old.decode(address).end();
         }
         reached = (block, at);
-        let (before, after) = (old.decode(at), new.decode(at));
-        let is_long = before.is_call_near() || before.is_jmp_near() || before.is_jcc_near();
-        if address != at || !is_long || !same_place(pair, before.near_branch_target(), after.near_branch_target()) {
-            return Err(Fault::Changed(at));
-        }
-        ranges.push(before.next_ip() - 4..before.next_ip());
+        let (before, after) = (old.decode(at), new.decode(at.in_output()));
+        let field = before.target_field().filter(|_| address == at && pair.same_place(before.target(), after.target()));
+        ranges.push(field.ok_or(Fault::Changed(at.0))?);
     }
     Ok(ranges)
 }

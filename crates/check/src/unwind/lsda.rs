@@ -1,7 +1,13 @@
-//! Reads an exception table as a personality routine would.
+//! Reads an LSDA, a function's exception table, as a personality routine would.
+//!
+//! A header gives the base of the landing pads, and the encodings. Each call site follows as its start,
+//! length, landing pad and first action. Actions form linked lists of filters: a positive one numbers a
+//! caught type, a negative one a list of the types that may be thrown, and zero is a cleanup. The
+//! table of types comes last, and is numbered backward from its end.
 
+use super::digest::digest;
+use crate::address::Address;
 use crate::file::File;
-use crate::frames::digest;
 use gimli::{EndianSlice, LittleEndian, Reader};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
@@ -16,15 +22,20 @@ const INDIRECT: u8 = 0x80;
 const LIST_LIMIT: usize = 1 << 16;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Handler {
+pub enum Handler<S> {
+    /// The exception goes on to the caller.
     #[default]
     PassThrough,
+    /// No call site covers the address, which ends the program.
     Terminate,
-    /// `action` stands for the filters and the types that they name.
-    Land {
-        pad: u64,
-        action: u64,
-    },
+    /// `action` is a digest of the filters and the types that they name.
+    Land { pad: S, action: u64 },
+}
+
+impl<S> Handler<S> {
+    pub fn pad(self) -> Option<S> {
+        if let Self::Land { pad, .. } = self { Some(pad) } else { None }
+    }
 }
 
 struct Stream<'f, 'a> {
@@ -53,7 +64,7 @@ impl<'a> Stream<'_, 'a> {
         Some(if encoding & 0x70 == 0x10 && value != 0 { value.wrapping_add(field) } else { value })
     }
 
-    /// A number that gives a place by its distance from the number's end.
+    /// Reads a LEB128 distance, which counts from its own end, and returns where it leads.
     fn place(&mut self) -> Option<u64> {
         self.take(Reader::read_uleb128)?.checked_add(self.at)
     }
@@ -66,7 +77,7 @@ fn is_usual(file: &File, lsda: u64) -> bool {
 }
 
 /// Each address of `code` at which the handler changes. A new table must also be exact in its bounds.
-pub fn read(file: &File, lsda: u64, code: Range<u64>, is_new: bool) -> Option<Vec<(u64, Handler)>> {
+pub fn read<S: Address>(file: &File, lsda: u64, code: Range<u64>, is_new: bool) -> Option<Vec<(S, Handler<S>)>> {
     (!is_new || is_usual(file, lsda)).then_some(())?;
     let mut stream = Stream { file, at: lsda };
     let base_encoding = stream.take(Reader::read_u8)?;
@@ -90,7 +101,7 @@ pub fn read(file: &File, lsda: u64, code: Range<u64>, is_new: bool) -> Option<Ve
         let size = if matches!(type_encoding & 0x0f, 0x03 | 0x0b) { 4 } else { 8 };
         let place = types.checked_sub(number.checked_mul(size)?)?;
         let is_filled_by_loader = file.relocation_at(place).is_some();
-        // A whole address is the same type as a pointer to its place.
+        // An entry that holds a type's whole address is copied as an indirect pointer to that entry.
         if matches!(type_encoding, ABSOLUTE | UNSIGNED_8) {
             return Some(if file.pointer_at(place)? == 0 && !is_filled_by_loader {
                 0
@@ -124,21 +135,21 @@ pub fn read(file: &File, lsda: u64, code: Range<u64>, is_new: bool) -> Option<Ve
     };
 
     let mut known = FxHashMap::default();
-    let mut changes = vec![(code.start, Handler::Terminate)];
-    while stream.at < actions && changes[changes.len() - 1].0 < code.end && !is_next_table(stream.at) {
+    let mut changes = vec![(S::from(code.start), Handler::Terminate)];
+    while stream.at < actions && changes[changes.len() - 1].0.get() < code.end && !is_next_table(stream.at) {
         let (start, length, pad) = (stream.encoded(encoding)?, stream.encoded(encoding)?, stream.encoded(encoding)?);
         let (start, action) = (code.start.checked_add(start)?, stream.take(Reader::read_uleb128)?);
         let handler = match pad {
-            _ if start < changes[changes.len() - 1].0 => return None,
+            _ if start < changes[changes.len() - 1].0.get() => return None,
             _ if is_new && (length == 0 || length > code.end.saturating_sub(start)) => return None,
             _ if start >= code.end || length == 0 => Handler::Terminate,
             0 => Handler::PassThrough,
             _ => Handler::Land {
-                pad: pad_base.wrapping_add(pad),
+                pad: S::from(pad_base) + pad,
                 action: (*known.entry(action).or_insert_with(|| action_at(action)))?,
             },
         };
-        changes.extend([(start, handler), (start.saturating_add(length), Handler::Terminate)]);
+        changes.extend([(start.into(), handler), (start.saturating_add(length).into(), Handler::Terminate)]);
     }
     (!is_new || stream.at == actions).then_some(changes)
 }

@@ -1,7 +1,11 @@
-//! Which dynamic symbols cover an address of code, so that `dladdr` may name it by them.
+//! The names that `dladdr` gives to code, which crash reports and `backtrace_symbols` print.
+//!
+//! It searches the dynamic symbols for one whose extent holds the address. The output has more of
+//! those, in `.hotcold.dynsym`, which give new code the names of the old.
 
+use super::loader_tables::symbols;
+use crate::address::{New, Old};
 use crate::file::{File, LE};
-use crate::loader_tables::symbols;
 use object::elf;
 use object::read::elf::SectionHeader;
 use std::ops::Range;
@@ -48,9 +52,10 @@ impl Names {
         Some(Self { new: Extents::of(output, ".hotcold.dynsym")?, old: Extents::of(original, ".dynsym")? })
     }
 
-    /// If new code has a name of the old code, or neither has any: how far that holds around both addresses.
-    pub fn agree(&self, old: u64, new: u64) -> Option<(Range<u64>, Range<u64>)> {
-        let (after, name) = self.new.at(new).next()?;
-        self.old.at(old).find(|before| before.1 == name).map(|before| (before.0, after))
+    /// If `new` has a name of `old`, or neither has any: the code around each for which that holds.
+    pub fn agree(&self, old: Old, new: New) -> Option<(Range<Old>, Range<New>)> {
+        let (after, name) = self.new.at(new.0).next()?;
+        let (before, _) = self.old.at(old.0).find(|before| before.1 == name)?;
+        Some((Old(before.start)..Old(before.end), New(after.start)..New(after.end)))
     }
 }

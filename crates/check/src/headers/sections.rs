@@ -1,14 +1,30 @@
-//! Pairs the loaded sections of the two files. Only what means the same anywhere may have moved.
+//! Pairs the loaded sections of the two files.
+//!
+//! The rewriter moves a few sections to make room for more program headers, or to let them grow. Only
+//! those may have moved that are found through a header alone: the loader's tables, the name of the
+//! interpreter, and notes that hold no addresses.
 
-use crate::Fault;
-use crate::file::{File, LE, Section};
+use crate::fault::Fault;
+use crate::file::{File, LE, Section, extent};
 use object::elf;
 use object::read::elf::{ProgramHeader, SectionHeader};
 use rustc_hash::FxHashMap;
-use std::ops::Range;
 
+/// An old section gets this prefix if a new one takes its name.
 const RENAMED: &[u8] = b".hotcold.old";
-pub const PAGE_BYTES: u64 = 4096;
+/// The dynamic tags whose value is the address of a table.
+pub const TABLE_TAGS: [elf::DynamicTag; 10] = [
+    elf::DT_SYMTAB,
+    elf::DT_STRTAB,
+    elf::DT_HASH,
+    elf::DT_GNU_HASH,
+    elf::DT_VERSYM,
+    elf::DT_VERDEF,
+    elf::DT_VERNEED,
+    elf::DT_RELA,
+    elf::DT_JMPREL,
+    elf::DT_RELR,
+];
 
 pub struct Pairing<'a> {
     /// Each loaded section of the original, and the output's.
@@ -17,10 +33,6 @@ pub struct Pairing<'a> {
     pub numbers: FxHashMap<usize, usize>,
     /// The sections that were added or moved, by address.
     pub placed: Vec<&'a Section>,
-}
-
-pub fn extent(section: &Section) -> Range<u64> {
-    section.sh_addr(LE)..section.sh_addr(LE).saturating_add(section.sh_size(LE))
 }
 
 pub fn has_flag(section: &Section, flag: elf::SectionFlags) -> bool {
@@ -54,19 +66,19 @@ impl<'a> Pairing<'a> {
         }
         this.placed.extend(unpaired.into_values().flatten().map(|(_, section)| section));
         this.placed.sort_by_key(|section| (section.sh_addr(LE), section.sh_size(LE)));
-        match this.kept.iter().all(|&(before, after)| this.is_alike(before, after)) {
+        match this.kept.iter().all(|&(before, after)| this.is_alike(before, after, old.abi.page_bytes)) {
             true => Ok(this),
             false => Err(Fault::Structure("a section's header was changed")),
         }
     }
 
-    fn is_alike(&self, before: &Section, after: &Section) -> bool {
+    fn is_alike(&self, before: &Section, after: &Section, page_bytes: u64) -> bool {
         let (kind, moved) = (before.sh_type(LE), before.sh_addr != after.sh_addr);
         let is_stored = (kind, after.sh_type(LE)) == (elf::SHT_NOBITS, elf::SHT_PROGBITS);
         let may_grow = moved && [elf::SHT_HASH, elf::SHT_GNU_HASH].contains(&kind);
         let leads_alike = |old: u32, new: u32| self.numbers.get(&(old as usize)).is_none_or(|&to| to == new as usize);
         let has_target = kind == elf::SHT_RELA || kind == elf::SHT_REL || has_flag(before, elf::SHF_INFO_LINK);
-        let alignment = before.sh_addralign(LE).clamp(1, PAGE_BYTES);
+        let alignment = before.sh_addralign(LE).clamp(1, page_bytes);
         (after.sh_type(LE) == kind || is_stored)
             && (after.sh_flags, after.sh_addralign, after.sh_entsize)
                 == (before.sh_flags, before.sh_addralign, before.sh_entsize)
@@ -103,13 +115,13 @@ fn may_move(file: &File, section: &Section) -> bool {
         let relocations = file.sections.iter().filter(|table| has_flag(table, elf::SHF_ALLOC));
         let mut relocations = relocations.filter_map(|table| table.rela(LE, file.data).ok()?).flat_map(|table| table.0);
         relocations.any(|relocation| {
-            relocation.r_type(LE, false) == elf::R_X86_64_RELATIVE
+            relocation.r_type(LE, false) == file.abi.relative_relocation
                 && extent(section).contains(&(relocation.r_addend.get(LE) as u64))
         })
     };
     match section.notes(LE, file.data) {
         _ if file.segment(elf::PT_INTERP).is_some_and(|name| name.p_vaddr(LE) == section.sh_addr(LE)) => true,
         Ok(Some(mut notes)) => notes.all(|note| note.is_ok_and(is_plain)) && !is_pointed_at(),
-        _ => crate::loader_tables::TAGS.iter().any(|&tag| file.dynamic_value(tag) == Some(section.sh_addr(LE))),
+        _ => TABLE_TAGS.iter().any(|&tag| file.dynamic_value(tag) == Some(section.sh_addr(LE))),
     }
 }

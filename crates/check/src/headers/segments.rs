@@ -1,8 +1,8 @@
 //! The ELF header and the program headers must be the original's, with only the changes that the sections call for.
 
-use crate::Fault;
-use crate::file::{File, LE, Section, Segment as Header};
-use crate::sections::{PAGE_BYTES, Pairing, extent, has_flag};
+use super::sections::{Pairing, has_flag};
+use crate::fault::Fault;
+use crate::file::{File, LE, Section, Segment as Header, extent};
 use object::elf::{self, ProgramType};
 use object::read::elf::{ProgramHeader, SectionHeader};
 use std::ops::Range;
@@ -72,7 +72,8 @@ pub fn check(old: &File, new: &File, pairing: &Pairing) -> Result<Range<u64>, Fa
 
     // Kernels before 5.18 find the program headers by adding their offset to the address of the file's start.
     let first = old.loads().next().ok_or(CHANGED)?;
-    let table = (first.p_vaddr(LE).wrapping_sub(first.p_offset(LE)) & !(PAGE_BYTES - 1)).wrapping_add(e_phoff.get(LE));
+    let table =
+        (first.p_vaddr(LE).wrapping_sub(first.p_offset(LE)) & !(old.abi.page_bytes - 1)).wrapping_add(e_phoff.get(LE));
     let table = (table..table.saturating_add(size_of_val(new.segments) as u64), e_phoff.get(LE));
     let old_end = old.loads().map(|load| Segment::of(load).memory.end).max().unwrap_or(0);
     let (front, behind) = pairing.placed.split_at(pairing.placed.partition_point(|new| new.sh_addr(LE) < old_end));
@@ -88,7 +89,7 @@ pub fn check(old: &File, new: &File, pairing: &Pairing) -> Result<Range<u64>, Fa
     Ok(shape.table.0)
 }
 
-/// No loader reads the program headers of such a file, and its address is known.
+/// A static program at a fixed address needs no `PT_PHDR`, as no dynamic loader has to find it.
 fn is_static(file: &File) -> bool {
     file.is_fixed() && file.dynamic.is_empty()
 }
@@ -116,7 +117,7 @@ impl Shape<'_, '_> {
                     loads += 1;
                     out.extend(if loads == 1 { self.first_load(old) } else { vec![old] });
                     if loads == self.old.loads().count() {
-                        // A loader holds its zeros in the file.
+                        // Old kernels clear only a dynamic loader's last segment, so its `.bss` may now be stored in the file.
                         let last = out.len() - 1;
                         let actual = self.new.loads().find(|load| load.p_vaddr(LE) == out[last].memory.start)?;
                         if actual.p_filesz == actual.p_memsz {
@@ -150,10 +151,11 @@ impl Shape<'_, '_> {
         (is_whole && first.sh_addr(LE) == old.memory.start).then(|| old.at(moved.sh_addr(LE)..end, moved.sh_offset(LE)))
     }
 
-    /// It grows to hold what was put into its page, and is cut where program headers begin in its middle.
+    /// The first segment grows to hold what was put into its page. If the program headers now begin in
+    /// its middle, it is cut in two there.
     fn first_load(&self, old: Segment) -> Vec<Segment> {
         let (table, offset) = (&self.table.0, self.table.1);
-        let is_in_front = offset < PAGE_BYTES;
+        let is_in_front = offset < self.old.abi.page_bytes;
         let ends = self.front.iter().map(|section| extent(section).end).chain(is_in_front.then_some(table.end));
         let end = ends.fold(old.memory.end, u64::max);
         if is_in_front && offset != self.old.header.e_phoff.get(LE) {
@@ -165,7 +167,7 @@ impl Shape<'_, '_> {
         }
     }
 
-    /// Constants, code and counters, each with no more rights than it needs.
+    /// The segments of the new constants, code and counters, each with no more rights than it needs.
     fn new_loads(&self, separate_code: bool) -> Option<Vec<Segment>> {
         let flags = |section: &Section| {
             let flag = |flag, right: elf::ProgramFlags| if has_flag(section, flag) { right.0 } else { 0 };
@@ -175,12 +177,12 @@ impl Shape<'_, '_> {
         };
         let load = |run: &[&Section]| {
             let memory = run[0].sh_addr(LE)..extent(run[run.len() - 1]).end;
-            let load = Segment { flags: flags(run[0]), ..Segment::readable(elf::PT_LOAD, PAGE_BYTES) };
+            let load = Segment { flags: flags(run[0]), ..Segment::readable(elf::PT_LOAD, self.old.abi.page_bytes) };
             let load = load.at(memory, run[0].sh_offset(LE));
             if load.flags & elf::PF_W.0 == 0 { load } else { Segment { file_bytes: 0, ..load } }
         };
         let mut loads: Vec<_> = self.behind.chunk_by(|a, b| flags(a) == flags(b)).map(load).collect();
-        if self.table.1 >= PAGE_BYTES {
+        if self.table.1 >= self.old.abi.page_bytes {
             let first = loads.first_mut()?;
             *first = first.at(self.table.0.start..first.memory.end, self.table.1);
         }
@@ -189,6 +191,7 @@ impl Shape<'_, '_> {
 
     /// No segment may take a page from the one before it, but for the two halves of the first.
     fn check_loads(&self) -> Result<(), Fault> {
+        let page_bytes = self.old.abi.page_bytes;
         let was_so = |load: &Header| self.old.loads().any(|old| object::bytes_of(old) == object::bytes_of(load));
         let loads: Vec<_> = self.new.loads().collect();
         let is_apart = |&[a, b]: &[&Header; 2]| {
@@ -197,8 +200,8 @@ impl Shape<'_, '_> {
             let page = |segment: &Segment| segment.memory.start.wrapping_sub(segment.offset);
             let is_other_half = before.flags == after.flags && page(&before) == page(&after);
             was_so(a) && self.old.loads().any(starts_alike)
-                || (after.memory.start % PAGE_BYTES == after.offset % PAGE_BYTES
-                    && before.memory.end <= after.memory.start & !if is_other_half { 0 } else { PAGE_BYTES - 1 })
+                || (after.memory.start % page_bytes == after.offset % page_bytes
+                    && before.memory.end <= after.memory.start & !if is_other_half { 0 } else { page_bytes - 1 })
         };
         loads.array_windows().all(is_apart).then_some(()).ok_or(CHANGED)
     }

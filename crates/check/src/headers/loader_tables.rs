@@ -3,30 +3,16 @@
 //! They may have moved, symbols have their sections' new numbers, and more symbols may follow those of
 //! `.dynsym` to name new code. No lookup may be able to find one of those.
 
-use crate::Fault;
-use crate::file::{File, LE, Section};
-use crate::sections::{Pairing, extent};
-use object::elf::{self, DynamicTag, Sym64};
+use super::sections::{Pairing, TABLE_TAGS};
+use crate::fault::Fault;
+use crate::file::{File, LE, Section, extent};
+use object::elf::{self, Sym64};
 use object::read::elf::{ProgramHeader, SectionHeader};
 use object::{LittleEndian, pod};
 use rustc_hash::FxHashSet;
 use std::ops::Range;
 
 type Symbol = Sym64<LittleEndian>;
-
-/// Those whose value is the address of a table.
-pub const TAGS: [DynamicTag; 10] = [
-    elf::DT_SYMTAB,
-    elf::DT_STRTAB,
-    elf::DT_HASH,
-    elf::DT_GNU_HASH,
-    elf::DT_VERSYM,
-    elf::DT_VERDEF,
-    elf::DT_VERNEED,
-    elf::DT_RELA,
-    elf::DT_JMPREL,
-    elf::DT_RELR,
-];
 
 /// Returns the output's bytes among the original's segments that it has verified.
 pub fn check(old: &File, new: &File, pairing: &Pairing) -> Result<Vec<Range<u64>>, Fault> {
@@ -64,7 +50,7 @@ fn dynamic_section(old: &File, new: &File, pairing: &Pairing) -> Option<Vec<Rang
     for (index, before) in entries.enumerate() {
         let (tag, value) = (before.d_tag.get(LE), new.dynamic.get(index)?.d_val.get(LE));
         // A new DT_INIT is walked like the copy of a function.
-        if TAGS.contains(&tag) || tag == elf::DT_INIT {
+        if TABLE_TAGS.contains(&tag) || tag == elf::DT_INIT {
             (tag == elf::DT_INIT || value == pairing.follow(before.d_val.get(LE))).then_some(())?;
             let at = start.checked_add(16 * index as u64 + 8)?;
             values.push(at..at.checked_add(8)?);
@@ -100,7 +86,8 @@ fn table_of<'a>(file: &File<'a>, kind: elf::SectionType) -> Option<&'a Section> 
     file.sections.iter().find(|section| section.sh_type(LE) == kind)
 }
 
-/// Each repeats an old symbol for some bytes of new code. The first may instead be a nameless stop before that.
+/// Each added symbol repeats the name of an old one for some new code. The first may instead have no
+/// name and lie before all new code, so that a search for the nearest symbol stops there.
 fn added_symbols<'a>(old: &File<'a>, new: &File<'a>) -> Option<&'a [Symbol]> {
     let appendix = |kind, name| {
         let (table, more) = (table_of(new, kind)?, new.section(name)?);
@@ -132,7 +119,8 @@ fn added_symbols<'a>(old: &File<'a>, new: &File<'a>) -> Option<&'a [Symbol]> {
     Some(added)
 }
 
-/// The last chain goes on over the added symbols. A lookup compares the name only if the hash is the one it seeks.
+/// In `.gnu.hash`, the last chain goes on over the added symbols, so that `dladdr` visits them. Each has
+/// the complement of its true hash, and a lookup compares a name only if the hash is the one it seeks.
 fn gnu_hash(was: &[u8], is: &[u8], added: &[Symbol], file: &File) -> Option<()> {
     let ((last, kept), (start, more)) = (words(was).split_last()?, words(is).split_at_checked(was.len() / 4)?);
     let (continued, same) = start.split_last()?;
@@ -146,7 +134,7 @@ fn gnu_hash(was: &[u8], is: &[u8], added: &[Symbol], file: &File) -> Option<()> 
     more.iter().zip(added).enumerate().all(is_hidden).then_some(())
 }
 
-/// It counts the added symbols, and no chain leads to one.
+/// `.hash` counts the added symbols, so that `dladdr` visits them, but no chain leads a lookup to one.
 fn hash(was: &[u8], is: &[u8], added: usize) -> Option<()> {
     let ([buckets, count, chains @ ..], [new_buckets, new_count, new_chains @ ..]) = (words(was), words(is)) else {
         return None;

@@ -1,6 +1,7 @@
 //! The new `.eh_frame` must begin with the original's CIEs and FDEs, and `.eh_frame_hdr` must list exactly its FDEs.
 
-use crate::Fault;
+use crate::abi::Abi;
+use crate::fault::Fault;
 use crate::file::{File, LE};
 use gimli::{BaseAddresses, CieOrFde, DwEhPe, EhFrame, EndianSlice, LittleEndian, Reader, UnwindSection};
 use object::read::elf::SectionHeader;
@@ -12,8 +13,6 @@ pub type Fde<'a> = gimli::FrameDescriptionEntry<Bytes<'a>>;
 
 /// Four signed bytes that count from their own address.
 const RELATIVE: u8 = 0x1b;
-/// The CFA is `rsp + 8`, and the return address lies below it.
-const ROW_AT_CALL: [u8; 5] = [0x0c, 7, 8, 0x90, 1];
 
 pub struct Entries<'a> {
     pub section: EhFrame<Bytes<'a>>,
@@ -73,9 +72,9 @@ pub fn check(old: &File, new: &File) -> Result<Vec<(u64, usize)>, Fault> {
         added.push((start, fde.offset()));
         extents.push(start..fde.end_address());
         let is_new_code = old.bytes_at(start).is_empty() && (1..=new.code_at(start).len() as u64).contains(&fde.len());
-        (is_new_code && fde.cie().offset() >= end && means_one_thing(fde, &after)).then_some(())
+        (is_new_code && fde.cie().offset() >= end && is_portable(fde, &after, new.abi)).then_some(())
     };
-    let end = after.visit(end, |cie| is_usual(cie, &after, &kept.personalities).then_some(()), on_fde);
+    let end = after.visit(end, |cie| is_usual(cie, &after, &kept.personalities, new.abi).then_some(()), on_fde);
     extents.sort_unstable_by_key(|extent| extent.start);
     let are_apart = extents.array_windows().all(|[first, next]| first.end <= next.start);
     if end.and_then(|end| after.bytes.get(end..)) != Some(&[0; 4]) || !are_apart {
@@ -88,6 +87,7 @@ pub fn check(old: &File, new: &File) -> Result<Vec<(u64, usize)>, Fault> {
     Ok(added)
 }
 
+/// What was found in the original's entries.
 #[derive(Default)]
 struct Kept {
     /// The start of each FDE's code, and its offset.
@@ -100,7 +100,8 @@ fn width(encoding: DwEhPe) -> usize {
 }
 
 impl Kept {
-    /// The bytes must be the same, but for distances, which must lead to the same place. Returns their end.
+    /// The old entries' bytes must be the same, but for PC-relative pointers, which must lead to the same
+    /// places from the new section. Returns where the entries end.
     fn compare(&mut self, before: &Entries, after: &Entries) -> Option<usize> {
         let (mut in_cies, mut pointers) = (Vec::new(), Vec::new());
         let on_cie = |cie: &Cie| {
@@ -122,7 +123,7 @@ impl Kept {
         let (was, mut is) = (before.bytes.get(..end)?, after.bytes.get(..end)?.to_vec());
         for (at, encoding) in pointers.into_iter().chain(in_cies) {
             let field = at..at + width(encoding);
-            // Zero stands for none.
+            // A pointer of zero stands for none, wherever it lies.
             if encoding.application() == gimli::DW_EH_PE_pcrel && was.get(field.clone())?.iter().any(|&byte| byte != 0)
             {
                 let distance = is[field.clone()].iter().rfold(0u64, |sum, &byte| sum << 8 | u64::from(byte));
@@ -150,22 +151,25 @@ fn personality_field(bytes: &[u8], cie: usize) -> Option<usize> {
     None
 }
 
-/// A new CIE has one of two forms, and a personality routine that the original has.
-fn is_usual(cie: &Cie, entries: &Entries, personalities: &[gimli::Pointer]) -> bool {
+/// A new CIE has one of the two forms that compilers write, and no personality routine that the original lacks.
+fn is_usual(cie: &Cie, entries: &Entries, personalities: &[gimli::Pointer], abi: &Abi) -> bool {
     let bytes = &entries.bytes[cie.offset() + 8..cie.offset() + 4 + cie.entry_len()];
-    let rest = match (cie.personality(), bytes) {
-        (None, [1, b'z', b'R', 0, 1, 0x78, 16, 1, RELATIVE, rest @ ..]) => rest,
-        (
-            Some(routine),
-            [1, b'z', b'P', b'L', b'R', 0, 1, 0x78, 16, 7, form, _, _, _, _, RELATIVE, RELATIVE, rest @ ..],
-        ) if form & 0x7f == RELATIVE && personalities.contains(&routine) => rest,
+    // The version and the augmentation string come before the factors, and the augmentation's data after them.
+    let after = |head: &[u8]| bytes.strip_prefix(head)?.strip_prefix(&abi.cie_factors);
+    let rest = match (cie.personality(), after(b"\x01zR\0"), after(b"\x01zPLR\0")) {
+        (None, Some([1, RELATIVE, rest @ ..]), _) => rest,
+        (Some(routine), _, Some([7, form, _, _, _, _, RELATIVE, RELATIVE, rest @ ..]))
+            if form & 0x7f == RELATIVE && personalities.contains(&routine) =>
+        {
+            rest
+        }
         _ => return false,
     };
-    rest.strip_prefix(&ROW_AT_CALL).is_some_and(|padding| padding.iter().all(|&byte| byte == 0))
+    rest.strip_prefix(abi.cie_instructions).is_some_and(|padding| padding.iter().all(|&byte| byte == 0))
 }
 
 /// Whether a new FDE keeps to the instructions that all unwinders read alike.
-fn means_one_thing(fde: &Fde, entries: &Entries) -> bool {
+fn is_portable(fde: &Fde, entries: &Entries, abi: &Abi) -> bool {
     use gimli::CallFrameInstruction::*;
     // The length of its augmentation data follows two distances and a size.
     let data_bytes = if fde.cie().has_lsda() { 4 } else { 0 };
@@ -174,7 +178,7 @@ fn means_one_thing(fde: &Fde, entries: &Entries) -> bool {
         match instructions.next() {
             Ok(None) => return entries.bytes.get(fde.offset() + 16) == Some(&data_bytes),
             // GCC's unwinder takes a restored register for unsaved, whatever the CIE says.
-            Ok(Some(Restore { register: gimli::X86_64::RA })) => return false,
+            Ok(Some(Restore { register })) if register == abi.return_address => return false,
             Ok(Some(SetLoc { .. } | RememberState | RestoreState | NegateRaState)) | Err(_) => return false,
             Ok(Some(_)) => {}
         }

@@ -1,22 +1,23 @@
 //! What the caller says of the new code, and the maps from old addresses to new ones that follow.
 
+use crate::arch::Arch;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
 pub type Span = Range<u64>;
 
-pub const JUMP_BYTES: u64 = 5;
-
+/// How a run of new code relates to the old code that it stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// The old instructions, byte for byte.
     Copied,
     /// It does the work of one old instruction. If that is a call, so is its last instruction.
     Replaced,
-    /// It leads to the old instruction.
+    /// It has no original, such as a counter or a jump, and runs just before the old instruction.
     Added,
 }
 
+/// A stretch of new code with one origin.
 #[derive(Clone, Debug)]
 pub struct Run {
     pub new: Span,
@@ -31,7 +32,7 @@ pub struct Run {
 /// The copy of a function. The original stays where it is, and may run. A function that was only
 /// inlined into others has no fragments.
 pub struct Function<'a> {
-    /// Its symbol, for want of a better name.
+    /// Its symbol, which names it if the debug information does not.
     pub name: Option<&'a [u8]>,
     /// The original's parts; the first begins with the entry.
     pub old: Vec<Span>,
@@ -40,7 +41,7 @@ pub struct Function<'a> {
     pub new_entry: u64,
     /// By address, covering the fragments.
     pub runs: Vec<Run>,
-    /// Old code that only leads to the copy. Its last five bytes were overwritten with a jump.
+    /// Old code that only leads to the copy. Each ends with the forwarding jump that was written over it.
     pub forwards: Vec<Span>,
     /// Whether `.eh_frame` describes the copy, so that `.debug_frame` need not.
     pub has_unwind_table: bool,
@@ -62,7 +63,9 @@ pub struct Place {
     pub is_last: bool,
 }
 
+/// The copied functions, with indexes to find them by old address and by name.
 pub struct Code<'a> {
+    pub arch: &'a Arch,
     pub functions: &'a [Function<'a>],
     /// The old parts with their functions, by address.
     parts: Vec<(Span, usize)>,
@@ -74,7 +77,7 @@ pub struct Code<'a> {
 }
 
 impl<'a> Code<'a> {
-    pub fn new(functions: &'a [Function<'a>], old: Span) -> Self {
+    pub fn new(arch: &'a Arch, functions: &'a [Function<'a>], old: Span) -> Self {
         let (mut parts, mut forwards, mut by_name) = (Vec::new(), Vec::new(), FxHashMap::default());
         for (index, function) in functions.iter().enumerate() {
             if let Some(name) = function.name {
@@ -88,7 +91,7 @@ impl<'a> Code<'a> {
         }
         parts.sort_unstable_by_key(|part| part.0.start);
         forwards.sort_unstable_by_key(|forward| forward.0.start);
-        Self { functions, parts, forwards, by_name, old }
+        Self { arch, functions, parts, forwards, by_name, old }
     }
 
     /// Linkers put what describes discarded code at or near zero, from where it may reach into real code.
@@ -113,7 +116,7 @@ impl<'a> Code<'a> {
         *self.by_name.get(symbol)?
     }
 
-    /// The call in whose place a run lies, and the callee.
+    /// If the run is inlined code: the call that it replaces, and the number of the callee.
     pub fn inlining(&self, run: &Run) -> Option<(Span, usize)> {
         Some((run.inlined_at.clone()?, self.function_at(run.old.start)?))
     }
@@ -207,7 +210,8 @@ impl Map {
         merged(old.iter().flat_map(|span| self.images(span.clone())).map(|image| image.0).collect())
     }
 
-    /// The same, but the old code's first instruction comes first: debuggers take that for the entry.
+    /// Like [`Self::spans`], but the copy of the old code's first instruction comes first, as debuggers
+    /// take that for the scope's entry.
     pub fn scope(&self, old: &[Span]) -> Vec<Span> {
         let mut spans = self.spans(old);
         if let Some(entry) = old.first().and_then(|first| self.start_of(first.start))

@@ -14,11 +14,11 @@ use zlib_rs::{Deflate, DeflateFlush, InflateConfig, ReturnCode};
 pub const LE: LittleEndian = LittleEndian;
 pub type Reader<'a> = EndianSlice<'a, gimli::LittleEndian>;
 
-/// Compressed on its own, on some thread.
+/// A section is compressed in parallel, in parts of this size.
 const SHARD_BYTES: usize = 1 << 20;
-/// The fastest that makes codes to suit the data.
+/// The fastest level of zlib that fits its Huffman codes to the data.
 const LEVEL: i32 = 2;
-/// Debug information seldom shrinks by more.
+/// Compression seldom shrinks debug information by more than this factor.
 const USUAL_RATIO: usize = 16;
 const ZLIB_HEADER: [u8; 2] = [0x78, 0x5e];
 const LAST_EMPTY_BLOCK: [u8; 2] = [3, 0];
@@ -43,7 +43,7 @@ const READ: [SectionId; 15] = [
 pub struct Section<'a> {
     pub name: &'a [u8],
     pub header: &'a SectionHeader64<LittleEndian>,
-    /// As they are stored.
+    /// As they are stored, which may be compressed.
     pub bytes: &'a [u8],
 }
 
@@ -105,7 +105,7 @@ impl<'a> File<'a> {
         Some(Self { header, sections: table.iter().map(section).collect() })
     }
 
-    /// One that has contents.
+    /// The section of that name, if it has contents.
     pub fn section(&self, name: &str) -> Option<&Section<'a>> {
         self.sections.iter().find(|section| section.name == name.as_bytes() && !section.bytes.is_empty())
     }

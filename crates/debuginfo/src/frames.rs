@@ -7,14 +7,14 @@ use crate::bytes::Put;
 use crate::code::{Function, Kind, Span};
 use crate::error::{Damage, Result};
 use crate::file::{self, File, Reader};
-use crate::sections::NewSection;
+use crate::new_section::NewSection;
 use gimli::{BaseAddresses, CfaRule, CieOrFde, DebugFrame, Register, RegisterRule, UnwindSection, constants as dw};
 use rayon::prelude::*;
 
 pub const SECTION: &str = ".debug_frame";
 type Fde<'a> = gimli::FrameDescriptionEntry<Reader<'a>>;
 
-/// The instructions that set the CFA, and those that set each saved register.
+/// An unwind row, as the CFI instructions that set the CFA, and those that set each saved register.
 #[derive(Clone, Default, PartialEq)]
 struct Row {
     cfa: Vec<u8>,
@@ -36,7 +36,8 @@ pub fn extend<'a>(file: &File<'a>, functions: &[Function]) -> Result<Option<NewS
     let fdes: Vec<Vec<u8>> = wanting.map(|function| frames.describe(function, cie)).collect::<Result<_>>()?;
     let Some(first) = frames.fdes.first().filter(|_| fdes.iter().any(|fdes| !fdes.is_empty())) else { return Ok(None) };
 
-    // Version 1, no augmentation, and factors of one, so that every offset can be expressed.
+    // The new FDEs share one CIE: version 1, no augmentation, and alignment factors of one,
+    // so that every offset can be expressed.
     let mut new = Vec::new();
     entry(&mut new, u32::MAX, |out| out.extend([1, 0, 1, 1, first.cie().return_address_register().0 as u8]));
     new.extend(fdes.concat());
@@ -45,6 +46,7 @@ pub fn extend<'a>(file: &File<'a>, functions: &[Function]) -> Result<Option<NewS
     Ok(Some(NewSection { name: SECTION, parts, is_compressed }))
 }
 
+/// Writes an FDE, or a CIE if `cie` is all ones.
 fn entry(out: &mut Vec<u8>, cie: u32, contents: impl FnOnce(&mut Vec<u8>)) {
     let start = out.len();
     out.fixed(u64::from(cie) << 32, 8);
@@ -157,6 +159,7 @@ impl<'a> Frames<'a> {
     }
 }
 
+/// Writes the CFI that advances by `distance` and turns one row into the other.
 fn change(out: &mut Vec<u8>, distance: u64, old: &Row, new: &Row) {
     match distance {
         0 => {}

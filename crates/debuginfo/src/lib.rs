@@ -5,6 +5,7 @@
 //! are read (`read`, `plan`), each on some thread. What they say of old code changes only where a
 //! jump was written over it (`lines::old`, `patches`).
 
+mod arch;
 mod bytes;
 mod code;
 mod error;
@@ -14,16 +15,19 @@ mod index;
 mod lines;
 pub mod locate;
 pub mod mini;
+mod new_section;
 mod patches;
 mod plan;
 mod read;
 mod sections;
 pub mod separate;
 mod write;
+mod x86_64;
 
-pub use code::{Function, JUMP_BYTES, Kind, Run, Span};
+pub use code::{Function, Kind, Run, Span};
 pub use file::File;
-pub use sections::NewSection;
+pub use new_section::NewSection;
+pub use x86_64::JUMP_BYTES;
 
 use code::Code;
 use error::{Damage, Result};
@@ -41,7 +45,7 @@ pub struct Job<'j> {
     /// From the start of the old code to its end.
     pub old_code: Span,
     pub functions: &'j [Function<'j>],
-    /// The program's package of split units.
+    /// The program's `.dwp` file, which packs the split units of all its `.dwo` files.
     pub package: Option<&'j [u8]>,
     /// The program's folder. Without it, no `.dwo` file is read.
     pub folder: Option<&'j Path>,
@@ -74,11 +78,15 @@ fn try_to_extend<'a>(file: &File<'a>, job: &Job) -> Result<Extended<'a>> {
     if file.section(".debug_info").is_none_or(|section| section.is_loaded()) {
         return Err(Damage::Other("its sections are in the obsolete .zdebug form, or are loaded"));
     }
+    let arch = match file.header.e_machine.get(file::LE) {
+        object::elf::EM_X86_64 => &x86_64::ARCH,
+        _ => return Err(Damage::Other("it is for an unknown architecture")),
+    };
     let contents = file.contents(false)?;
     let package = job.package.and_then(|package| File::parse(package)?.contents(true).ok());
     let mut input = Input::new(&contents, package.as_ref(), job.folder)?;
     input.has_type_units |= file.section(SectionId::DebugTypes.name()).is_some();
-    let code = Code::new(job.functions, job.old_code.clone());
+    let code = Code::new(arch, job.functions, job.old_code.clone());
     let mut plan = Plan::new(&input, &code);
 
     let touched = plan.units.par_iter().with_max_len(1).enumerate();
@@ -99,9 +107,11 @@ fn try_to_extend<'a>(file: &File<'a>, job: &Job) -> Result<Extended<'a>> {
         let (Some(touched), old) = (plan.units[index].take(), input.unit(index)) else { continue };
         let name = || old.map_or_else(|_| format!("unit {index}"), |old| old.name());
         match damage {
-            Some(damage) => losses.add(usize::from(new.is_some()), || format!("{}: {damage}", name())),
-            None if old.is_ok_and(|old| old.lacks_split_part()) => losses.add(2, name),
-            None if touched.traps > 0 => losses.add(3, name),
+            Some(damage) => losses.add(if new.is_some() { Loss::AllButLines } else { Loss::Everything }, || {
+                format!("{}: {damage}", name())
+            }),
+            None if old.is_ok_and(|old| old.lacks_split_part()) => losses.add(Loss::SplitUnit, name),
+            None if touched.traps > 0 => losses.add(Loss::SafeBreakpoints, name),
             None => {}
         }
         if let Some((table, old)) = touched.lines.replacement.zip(old.ok()) {
@@ -146,7 +156,16 @@ fn renew_name_indexes(file: &File, units: &[Indexed], extended: &mut Extended) {
     }
 }
 
-/// For each kind of loss, how many units suffer it, and the first.
+/// What keeps a unit's new code from being described in full. Each has its note in `Losses::KINDS`.
+#[derive(Clone, Copy)]
+enum Loss {
+    Everything,
+    AllButLines,
+    SplitUnit,
+    SafeBreakpoints,
+}
+
+/// For each kind of loss, how many units suffer it, and the name of the first.
 #[derive(Default)]
 struct Losses([(usize, String); 4]);
 
@@ -158,8 +177,8 @@ impl Losses {
         "in {} an inlined call or label begins inside a forwarding jump; set no breakpoint on it in the old code",
     ];
 
-    fn add(&mut self, kind: usize, example: impl FnOnce() -> String) {
-        let (count, first) = &mut self.0[kind];
+    fn add(&mut self, kind: Loss, example: impl FnOnce() -> String) {
+        let (count, first) = &mut self.0[kind as usize];
         if std::mem::replace(count, *count + 1) == 0 {
             *first = example();
         }

@@ -1,7 +1,7 @@
 //! Finds the files that hold a program's debug information, where debuggers look for them.
 
 use crate::file::File;
-use crate::sections::NewSection;
+use crate::new_section::NewSection;
 use memmap2::Mmap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -61,14 +61,15 @@ pub fn debug_file(program: &File, path: &Path, folders: &[PathBuf]) -> Option<Fo
     })
 }
 
-/// A debug file's link to one that it shares with others, if the link would not hold from another folder.
+/// `dwz` moves what several debug files share into another, and links to it. Returns a link that holds from
+/// any folder, if the file's own does not.
 pub fn shared_link(file: &File, path: &Path) -> Option<NewSection<'static>> {
     let link = file.section(SHARED_LINK_SECTION).filter(|link| !link.bytes.starts_with(b"/"))?;
     let folder = path.canonicalize().ok()?.with_file_name("");
     Some(NewSection::plain(SHARED_LINK_SECTION, Some([folder.as_os_str().as_bytes(), link.bytes].concat())))
 }
 
-/// The first of the programs' packages of split units that exists.
+/// The `.dwp` file of the first of `programs` that has one.
 pub fn package<'p>(programs: impl IntoIterator<Item = &'p Path>) -> Option<Found> {
     let names = programs.into_iter().flat_map(|path| [Some(path.to_path_buf()), path.canonicalize().ok()]).flatten();
     names.map(|name| name.with_added_extension("dwp")).find_map(|path| Some(Found { bytes: map(&path)?, path }))

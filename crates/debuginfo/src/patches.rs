@@ -4,7 +4,7 @@
 //! forwarding jump. So the bounds of scopes move to the jump's end.
 
 use crate::bytes::{Put, padded};
-use crate::code::{Function, JUMP_BYTES, Span};
+use crate::code::{Function, Span};
 use crate::error::{Damage, Result};
 use crate::file::{Reader, reader};
 use crate::read::{Die, Input, Source, Value};
@@ -59,6 +59,7 @@ impl Field {
 /// An address, and the field that gives it if that can be changed.
 type Bound = (u64, Option<Field>);
 
+/// One range of a scope, or the address of a label.
 struct Extent {
     start: Bound,
     end: Option<Bound>,
@@ -100,6 +101,7 @@ pub fn line_table_field<'a>(source: &'a Source<'a>) -> Result<Field> {
     Err(Damage::Other("its line table cannot be replaced"))
 }
 
+/// Adds the extents of the range list at offset `list`.
 fn listed<'a>(source: &Source<'a>, list: usize, is_entry: bool, out: &mut Vec<Extent>) -> Result<()> {
     let (ranges, is_old) = (&source.dwarf.ranges, source.unit.header.version() < 5);
     let (section, all) = match is_old {
@@ -209,7 +211,7 @@ fn clear(extents: &[Extent], span: Span, jump: u64) -> Option<Vec<Patch>> {
     for Extent { start, end, end_is_length, .. } in extents {
         let distance = |address: u64| if span.contains(&address) { span.end - address } else { 0 };
         let moved = distance(start.0);
-        // The table of addresses holds the function's entry just once, for all that begins there.
+        // `.debug_addr` has one slot for the function's entry, which the function shares with the scopes that begin there.
         if moved != 0 && start.0 <= jump && start.1?.section == SectionId::DebugAddr {
             return None;
         }
@@ -223,13 +225,19 @@ fn clear(extents: &[Extent], span: Span, jump: u64) -> Option<Vec<Patch>> {
     Some(out)
 }
 
-/// Adds the patches for one function's entry. Returns how many breakpoints could still fall inside a jump.
-pub fn leave_jumps<'a>(input: &'a Input<'a>, die: Die<'a>, function: &Function, out: &mut Vec<Patch>) -> Result<usize> {
+/// Adds the patches for one function's DIE. Returns how many breakpoints could still fall inside a jump.
+pub fn leave_jumps<'a>(
+    input: &'a Input<'a>,
+    die: Die<'a>,
+    function: &Function,
+    jump_bytes: u64,
+    out: &mut Vec<Patch>,
+) -> Result<usize> {
     let (mut extents, mut traps) = (extents(die)?, 0);
     let touches = |address: u64| function.forwards.iter().any(|forward| forward.contains(&address));
     extents.retain(|extent| touches(extent.start.0) || extent.end.is_some_and(|end| touches(end.0)));
     for forward in &function.forwards {
-        let (jump, inside) = (forward.end - JUMP_BYTES, forward.end - JUMP_BYTES + 1..forward.end);
+        let (jump, inside) = (forward.end - jump_bytes, forward.end - jump_bytes + 1..forward.end);
         if let Some(patches) = clear(&extents, forward.clone(), jump).or_else(|| clear(&extents, inside.clone(), jump))
         {
             out.extend(patches);

@@ -28,7 +28,7 @@ pub struct Plan<'a> {
     pub code: &'a Code<'a>,
     /// By unit.
     pub units: Vec<Option<Box<Touched<'a>>>>,
-    /// For each function, the first unit that holds it.
+    /// For each function its home: the first unit that holds it.
     homes: Vec<Option<usize>>,
 }
 
@@ -60,7 +60,7 @@ impl<'a> Plan<'a> {
         }
     }
 
-    /// A function without debug information may have taken in a callee that has some.
+    /// A function without debug information may have inlined a callee that has some. The callee's unit then describes it.
     fn adopt_callers(&mut self) {
         for (index, function) in
             self.code.functions.iter().enumerate().filter(|(index, _)| self.homes[*index].is_none())
@@ -99,7 +99,8 @@ impl<'a> Touched<'a> {
             let spans = source.spans(&die.read()?)?;
             let Some(function) = spans.first().and_then(|first| code.function_at(first.start)) else { return Ok(None) };
             let mut patches = Vec::new();
-            let traps = patches::leave_jumps(input, die, &code.functions[function], &mut patches)?;
+            let traps =
+                patches::leave_jumps(input, die, &code.functions[function], code.arch.jump_bytes, &mut patches)?;
             Ok(Some((function, die, patches, traps)))
         };
         let read_functions = || Ok(source.outline()?.functions.par_iter().map(read_function).collect());

@@ -3,26 +3,13 @@
 use crate::bytes::add_at;
 use crate::error::{Damage, Result};
 use crate::file::{self, Contents, File};
+use crate::new_section::NewSection;
 use crate::patches::Patch;
 use crate::write::Share;
 use gimli::SectionId;
 use rayon::prelude::*;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-
-/// A section that is not loaded. It replaces the one of its name.
-pub struct NewSection<'a> {
-    pub name: &'static str,
-    /// Its contents, one after the other. Without any, the section is removed.
-    pub parts: Vec<Cow<'a, [u8]>>,
-    pub is_compressed: bool,
-}
-
-impl NewSection<'_> {
-    pub fn plain(name: &'static str, contents: Option<Vec<u8>>) -> Self {
-        Self { name, parts: contents.into_iter().map(Cow::Owned).collect(), is_compressed: false }
-    }
-}
 
 #[derive(Default)]
 struct Growth {

@@ -1,7 +1,7 @@
 //! Writes a separate debug file for a new program, as `objcopy --only-keep-debug` would leave it.
 
 use crate::file::{File, LE};
-use crate::sections::NewSection;
+use crate::new_section::NewSection;
 use object::elf::{self, SectionFlags, SectionHeader64, Sym64, SymbolSection};
 use object::{LittleEndian, pod};
 use std::borrow::Cow;

@@ -3,9 +3,10 @@
 //! A breakpoint inside a jump would change where it leads, and one at its start would stop the
 //! program a second time in the copy.
 
-use super::{Opcodes, Row};
+use super::opcodes::Opcodes;
+use super::row::{Row, row_at, within};
 use crate::bytes::Put;
-use crate::code::{Code, JUMP_BYTES, Place, Span};
+use crate::code::{Code, Place, Span};
 use crate::error::{Damage, Result};
 use crate::read::Source;
 use gimli::{ColumnType, Section};
@@ -26,7 +27,7 @@ pub fn read(source: &Source, code: &Code) -> Result<Table> {
     if (encoding.minimum_instruction_length, encoding.maximum_operations_per_instruction) != (1, 1)
         || first_special < 10
     {
-        return Err(Damage::Other("its line table is not one for x86-64"));
+        return Err(Damage::Other("its line table has an unusual encoding"));
     }
     let (opcodes, format) = (Opcodes { encoding, first_special }, header.format());
     let section = *source.dwarf.debug_line.reader();
@@ -57,7 +58,7 @@ pub fn read(source: &Source, code: &Code) -> Result<Table> {
         }
         let forwards = code.forwards_in(&span);
         if !forwards.is_empty() {
-            (rows, changed) = (hide(&rows, forwards, span.end), true);
+            (rows, changed) = (hide(&rows, forwards, code.arch.jump_bytes, span.end), true);
         }
         opcodes.sequence(&mut out, &rows, span.end);
         rows.clear();
@@ -90,20 +91,11 @@ fn keep(kept: &mut Vec<Row>, rows: &[Row], span: Span) {
     }
 }
 
-pub fn within<'r>(rows: &'r [Row], span: &Span) -> &'r [Row] {
-    let rest = &rows[rows.partition_point(|row| row.address < span.start)..];
-    &rest[..rest.partition_point(|row| row.address < span.end)]
-}
-
-/// The row that holds at an address.
-pub fn row_at(rows: &[Row], address: u64) -> Option<&Row> {
-    rows[..rows.partition_point(|row| row.address <= address)].last()
-}
-
-fn hide(rows: &[Row], forwards: &[(Span, Place)], end: u64) -> Vec<Row> {
+/// The rows of a sequence that ends at `end`, without a statement in any of the forwarding jumps.
+fn hide(rows: &[Row], forwards: &[(Span, Place)], jump_bytes: u64, end: u64) -> Vec<Row> {
     let (mut out, mut done) = (Vec::with_capacity(rows.len() + 4 * forwards.len()), 0);
     for (index, (forward, place)) in forwards.iter().enumerate() {
-        let jump = forward.end - JUMP_BYTES;
+        let jump = forward.end - jump_bytes;
         out.extend(within(rows, &(done..forward.start)));
         out.extend(within(rows, &(forward.start..jump + 1)).iter().map(|row| row.continued_at(row.address)));
         if let Some(first) = row_at(rows, forward.start).filter(|_| place.is_entry && jump < end) {

@@ -11,7 +11,7 @@ pub type Entry<'a> = gimli::DebuggingInformationEntry<Reader<'a>>;
 pub type Value<'a> = gimli::AttributeValue<Reader<'a>>;
 
 pub struct Source<'a> {
-    /// The number of the main file's unit, and then one for each that was split off it.
+    /// The number of its unit in the main file, and its place among that unit (0) and those that were split off it.
     pub id: (usize, usize),
     /// The unit whose line table numbers its files.
     pub home: Option<usize>,
@@ -20,7 +20,7 @@ pub struct Source<'a> {
     outline: OnceLock<Result<Outline>>,
 }
 
-/// Names an entry.
+/// The place of a debugging information entry.
 #[derive(Clone, Copy)]
 pub struct Die<'a> {
     pub source: &'a Source<'a>,
@@ -32,7 +32,7 @@ impl<'a> Die<'a> {
         Ok(self.source.unit.entry(UnitOffset(self.offset))?)
     }
 
-    /// It and what follows it.
+    /// A reader of this entry and those that follow it.
     pub fn entries(self) -> Result<gimli::EntriesRaw<'a, Reader<'a>>> {
         Ok(self.source.unit.entries_raw(Some(UnitOffset(self.offset)))?)
     }

@@ -1,11 +1,9 @@
 //! Repeats attributes in forms that mean the same in the new unit.
 
-use super::Writer;
-use super::buffer::{Label, NewEntry};
-use super::expression::Inlining;
-use super::imports::{DECLARATION, ENTRY, IMPORT};
+use super::buffer::NewEntry;
+use super::context::{Context, DECLARATION, ENTRY, IMPORT};
+use super::writer::Writer;
 use crate::bytes::Put;
-use crate::code::Map;
 use crate::error::Result;
 use crate::file::Reader;
 use crate::read::{Die, Entry, Input, Source, Value};
@@ -14,34 +12,8 @@ use gimli::{Attribute, DwAt, constants as dw};
 /// How far a type is followed in search of an array.
 const TYPE_DEPTH: usize = 8;
 
-/// Whose entries are being repeated.
-#[derive(Clone, Copy)]
-pub struct Context<'c, 'a> {
-    pub source: &'a Source<'a>,
-    pub code: Option<&'c Instance<'c, 'a>>,
-}
-
-/// A function's code, in its own copy or in a caller's.
-pub struct Instance<'c, 'a> {
-    pub function: Die<'a>,
-    pub entry: u64,
-    pub repetition: u32,
-    pub map: &'c Map,
-    pub inlining: Option<Inlining<'a>>,
-}
-
-impl<'a> Context<'_, 'a> {
-    pub fn plain(source: &'a Source<'a>) -> Self {
-        Self { source, code: None }
-    }
-
-    pub fn label(&self, entry: &Entry) -> Label {
-        ((self.source.id, entry.offset.0), self.code.map_or(IMPORT, |code| code.repetition))
-    }
-}
-
 impl<'a> Writer<'_, 'a> {
-    /// All but those that give the addresses of code.
+    /// Repeats all attributes but those that give the addresses of code.
     pub(super) fn attributes(&mut self, new: &mut NewEntry, context: &Context<'_, 'a>, old: &Entry<'a>) -> Result<()> {
         if context.source.is_split() && old.has_attr(dw::DW_AT_signature) && !old.has_attr(dw::DW_AT_name) {
             let name = self.input.text(Die { source: context.source, offset: old.offset.0 }, dw::DW_AT_name);
@@ -96,7 +68,7 @@ impl<'a> Writer<'_, 'a> {
         let mut list = Vec::new();
         for (span, expression) in source.locations(old)? {
             let spans = match span == (code.entry..code.entry) {
-                // It holds at the entry only, and gdb heeds it only at that of a whole function.
+                // An empty range holds at the entry. gdb heeds that only for a whole function, so an inlined one gets a byte.
                 true => code
                     .map
                     .start_of(code.entry)
@@ -133,19 +105,8 @@ impl<'a> Writer<'_, 'a> {
         }
     }
 
-    /// The repetition of a variable that is valid in the same code.
-    pub(super) fn variable(&mut self, context: &Context<'_, 'a>, target: Die<'a>) -> Label {
-        let scopes = target.source.outline().map(|outline| outline.around(target.offset)).unwrap_or_default();
-        let function =
-            scopes.iter().rfind(|scope| scope.tag == dw::DW_TAG_subprogram).map(|scope| target.at(scope.start).key());
-        let own = context.code.filter(|code| Some(code.function.key()) == function).map(|code| code.repetition);
-        match own.or_else(|| self.copies.get(&function?).copied()) {
-            Some(repetition) => (target.key(), repetition),
-            None => self.want(target, IMPORT),
-        }
-    }
-
-    /// A debugger trusts a call's arguments only if this leads to the very address that was called.
+    /// Names the callee of a call site. A debugger trusts the call's arguments only if that entry has the very
+    /// address that was called.
     fn callee(
         &mut self,
         new: &mut NewEntry,
@@ -177,7 +138,8 @@ impl<'a> Writer<'_, 'a> {
     }
 }
 
-/// Such a type must be repeated, as the variable that it refers to has a place in old code only.
+/// Whether a type may be an array whose length is a variable. It must then be repeated, as the old entry
+/// of that variable has a location in old code only.
 fn has_variable_bounds(user: &Source, mut die: Die) -> bool {
     if die.source.id != user.id || !user.outline().is_ok_and(|outline| outline.has_variable_bounds) {
         return false;

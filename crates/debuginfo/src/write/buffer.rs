@@ -1,16 +1,16 @@
 //! The bytes of a new unit, with holes for the offsets that are known only later.
 
+use super::line_table::Table;
 use crate::bytes::{Put, padded};
 use crate::code::Span;
 use crate::error::{Damage, Result};
-use crate::lines::new::Table;
 use gimli::{DwAt, DwForm, DwTag, SectionId, constants as dw};
 use rustc_hash::FxHashMap;
 
 /// Names a new entry: the old one that it repeats, and which repetition it is.
 pub type Label = (((usize, usize), usize), u32);
 
-/// Each is four bytes.
+/// A field of four bytes that is filled in later.
 #[derive(Clone, Copy)]
 pub enum Hole {
     /// An entry's offset in its unit.
@@ -47,7 +47,7 @@ impl Bytes {
 
 /// An entry that is being put together.
 pub struct NewEntry {
-    /// As an abbreviation has it, less the code and with room for the flag for children.
+    /// Its abbreviation without the number: the tag, room for the flag for children, and each attribute's name and form.
     shape: Vec<u8>,
     children_at: usize,
     values: Bytes,
@@ -97,7 +97,7 @@ impl NewEntry {
 pub struct Share {
     pub section: SectionId,
     pub bytes: Vec<u8>,
-    /// The four-byte fields that lack the start of the unit's share of a section.
+    /// The four-byte fields to which the start of the unit's share of a section is yet to be added.
     pub relocations: Vec<(usize, SectionId)>,
 }
 
@@ -176,7 +176,7 @@ impl Buffer {
         }
     }
 
-    /// Gives an entry its code.
+    /// Gives an entry the attributes that say which addresses it covers.
     pub fn cover(&mut self, entry: &mut NewEntry, spans: &[Span]) {
         match spans {
             [span] => {

@@ -1,47 +1,18 @@
-//! Repeats location expressions. Registers and stack are the same in both copies, so only what
-//! refers to the old unit changes, except in a callee that now runs in its caller's frame.
+//! Repeats location expressions: the small stack programs by which a debugger finds a variable.
+//!
+//! Registers and stack are the same in both copies, so only what refers to the old unit changes,
+//! except in a callee that now runs in its caller's frame.
 
-use super::Writer;
-use super::attributes::Context;
 use super::buffer::{Bytes, Hole};
-use super::imports::IMPORT;
+use super::context::{Context, IMPORT, register};
+use super::writer::Writer;
 use crate::bytes::Put;
 use crate::error::Result;
 use crate::file::Reader;
-use crate::read::{Die, Entry, Source, Value};
-use gimli::{DieReference, Operation, Register, UnitOffset, X86_64, constants as dw};
+use crate::read::Die;
+use gimli::{DieReference, Operation, UnitOffset, constants as dw};
 
-const RETURN_ADDRESS_BYTES: i64 = 8;
 const NESTING_LIMIT: u32 = 4;
-
-/// How a callee's frame looks from its caller's.
-pub struct Inlining<'a> {
-    /// Its distance from the stack pointer.
-    frame_base: Option<i64>,
-    /// The caller's unit, and what the caller says was in each register at the call.
-    pub arguments: Vec<(Register, &'a Source<'a>, Reader<'a>)>,
-}
-
-fn only_operation<'a>(source: &Source, mut bytes: Reader<'a>) -> Option<Operation<Reader<'a>>> {
-    Operation::parse(&mut bytes, source.unit.encoding()).ok().filter(|_| bytes.is_empty())
-}
-
-/// The register that an expression names, if that is all it does.
-pub fn register(source: &Source, bytes: Reader) -> Option<Register> {
-    if let Operation::Register { register } = only_operation(source, bytes)? { Some(register) } else { None }
-}
-
-impl<'a> Inlining<'a> {
-    pub fn new(source: &Source, callee: &Entry<'a>) -> Self {
-        let base = callee.attr_value(dw::DW_AT_frame_base).and_then(|base: Value| base.exprloc_value());
-        let frame_base = match base.and_then(|base| only_operation(source, base.0)) {
-            Some(Operation::CallFrameCFA) => Some(0),
-            Some(Operation::Register { register: X86_64::RSP }) => Some(-RETURN_ADDRESS_BYTES),
-            _ => None,
-        };
-        Self { frame_base, arguments: Vec::new() }
-    }
-}
 
 impl<'a> Writer<'_, 'a> {
     /// `None` if the value cannot be found in the new code.
@@ -89,10 +60,11 @@ impl<'a> Writer<'_, 'a> {
         depth: u32,
     ) -> Result<Option<()>> {
         let (source, opcode) = (context.source, bytes[0]);
+        let arch = self.plan.code.arch;
         let inlining = context.code.and_then(|code| code.inlining.as_ref());
         let here = |offset: UnitOffset| Die { source, offset: offset.0 };
         let on_stack = |out: &mut Bytes, offset: i64| {
-            out.data.push(dw::DW_OP_breg7.0);
+            out.data.push(dw::DW_OP_breg0.0 + arch.stack_pointer.0 as u8);
             out.data.signed(offset);
         };
         let mut typed = |out: &mut Bytes, before: &[u8], base: UnitOffset| {
@@ -104,12 +76,13 @@ impl<'a> Writer<'_, 'a> {
                 return Ok(inlining.frame_base.map(|base| on_stack(out, base.wrapping_add(offset))));
             }
             (Operation::CallFrameCFA, Some(_)) => on_stack(out, 0),
-            (Operation::RegisterOffset { register: X86_64::RSP, offset, base_type: UnitOffset(0) }, Some(_)) => {
-                on_stack(out, offset.wrapping_sub(RETURN_ADDRESS_BYTES))
+            (Operation::RegisterOffset { register, offset, base_type: UnitOffset(0) }, Some(_))
+                if register == arch.stack_pointer =>
+            {
+                on_stack(out, offset.wrapping_sub(arch.pushed_by_call))
             }
-            (Operation::Register { register: X86_64::RSP } | Operation::ParameterRef { .. }, Some(_)) => {
-                return Ok(None);
-            }
+            (Operation::Register { register }, Some(_)) if register == arch.stack_pointer => return Ok(None),
+            (Operation::ParameterRef { .. }, Some(_)) => return Ok(None),
             (Operation::EntryValue { expression }, Some(inlining)) => {
                 let wanted = register(source, expression);
                 return match inlining.arguments.iter().find(|argument| Some(argument.0) == wanted) {

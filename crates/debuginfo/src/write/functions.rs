@@ -1,14 +1,12 @@
 //! The entries of the copies, with those of the callees that were inlined into them.
 
-use super::Writer;
-use super::attributes::{Context, Instance};
 use super::buffer::NewEntry;
-use super::expression::{Inlining, register};
-use super::imports::{IMPORT, SYMBOL};
+use super::context::{Context, IMPORT, Inlining, Instance, SYMBOL, register};
+use super::writer::Writer;
 use crate::code::{Inlined, Map, Span};
 use crate::error::{Damage, Result};
 use crate::file::Reader;
-use crate::lines::old::{row_at, within};
+use crate::lines::{row_at, within};
 use crate::read::{Die, Entry, Source};
 use gimli::{DwTag, EntriesRaw, Register, constants as dw};
 use rustc_hash::FxHashMap;
@@ -19,7 +17,7 @@ const DEPTH_LIMIT: isize = 400;
 pub type Entries<'a> = EntriesRaw<'a, Reader<'a>>;
 type Arguments<'a> = Vec<(Register, &'a Source<'a>, Reader<'a>)>;
 
-/// The callees that wait for the innermost scope around their calls.
+/// The inlined callees of one copy. Each is written as a child of the innermost scope around its call.
 #[derive(Default)]
 pub struct Callees<'a> {
     caller: usize,
@@ -157,7 +155,7 @@ impl<'a> Writer<'_, 'a> {
         Ok(())
     }
 
-    /// A call may have become several, or none.
+    /// Repeats a call site for each copy of its call. There may be several, or none.
     fn call(&mut self, old: &Entry<'a>, context: &Context<'_, 'a>, callees: &mut Callees<'a>) -> Result<()> {
         let (source, die) = (context.source, Die { source: context.source, offset: old.offset.0 });
         let Some(code) = context.code.filter(|code| code.inlining.is_none()) else { return Ok(()) };
@@ -199,7 +197,7 @@ impl<'a> Writer<'_, 'a> {
             let position = |address| callees.waiting.partition_point(|waiting| waiting.0 < address);
             for index in position(span.start)..position(span.end) {
                 let Some(inlined) = callees.waiting[index].1.take() else { continue };
-                // Otherwise one callee may have been reached through another, with other arguments.
+                // If one call has several inlined callees, one may be reached through another, with other arguments.
                 let is_alone =
                     |index: usize| callees.waiting.get(index).is_none_or(|other| other.0 != inlined.call.start);
                 let arguments = callees.arguments.remove(&inlined.call.end);
@@ -238,7 +236,7 @@ impl<'a> Writer<'_, 'a> {
             Some(origin) => self.attribute(&mut new, &Context::plain(die.source), origin)?,
             None => new.reference(dw::DW_AT_abstract_origin, self.want(die, IMPORT)),
         }
-        let mut inlining = Inlining::new(die.source, &old);
+        let mut inlining = Inlining::new(plan.code.arch, die.source, &old);
         inlining.arguments = arguments;
         let (repetition, inlining) = (self.next_repetition(), Some(inlining));
         let code = Instance { function: die, entry: callee.entry(), repetition, map: &inlined.map, inlining };
@@ -257,7 +255,7 @@ pub fn name_by_symbol(new: &mut NewEntry, symbol: Option<&[u8]>) {
     }
 }
 
-/// What a call's entry says of the registers.
+/// The value that a call site gives for each argument register.
 fn arguments(call: Die) -> Result<Arguments> {
     let ((mut entries, entry), mut found) = (first(call)?, Vec::new());
     while let Some(child) = next_child(&mut entries, &entry)? {

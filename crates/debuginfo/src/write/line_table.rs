@@ -1,14 +1,16 @@
-//! The rows of the copies.
+//! The line table of a new unit: each run of new code gets the rows of the old code that it stands for.
 
-use super::old::{row_at, within};
-use super::{Files, Opcodes, Row};
+use super::files::Files;
 use crate::bytes::Put;
 use crate::code::{Function, Kind, Run, Span};
+use crate::lines::{Opcodes, Row, row_at, within};
 use crate::plan::Plan;
 use gimli::LineEncoding;
 use rustc_hash::FxHashSet;
 
+/// How many rows are searched backward for one with a line.
 const LEAD_IN_ROWS: usize = 8;
+/// For each standard opcode, as the header must list them.
 const OPERAND_COUNTS: [u8; 12] = [0, 1, 1, 1, 1, 0, 0, 0, 1, 0, 0, 1];
 const OPCODES: Opcodes = Opcodes {
     encoding: LineEncoding {
@@ -73,6 +75,7 @@ impl Sequence<'_, '_> {
         own.iter().for_each(|row| self.push(Row { address: new + (row.address - old.start), ..*row }, unit));
     }
 
+    /// Gives `new` the line that holds at `old`, without making it a place to stop.
     fn go_on(&mut self, (rows, unit): OldRows, old: u64, new: u64) {
         self.reached = None;
         let row = row_at(rows, old).copied().unwrap_or_default();

@@ -10,6 +10,9 @@ use crate::isa::Operation;
 use crate::manifest::Function;
 use rustc_hash::FxHashSet;
 
+/// Each failed choice of a landing pad costs a walk of the whole function.
+const MOST_FAILED_CHOICES: usize = 32;
+
 fn fault(function: &Function, old: Old, new: New, mismatch: Mismatch) -> Fault {
     Fault::Code { function: function.address.0, old: old.0, new: new.0, mismatch }
 }
@@ -43,7 +46,20 @@ impl<'p, A: Idioms> Walker<'p, '_, A> {
         function.forwards.iter().find(|&&at| !leads_to_copy(at)).map_or(Ok(()), |at| Err(Fault::Changed(at.0)))
     }
 
+    /// One walk that holds is a whole proof. If none does, the fault is that of the first.
     fn walk(&mut self, function: &'p Function) -> Result<(), Fault> {
+        self.failed_choices.clear();
+        let Err(fault) = self.walk_once(function) else { return Ok(()) };
+        while let Some(choice) = self.last_choice.filter(|_| self.failed_choices.len() < MOST_FAILED_CHOICES) {
+            self.failed_choices.push(choice);
+            if self.walk_once(function).is_ok() {
+                return Ok(());
+            }
+        }
+        Err(fault)
+    }
+
+    fn walk_once(&mut self, function: &'p Function) -> Result<(), Fault> {
         self.begin(function);
         while let Some(mut path) = self.pending.pop().or_else(|| self.choose_pad()) {
             self.follow(&mut path, function.hook.is_some())
@@ -52,7 +68,7 @@ impl<'p, A: Idioms> Walker<'p, '_, A> {
         Ok(())
     }
 
-    /// Forgets the last function, and queues this one's entrances.
+    /// Forgets the last walk, and queues the function's entrances.
     fn begin(&mut self, function: &'p Function) {
         self.old_states.clear();
         self.new_states.clear();
@@ -60,7 +76,7 @@ impl<'p, A: Idioms> Walker<'p, '_, A> {
         self.walked = FxHashSet::with_capacity_and_hasher(128, Default::default());
         self.changes.clear();
         self.search.clear();
-        (self.agreed, self.pad_choices, self.dispatches, self.followed) = Default::default();
+        (self.agreed, self.pad_choices, self.last_choice, self.dispatches, self.followed) = Default::default();
         let returned_flags = self.old_branches.returned_flags.get(&function.address).copied().unwrap_or(0);
         self.targets = IndirectTargets { lists: vec![function.labels.clone()], returned_flags, ..Default::default() };
         (self.forwards, self.instructions) = (&function.forwards, 0);

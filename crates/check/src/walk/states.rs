@@ -126,19 +126,22 @@ impl<A: Isa> Walker<'_, '_, A> {
 
     /// Decides which of several old landing pads a new one stands for, and returns that pair if it is
     /// yet to be walked. This comes last, when most pads are known. A wrong choice proves nothing
-    /// false: its walk fails.
+    /// false: its walk fails, and the function is walked again without it.
     pub(super) fn choose_pad(&mut self) -> Option<Path> {
         let pair = self.pair;
-        while let Some(paths) = self.pad_choices.pop() {
+        while let Some(mut paths) = self.pad_choices.pop() {
+            let any = paths[0];
+            paths.retain(|path| !self.failed_choices.contains(&(path.old, path.new)));
             // Pads that only jump may meet further on, so the earliest match counts.
             let known_at = |new: New| paths.iter().find(|&&path| self.walked.contains(&Path { new, ..path }.key()));
-            let known = pair.new.idle_run(paths[0].new).find_map(|instruction| known_at(instruction.at()));
+            let known = pair.new.idle_run(any.new).find_map(|instruction| known_at(instruction.at()));
             let likeness = |path: &&Path| {
                 let both = effective(&pair.old, path.old).zip(effective(&pair.new, path.new));
                 both.take(LIKENESS_LIMIT).take_while(|(old, new)| old == new).count()
             };
-            let path = *known.or_else(|| paths.iter().rev().max_by_key(likeness)).unwrap_or(&paths[0]);
+            let path = *known.or_else(|| paths.iter().rev().max_by_key(likeness)).unwrap_or(&any);
             if self.first_visit(&path) {
+                self.last_choice = (!paths.is_empty()).then_some((path.old, path.new));
                 return Some(path);
             }
         }

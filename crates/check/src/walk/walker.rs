@@ -60,6 +60,9 @@ pub struct Walker<'p, 'a, A: Isa> {
     pub(super) agreed: Agreed,
     /// For each added instruction between old ones with different landing pads: the paths of which one must hold.
     pub(super) pad_choices: Vec<Vec<Path>>,
+    /// The old and new pad that were last chosen without proof, and the choices whose walks have failed.
+    pub(super) last_choice: Option<(Old, New)>,
+    pub(super) failed_choices: Vec<(Old, New)>,
     pub(super) dispatches: Vec<Dispatch>,
     /// The tables whose entries have been followed, each with the number of its list in `targets`.
     pub(super) followed: FxHashMap<DispatchKind, usize>,
@@ -88,6 +91,8 @@ impl<'p, 'a, A: Isa> Walker<'p, 'a, A> {
             walked: FxHashSet::default(),
             agreed: Agreed::default(),
             pad_choices: Vec::new(),
+            last_choice: None,
+            failed_choices: Vec::new(),
             dispatches: Vec::new(),
             followed: FxHashMap::default(),
             targets: IndirectTargets::default(),

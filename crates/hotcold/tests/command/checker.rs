@@ -355,6 +355,16 @@ fn an_old_jump_into_a_forwarding_jump() {
 }
 
 #[test]
+fn landing_pads_that_begin_alike_are_told_apart() {
+    let scratch = Scratch::trained("g++ $PROGRAMS/alike_pads.s", "");
+    scratch.must("hotcold rewrite prog --all-functions --split-strategy all -o out && ./out");
+    let files = Files { original: scratch.read("prog"), output: scratch.read("counting") };
+    // Trying another pad excuses no damage to the right one.
+    let (_, copies) = files.with_copies("main", |it| it.code() == Code::Mov_r32_imm32 && it.immediate32() == 2);
+    files.replacing(copies.iter().map(|copy| copy + 1), &[3]);
+}
+
+#[test]
 fn added_jumps_that_never_get_on() {
     let files = Files::new(SWITCH, "counting");
     let (image, entrance) = (files.image(), files.image().records(ENTRANCE)[0]);

@@ -132,6 +132,6 @@ pub trait Isa: Copy + Default + 'static {
 
     /// The branches of long reach that begin within `part` of a segment, which is given by its address and bytes.
     fn long_branches(segment: (u64, &[u8]), part: Range<usize>) -> impl Iterator<Item = PossibleBranch>;
-    /// The addresses of all other possible branches to `target`, and perhaps a few more.
-    fn short_branches(segment: (u64, &[u8]), target: u64) -> Vec<u64>;
+    /// The addresses of all other possible branches to any of a few `targets`, and perhaps some more.
+    fn short_branches(segment: (u64, &[u8]), targets: Range<u64>) -> Vec<u64>;
 }

@@ -9,13 +9,14 @@ use crate::address::Old;
 use crate::code::Code;
 use crate::file::File;
 use crate::isa::{Flow, Isa, Locations, Operation};
-use crate::pair::Pair;
+use crate::pair::{Pair, forward_over};
 use crate::unwind::FdeIndex;
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// How many instructions after a call are searched for one that reads the flags.
 const LOOKAHEAD: usize = 4;
+const BLOCK_BYTES: u64 = 8;
 const BYTES_PER_TASK: usize = 1 << 20;
 
 #[derive(Default)]
@@ -28,13 +29,12 @@ pub struct OldBranches {
 
 struct Suspect {
     at: Old,
-    target: Old,
     deed: Deed,
 }
 
 enum Deed {
     Enters { forward: Old },
-    Reads(Locations),
+    Reads { callee: Old, flags: Locations },
 }
 
 impl OldBranches {
@@ -43,18 +43,21 @@ impl OldBranches {
         suspects.sort_unstable_by_key(|suspect| suspect.at);
         // Decoding goes on from the last suspect if that lies in the same FDE.
         let (mut found, mut reached) = (Self::default(), Old(0));
-        for Suspect { at, target, deed } in suspects {
+        for Suspect { at, deed } in suspects {
             let Some(start) = fdes.start_of(at) else { continue };
             let mut branch = pair.old.decode(start.max(reached));
             while branch.end() <= at && branch.is_valid() {
                 branch = pair.old.decode(branch.end());
             }
             reached = branch.at();
-            if branch.has_target() && branch.target() == target {
-                match deed {
-                    Deed::Enters { forward } => found.intruders.extend([(forward, branch.at())]),
-                    Deed::Reads(flags) => *found.returned_flags.entry(target).or_default() |= flags,
+            match deed {
+                Deed::Enters { forward } if pair.is_inside(&[forward], branch.target()) => {
+                    found.intruders.insert(forward, branch.at());
                 }
+                Deed::Reads { callee, flags } if branch.target() == callee => {
+                    *found.returned_flags.entry(callee).or_default() |= flags;
+                }
+                _ => {}
             }
         }
         found
@@ -64,37 +67,36 @@ impl OldBranches {
 fn suspects<A: Isa>(pair: &Pair<A>) -> Vec<Suspect> {
     let (file, manifest): (&File, _) = (&pair.old, pair.manifest);
     let entries: FxHashSet<Old> = manifest.functions.iter().map(|function| function.address).collect();
-    let covers = manifest.forwards.par_iter().map_init(|| Code::new(file), covered_starts::<A>).flatten_iter();
-    let covered: FxHashMap<Old, Old> = covers.collect();
-    let near = covered.par_iter().flat_map_iter(|(&target, &forward)| {
-        let segment = file.code().find(|(start, bytes)| target.0.wrapping_sub(*start) < bytes.len() as u64);
-        let branches = segment.map(|segment| A::short_branches(segment, target.0)).unwrap_or_default();
-        branches.into_iter().map(move |at| Suspect { at: Old(at), target, deed: Deed::Enters { forward } })
+    let inside = |forward: Old| forward.0 + 1..forward.0 + A::ABI.forward_bytes;
+    // Most targets are far from any forwarding jump, which this set tells faster than a search of them would.
+    let near_forwards: FxHashSet<u64> = manifest
+        .forwards
+        .iter()
+        .flat_map(|&at| [inside(at).start, inside(at).end - 1].map(|at| at / BLOCK_BYTES))
+        .collect();
+    let near = manifest.forwards.par_iter().flat_map_iter(|&forward| {
+        let segment = file.code().find(|(start, bytes)| forward.0.wrapping_sub(*start) < bytes.len() as u64);
+        let branches = segment.map(|segment| A::short_branches(segment, inside(forward))).unwrap_or_default();
+        branches.into_iter().map(move |at| Suspect { at: Old(at), deed: Deed::Enters { forward } })
     });
     let mut suspects: Vec<_> = near.collect();
     for segment @ (_, bytes) in file.code() {
         suspects.par_extend(bytes.par_chunks(BYTES_PER_TASK).enumerate().flat_map_iter(|(task, part)| {
-            let (old, covered, entries, start) = (Code::<A, _>::new(file), &covered, &entries, task * BYTES_PER_TASK);
+            let (old, near_forwards, entries, start) =
+                (Code::<A, _>::new(file), &near_forwards, &entries, task * BYTES_PER_TASK);
             A::long_branches(segment, start..start + part.len()).filter_map(move |branch| {
                 let (at, target) = (Old(branch.at), Old(branch.target));
-                if let Some(&forward) = covered.get(&target) {
-                    return Some(Suspect { at, target, deed: Deed::Enters { forward } });
+                if near_forwards.contains(&(target.0 / BLOCK_BYTES))
+                    && let Some(forward) = forward_over::<A>(&manifest.forwards, target)
+                {
+                    return Some(Suspect { at, deed: Deed::Enters { forward } });
                 }
                 let flags = flags_read_from(&old, Old(branch.return_address.filter(|_| entries.contains(&target))?));
-                (flags != 0).then_some(Suspect { at, target, deed: Deed::Reads(flags) })
+                (flags != 0).then_some(Suspect { at, deed: Deed::Reads { callee: target, flags } })
             })
         }));
     }
     suspects
-}
-
-/// The starts of the old instructions that a forwarding jump covers, but for the first, each with that jump.
-fn covered_starts<A: Isa>(old: &mut Code<A, Old>, &forward: &Old) -> Vec<(Old, Old)> {
-    let next = |&at: &Old| {
-        let instruction = Some(old.decode(at)).filter(|it| it.is_valid())?;
-        Some(instruction.end()).filter(|&next| next < forward + A::ABI.forward_bytes)
-    };
-    std::iter::successors(next(&forward), next).map(|start| (start, forward)).collect()
 }
 
 fn flags_read_from<A: Isa>(old: &Code<A, Old>, mut at: Old) -> Locations {

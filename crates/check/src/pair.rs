@@ -6,6 +6,12 @@ use crate::file::File;
 use crate::isa::Isa;
 use crate::manifest::Manifest;
 
+/// Among sorted forwarding jumps, the one that holds `address` past its first byte.
+pub fn forward_over<A: Isa>(forwards: &[Old], address: Old) -> Option<Old> {
+    let before = &forwards[..forwards.partition_point(|&at| at < address)];
+    before.last().copied().filter(|&at| address < at + A::ABI.forward_bytes)
+}
+
 pub struct Pair<'p, 'a, A: Isa> {
     pub old: Code<'p, 'a, A, Old>,
     pub new: Code<'p, 'a, A, New>,
@@ -21,10 +27,8 @@ impl<'p, 'a, A: Isa> Pair<'p, 'a, A> {
         self.old.bytes_from(address.in_original()).is_empty() && !self.new.bytes_from(address).is_empty()
     }
 
-    /// Whether `address` lies in one of the sorted forwarding jumps, past its first byte.
     pub fn is_inside(&self, forwards: &[Old], address: Old) -> bool {
-        let before = &forwards[..forwards.partition_point(|&at| at < address)];
-        before.last().is_some_and(|&at| address < at + A::ABI.forward_bytes)
+        forward_over::<A>(forwards, address).is_some()
     }
 
     /// Whether going to `new` is like going to `old`: it is that old code, or is claimed as the entrance of its copy.

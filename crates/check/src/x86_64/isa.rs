@@ -80,7 +80,7 @@ impl Isa for X86_64 {
         scan::long_branches(segment, part)
     }
 
-    fn short_branches(segment: (u64, &[u8]), target: u64) -> Vec<u64> {
-        scan::short_branches(segment, target)
+    fn short_branches(segment: (u64, &[u8]), targets: Range<u64>) -> Vec<u64> {
+        scan::short_branches(segment, targets)
     }
 }

@@ -30,17 +30,20 @@ pub fn long_branches((start, bytes): (u64, &[u8]), part: Range<usize>) -> impl I
     })
 }
 
-pub fn short_branches((start, bytes): (u64, &[u8]), target: u64) -> Vec<u64> {
-    let first = (target - start).saturating_sub(129);
-    let near = &bytes[first as usize..bytes.len().min((target - start) as usize + 128)];
-    let distance_from_first = (target - start - first).wrapping_sub(2) as u8;
+/// `targets` begins within the segment, or at its end, and has at most 16 bytes.
+pub fn short_branches((start, bytes): (u64, &[u8]), targets: Range<u64>) -> Vec<u64> {
+    let (offset, count) = (targets.start - start, (targets.end - targets.start) as u8);
+    // A branch of two bytes reaches from 126 bytes before its start to 129 after it.
+    let first = offset.saturating_sub(129);
+    let near = &bytes[first as usize..bytes.len().min((targets.end - start) as usize + 127)];
+    let distance_from_first = (offset - first).wrapping_sub(2) as u8;
     // Without branches, this compiles to vector instructions.
-    let mut hits = [0; 256];
+    let mut hits = [0; 256 + 16];
     for (index, (hit, (&opcode, &distance))) in
         hits.iter_mut().zip(near.iter().zip(near.get(1..).unwrap_or_default())).enumerate()
     {
         let is_branch = (opcode & 0xf0 == 0x70) | (opcode & 0xfc == 0xe0) | (opcode == 0xeb);
-        *hit = u8::from(is_branch & (distance.wrapping_add(index as u8) == distance_from_first));
+        *hit = u8::from(is_branch & (distance.wrapping_add(index as u8).wrapping_sub(distance_from_first) < count));
     }
     memchr::memchr_iter(1, &hits).map(|index| start + first + index as u64).collect()
 }

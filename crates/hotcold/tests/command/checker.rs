@@ -365,6 +365,19 @@ fn landing_pads_that_begin_alike_are_told_apart() {
 }
 
 #[test]
+fn an_old_jump_into_an_instruction_under_a_forwarding_jump() {
+    let files = with_an_uncopied_caller();
+    let spare = files.symbol("spare").start;
+    for inside in [1, 2, 4].map(|offset| files.symbol("callee").start + offset) {
+        let distance = (inside - spare) as u8;
+        for jump in [[0xe9, distance - 5, 0, 0, 0], [0xeb, distance - 2, 0x90, 0x90, 0x90]] {
+            let fault = files.changing_both(spare, &[], |field| field[..5].copy_from_slice(&jump));
+            assert_all(&[fault], Mismatch::InsideForward);
+        }
+    }
+}
+
+#[test]
 fn added_jumps_that_never_get_on() {
     let files = Files::new(SWITCH, "counting");
     let (image, entrance) = (files.image(), files.image().records(ENTRANCE)[0]);

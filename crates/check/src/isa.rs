@@ -122,6 +122,8 @@ pub trait Isa: Copy + Default + 'static {
     const RESULTS: Locations;
     /// The registers that an unwinder restores before it enters a landing pad.
     const CALLEE_SAVED: Locations;
+    /// Every instruction begins at a multiple of this.
+    const ALIGNMENT: u64;
     const LONGEST_INSTRUCTION: u64;
 
     fn decoder(bytes: &[u8]) -> Self::Decoder<'_>;

@@ -46,8 +46,13 @@ impl OldBranches {
         for Suspect { at, deed } in suspects {
             let Some(start) = fdes.start_of(at) else { continue };
             let mut branch = pair.old.decode(start.max(reached));
-            while branch.end() <= at && branch.is_valid() {
-                branch = pair.old.decode(branch.end());
+            loop {
+                // Data, or an instruction that the decoder does not know, must not hide the code after it.
+                let next = if branch.is_valid() { branch.end() } else { branch.at() + A::ALIGNMENT };
+                if next > at {
+                    break;
+                }
+                branch = pair.old.decode(next);
             }
             reached = branch.at();
             match deed {

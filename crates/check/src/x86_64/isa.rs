@@ -50,6 +50,7 @@ impl Isa for X86_64 {
     const FLAGS: Locations = STATUS_FLAGS;
     const RESULTS: Locations = locations(&[RAX, RDX]);
     const CALLEE_SAVED: Locations = locations(&[RBX, RBP, R12, R13, R14, R15]);
+    const ALIGNMENT: u64 = 1;
     const LONGEST_INSTRUCTION: u64 = 15;
 
     fn decoder(bytes: &[u8]) -> Decoder<'_> {

@@ -378,6 +378,15 @@ fn an_old_jump_into_an_instruction_under_a_forwarding_jump() {
 }
 
 #[test]
+fn an_old_jump_into_a_forwarding_jump_after_bytes_that_are_no_instruction() {
+    let files = with_an_uncopied_caller();
+    let (spare, second) = (files.symbol("spare").start, files.symbol("callee").start + 3);
+    let bytes = [0x06, 0x90, 0x90, 0xeb, (second - spare - 5) as u8];
+    let fault = files.changing_both(spare, &[], |field| field[..5].copy_from_slice(&bytes));
+    assert_all(&[fault], Mismatch::InsideForward);
+}
+
+#[test]
 fn added_jumps_that_never_get_on() {
     let files = Files::new(SWITCH, "counting");
     let (image, entrance) = (files.image(), files.image().records(ENTRANCE)[0]);

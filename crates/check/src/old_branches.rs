@@ -34,7 +34,7 @@ struct Suspect {
 
 enum Deed {
     Enters { forward: Old },
-    Reads { callee: Old, flags: Locations },
+    Reads { callee: Old, function: Old, flags: Locations },
 }
 
 impl OldBranches {
@@ -59,8 +59,8 @@ impl OldBranches {
                 Deed::Enters { forward } if pair.is_inside(&[forward], branch.target()) => {
                     found.intruders.insert(forward, branch.at());
                 }
-                Deed::Reads { callee, flags } if branch.target() == callee => {
-                    *found.returned_flags.entry(callee).or_default() |= flags;
+                Deed::Reads { callee, function, flags } if branch.target() == callee => {
+                    *found.returned_flags.entry(function).or_default() |= flags;
                 }
                 _ => {}
             }
@@ -71,7 +71,12 @@ impl OldBranches {
 
 fn suspects<A: Isa>(pair: &Pair<A>) -> Vec<Suspect> {
     let (file, manifest): (&File, _) = (&pair.old, pair.manifest);
-    let entries: FxHashSet<Old> = manifest.functions.iter().map(|function| function.address).collect();
+    // From each place where a copied function may be called, to that function.
+    let mut entries = FxHashMap::default();
+    for function in &manifest.functions {
+        entries.extend(function.entrances.iter().map(|entrance| (entrance.0, function.address)));
+    }
+    entries.extend(manifest.functions.iter().map(|function| (function.address, function.address)));
     let inside = |forward: Old| forward.0 + 1..forward.0 + A::ABI.forward_bytes;
     // Most targets are far from any forwarding jump, which this set tells faster than a search of them would.
     let near_forwards: FxHashSet<u64> = manifest
@@ -96,8 +101,9 @@ fn suspects<A: Isa>(pair: &Pair<A>) -> Vec<Suspect> {
                 {
                     return Some(Suspect { at, deed: Deed::Enters { forward } });
                 }
-                let flags = flags_read_from(&old, Old(branch.return_address.filter(|_| entries.contains(&target))?));
-                (flags != 0).then_some(Suspect { at, deed: Deed::Reads { callee: target, flags } })
+                let (return_address, &function) = (Old(branch.return_address?), entries.get(&target)?);
+                let flags = flags_read_from(&old, return_address);
+                (flags != 0).then_some(Suspect { at, deed: Deed::Reads { callee: target, function, flags } })
             })
         }));
     }
@@ -110,10 +116,12 @@ fn flags_read_from<A: Isa>(old: &Code<A, Old>, mut at: Old) -> Locations {
         let instruction = old.decode(at);
         read |= if instruction.saves_flags() { 0 } else { instruction.flags_read() & kept };
         kept &= !instruction.flags_replaced();
-        if kept == 0 || instruction.flow() != Flow::Next {
-            break;
-        }
-        at = instruction.end();
+        at = match instruction.flow() {
+            _ if kept == 0 => break,
+            Flow::Next => instruction.end(),
+            Flow::Jump => instruction.target(),
+            _ => break,
+        };
     }
     read
 }

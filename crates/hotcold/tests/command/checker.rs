@@ -325,22 +325,31 @@ fn a_name_that_misses_a_return_address() {
 
 /// `caller` is not copied, and has room for an instruction at `spare`.
 fn with_an_uncopied_caller() -> Files {
+    with_a_caller_of("callee")
+}
+
+fn with_a_caller_of(entrance: &str) -> Files {
     let scratch = Scratch::new();
     let source = ".globl main; .type main, @function; .type caller, @function; .type callee, @function
         main: .cfi_startproc; call caller; xor %eax, %eax; ret; .cfi_endproc; .size main, .-main
-        caller: .cfi_startproc; call callee; spare: mov $1, %eax; ret; .cfi_endproc; .size caller, .-caller
-        callee: .cfi_startproc; cmp $3, %edi; mov %esi, %ecx; jb 1f; mov %edi, %ecx; 1: ret; .cfi_endproc
+        caller: .cfi_startproc; call ENTRANCE; spare: mov $1, %eax; ret; .cfi_endproc; .size caller, .-caller
+        callee: .cfi_startproc; cmp $3, %edi; mov %esi, %ecx; .Lsecond: cmp $4, %edi; jb 1f; mov %edi, %ecx; 1: ret; .cfi_endproc
         .size callee, .-callee; .section .note.GNU-stack, \"\", @progbits\n";
-    scratch.write("main.s", source);
+    scratch.write("main.s", source.replace("ENTRANCE", entrance));
     scratch.must("gcc main.s -o prog && hotcold instrument prog --skip caller --profile p -o out");
     Files { original: scratch.read("prog"), output: scratch.read("out") }
 }
 
 #[test]
 fn spoiled_flags_that_an_old_caller_reads() {
-    let files = with_an_uncopied_caller();
-    let sete = |field: &mut [u8]| field[..5].copy_from_slice(b"\x0f\x94\xc0\x66\x90");
-    assert_all(&[files.changing_both(files.symbol("spare").start, &[], sete)], Mismatch::Flags);
+    for files in ["callee", ".Lsecond"].map(with_a_caller_of) {
+        // `sete`, at once or after a jump.
+        for reader in [b"\x0f\x94\xc0\x66\x90", b"\xeb\0\x0f\x94\xc0"] {
+            let fault =
+                files.changing_both(files.symbol("spare").start, &[], |field| field[..5].copy_from_slice(reader));
+            assert_all(&[fault], Mismatch::Flags);
+        }
+    }
 }
 
 #[test]

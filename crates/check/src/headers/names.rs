@@ -1,6 +1,6 @@
 //! The names that `dladdr` gives to code, which crash reports and `backtrace_symbols` print.
 //!
-//! It searches the dynamic symbols for one whose extent holds the address. The output has more of
+//! It searches the dynamic symbols for the innermost one that holds the address. The output has more of
 //! those, in `.hotcold.dynsym`, which give new code the names of the old.
 
 use super::loader_tables::symbols;
@@ -18,7 +18,7 @@ impl Extents {
         let all = symbols(file.section(section)?.data(LE, file.data).ok()?).iter();
         let named = all.filter(|symbol| symbol.st_bind() != elf::STB_LOCAL && symbol.st_type() != elf::STT_TLS);
         let mut extents: Vec<_> = named
-            .filter(|symbol| symbol.st_shndx.get(LE) != elf::SHN_UNDEF)
+            .filter(|symbol| ![elf::SHN_UNDEF, elf::SHN_ABS].contains(&symbol.st_shndx.get(LE)))
             .map(|symbol| (symbol.st_value.get(LE), symbol.st_size.get(LE), symbol.st_name.get(LE)))
             .map(|(start, size, name)| (start..start.saturating_add(size), name, 0))
             .collect();
@@ -31,13 +31,22 @@ impl Extents {
         Some(Self(extents))
     }
 
-    /// The symbols that cover `address`. If there are none, the gap that it lies in, without a name.
+    /// The names that `dladdr` may give for `address`, each with some code around it for which that holds.
+    /// There are several if they are aliases, and there is `None` in a gap between symbols.
     fn at(&self, address: u64) -> impl Iterator<Item = (Range<u64>, Option<u32>)> {
         let (before, after) = self.0.split_at(self.0.partition_point(|extent| extent.0.start <= address));
-        let gap = before.last().map_or(0, |last| last.2)..after.first().map_or(u64::MAX, |next| next.0.start);
+        let (last_start, reach) = before.last().map_or((0, 0), |last| (last.0.start, last.2));
+        let next = after.first().map_or(u64::MAX, |next| next.0.start);
         let reaching = before.iter().rev().take_while(move |extent| extent.2 > address);
-        let all = reaching.map(|extent| (extent.0.clone(), Some(extent.1))).chain([(gap, None)]);
-        all.filter(move |found| found.0.contains(&address))
+        let covering = reaching.filter(move |extent| extent.0.end > address);
+        let mut innermost = None;
+        let aliases = covering.take_while(move |extent| *innermost.get_or_insert(extent.0.start) == extent.0.start);
+        let names = aliases.map(move |(extent, name, _)| {
+            // Some of the code before `address` may belong to a symbol within this one.
+            let start = if extent.start == last_start { last_start } else { address };
+            (start..extent.end.min(next), Some(*name))
+        });
+        names.chain((reach <= address).then_some((reach..next, None)))
     }
 }
 

@@ -396,6 +396,26 @@ fn an_old_jump_into_a_forwarding_jump_after_bytes_that_are_no_instruction() {
 }
 
 #[test]
+fn a_return_address_that_is_named_by_an_outer_symbol() {
+    let scratch = Scratch::new();
+    let source = ".globl main, inner; .type main, @function; .type inner, @function
+        main: .cfi_startproc; push %rbx; .cfi_def_cfa_offset 16; mov $1, %ebx; inner: call getpid; xor %eax, %eax
+        pop %rbx; .cfi_def_cfa_offset 8; ret; .cfi_endproc; .size main, .-main
+        .section .note.GNU-stack, \"\", @progbits\n";
+    scratch.write("main.s", source);
+    scratch.must("gcc -rdynamic main.s -o prog && hotcold rewrite prog --all-functions -o out");
+    let files = Files { original: scratch.read("prog"), output: scratch.read("out") };
+    let file = object::read::elf::ElfFile64::<object::LittleEndian>::parse(&*files.original).unwrap();
+    let inner = file.dynamic_symbols().find(|symbol| symbol.name() == Ok("inner")).unwrap();
+    let size = 24 * inner.index().0 as u64 + 16;
+    let (old, new) = (file.section_by_name(".dynsym").unwrap().address(), files.section(".dynsym").0);
+    // With a size, `inner` is what `dladdr` gives for the return address.
+    assert_all(&[files.changing_both(old + size, &[new + size], |field| field[0] = 7)], Mismatch::Name);
+    scratch.write("main.s", format!("{source}.size inner, 7\n"));
+    scratch.must("gcc -rdynamic main.s -o prog && hotcold rewrite prog --all-functions -o out");
+}
+
+#[test]
 fn added_jumps_that_never_get_on() {
     let files = Files::new(SWITCH, "counting");
     let (image, entrance) = (files.image(), files.image().records(ENTRANCE)[0]);

@@ -72,11 +72,13 @@ impl OldBranches {
 fn suspects<A: Isa>(pair: &Pair<A>) -> Vec<Suspect> {
     let (file, manifest): (&File, _) = (&pair.old, pair.manifest);
     // From each place where a copied function may be called, to that function.
-    let mut entries = FxHashMap::default();
+    let mut entries = FxHashMap::with_capacity_and_hasher(manifest.originals.len(), Default::default());
     for function in &manifest.functions {
-        entries.extend(function.entrances.iter().map(|entrance| (entrance.0, function.address)));
+        entries.insert(function.address, function.address);
+        for &(entrance, _) in &function.entrances {
+            entries.entry(entrance).or_insert(function.address);
+        }
     }
-    entries.extend(manifest.functions.iter().map(|function| (function.address, function.address)));
     let inside = |forward: Old| forward.0 + 1..forward.0 + A::ABI.forward_bytes;
     // Most targets are far from any forwarding jump, which this set tells faster than a search of them would.
     let near_forwards: FxHashSet<u64> = manifest

@@ -6,15 +6,19 @@
 //! - A file gets its name only when it is whole (`pending`).
 //! - Nobody gains access that the input did not give them (`rights`).
 //! - No temporary outlasts hotcold for good, however it ends (`scratch`).
+//!
+//! `linking` and `opens` only observe files.
 
 mod destination;
 mod input;
+pub mod linking;
+pub mod opens;
 mod pending;
 mod rights;
 mod scratch;
 
 pub use destination::{
-    companion_destination, destination, holds_counts, is_output, is_profile, is_same_file, is_trained_for,
+    companion_destination, destination, free_name, holds_counts, is_output, is_profile, is_same_file, is_trained_for,
     mark_as_trained_for, place_after_failure, profile_destination, remove, set_counts_aside,
 };
 pub use input::{Input, named, read_profile, read_profile_bytes};

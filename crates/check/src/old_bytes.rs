@@ -56,7 +56,8 @@ fn loader_ends<A: Isa>(pair: &Pair<A>) -> Result<Vec<Range<u64>>, Fault> {
     places.filter(|&at| old.decode(at).address_field().is_some_and(|field| field.0 == end(old))).map(verify).collect()
 }
 
-/// The bytes of the forwarding jumps, whose targets the walk checks, and those of the redirected branches, checked here.
+/// The bytes of the forwarding jumps, whose targets the walk checks, and those of the redirected branches,
+/// checked here.
 fn excused_ranges<A: Isa>(pair: &Pair<A>) -> Result<Vec<Range<u64>>, Fault> {
     let (old, new, manifest) = (&pair.old, &pair.new, &pair.manifest);
     let mut ranges = Vec::new();

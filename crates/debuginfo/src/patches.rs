@@ -211,7 +211,8 @@ fn clear(extents: &[Extent], span: Span, jump: u64) -> Option<Vec<Patch>> {
     for Extent { start, end, end_is_length, .. } in extents {
         let distance = |address: u64| if span.contains(&address) { span.end - address } else { 0 };
         let moved = distance(start.0);
-        // `.debug_addr` has one slot for the function's entry, which the function shares with the scopes that begin there.
+        // `.debug_addr` has one slot for the function's entry, which the function shares with the scopes
+        // that begin there.
         if moved != 0 && start.0 <= jump && start.1?.section == SectionId::DebugAddr {
             return None;
         }

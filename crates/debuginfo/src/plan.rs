@@ -60,7 +60,8 @@ impl<'a> Plan<'a> {
         }
     }
 
-    /// A function without debug information may have inlined a callee that has some. The callee's unit then describes it.
+    /// A function without debug information may have inlined a callee that has some. The callee's unit then
+    /// describes it.
     fn adopt_callers(&mut self) {
         for (index, function) in
             self.code.functions.iter().enumerate().filter(|(index, _)| self.homes[*index].is_none())

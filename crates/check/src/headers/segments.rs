@@ -117,7 +117,8 @@ impl Shape<'_, '_> {
                     loads += 1;
                     out.extend(if loads == 1 { self.first_load(old) } else { vec![old] });
                     if loads == self.old.loads().count() {
-                        // Old kernels clear only a dynamic loader's last segment, so its `.bss` may now be stored in the file.
+                        // Old kernels clear only a dynamic loader's last segment, so its `.bss` may now be
+                        // stored in the file.
                         let last = out.len() - 1;
                         let actual = self.new.loads().find(|load| load.p_vaddr(LE) == out[last].memory.start)?;
                         if actual.p_filesz == actual.p_memsz {

@@ -68,7 +68,8 @@ impl<'a> Writer<'_, 'a> {
         let mut list = Vec::new();
         for (span, expression) in source.locations(old)? {
             let spans = match span == (code.entry..code.entry) {
-                // An empty range holds at the entry. gdb heeds that only for a whole function, so an inlined one gets a byte.
+                // An empty range holds at the entry. gdb heeds that only for a whole function, so an
+                // inlined one gets a byte.
                 true => code
                     .map
                     .start_of(code.entry)

@@ -47,7 +47,8 @@ impl Bytes {
 
 /// An entry that is being put together.
 pub struct NewEntry {
-    /// Its abbreviation without the number: the tag, room for the flag for children, and each attribute's name and form.
+    /// Its abbreviation without the number: the tag, room for the flag for children, and each attribute's
+    /// name and form.
     shape: Vec<u8>,
     children_at: usize,
     values: Bytes,

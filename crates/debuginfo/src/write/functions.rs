@@ -50,7 +50,8 @@ pub fn first<'a>(die: Die<'a>) -> Result<(Entries<'a>, Entry<'a>)> {
     entries.read_entry(&mut entry)?.then_some((entries, entry)).ok_or(Damage::Other("a reference leads to no entry"))
 }
 
-/// Whether a function's child is repeated with it. Functions have their own turn, and most types wait until they are needed.
+/// Whether a function's child is repeated with it. Functions have their own turn, and most types wait until
+/// they are needed.
 pub fn belongs_to_function(tag: DwTag) -> bool {
     !matches!(
         tag,
@@ -169,7 +170,8 @@ impl<'a> Writer<'_, 'a> {
             callees.arguments.insert(address, arguments(die)?);
         }
         let mut copies: Vec<_> = code.map.starts_of(address.wrapping_sub(after)).collect();
-        // A branch may now do the work of a tail call. A debugger must still know of all, to infer the frames that they leave.
+        // A branch may now do the work of a tail call. A debugger must still know of all, to infer the
+        // frames that they leave.
         if copies.is_empty() && (old.has_attr(dw::DW_AT_call_tail_call) || old.has_attr(dw::DW_AT_GNU_tail_call)) {
             copies.push(address.wrapping_sub(after));
         }

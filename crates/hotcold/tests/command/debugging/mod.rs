@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use tools::{FILES, gdb, plain, stop_at_instructions, symbolizes_alike, verifies, views};
 
 const TRAINING: &str = "100000 1";
-/// It reaches the code that the training leaves cold.
+/// With these arguments the program reaches the code that the training leaves cold.
 const ARGUMENTS: &str = "40 -1";
 const SOURCES: &str = "$PROGRAMS/debugged/main.cpp $PROGRAMS/debugged/shapes.cpp";
 const LLVM: &str = "llvm-addr2line-22";
@@ -20,7 +20,7 @@ fn rewritten(build: &str, options: &str) -> (Scratch, String) {
     let scratch = Scratch::new();
     scratch.must(&format!("{build} && hotcold instrument old -o counting --profile p && ./counting {TRAINING}"));
     let notes = scratch.must(&format!("hotcold rewrite old --profile p -o new {options} 2>&1 > /dev/null"));
-    // A slow step is named too.
+    // Short lines are the names of slow steps, not notes.
     let notes = notes.lines().filter(|line| line.split(' ').count() > 4).collect();
     (scratch, notes)
 }
@@ -159,7 +159,7 @@ fn a_separate_debug_file_by_link_and_by_build_id() {
     let notes = scratch.must("hotcold rewrite old --profile p -o new 2>&1 && test ! -e new.debug");
     assert!(notes.contains("\"old.debug\" was not found"), "{notes}");
 
-    // The input makes way for the output, and its debug file must survive.
+    // The output takes the input's name, which must not destroy the input's debug file.
     scratch.must("cp store/.build-id/*/* old.debug && mv old original && hotcold rewrite original --profile p -o old");
     scratch.must("cmp old.debug store/.build-id/*/* && readelf -p .gnu_debuglink old | grep old.hotcold.debug");
     assert!(!scratch.must("readelf -S new").contains("debuglink"));

@@ -18,7 +18,7 @@ pub struct Instruction {
     pub is_copied: bool,
 }
 
-/// Those of the new code that stand for an old one.
+/// The instructions of the new code that stand for an old one.
 pub fn instructions(scratch: &Scratch) -> Vec<Instruction> {
     let bytes = scratch.read("new");
     let file = ElfFile64::<LittleEndian>::parse(&bytes[..]).unwrap();
@@ -40,7 +40,7 @@ pub fn instructions(scratch: &Scratch) -> Vec<Instruction> {
     found
 }
 
-/// Without what may differ: addresses, also in decimal, and the suffixes of fragments.
+/// A tool's output without what may differ: addresses, also in decimal, and the suffixes of fragments.
 pub fn plain(output: &str) -> String {
     let line = |line: &str| {
         let line = [" [clone ", " (.", ".cold", ".constprop", ".isra", ".part"]
@@ -105,7 +105,8 @@ pub fn views(output: &str) -> BTreeMap<String, String> {
     parts.collect::<Vec<_>>().into_iter().rev().map(|(name, view)| (name.to_owned(), plain(view))).collect()
 }
 
-/// Stops both files where some of the instructions first run. Returns the views that were compared, and those that differ.
+/// Stops both files where some of the instructions first run. Returns the views that were compared, and
+/// those that differ.
 pub fn stop_at_instructions(scratch: &Scratch, arguments: &str, count: usize) -> (usize, Vec<String>) {
     let mut instructions = instructions(scratch);
     instructions.retain(|found| found.is_copied);

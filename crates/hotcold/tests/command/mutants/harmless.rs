@@ -6,7 +6,7 @@ use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-/// More instructions in a row that do nothing are taken for an endless loop.
+/// A longer run of instructions that do nothing is taken for an endless loop.
 const IDLE_LIMIT: usize = 32;
 /// The longest sequence that counts.
 const COUNTING_BYTES: u64 = 40;
@@ -182,12 +182,13 @@ impl<'j, 'a> Judge<'j, 'a> {
 struct Comparison<'c, 'a> {
     judge: &'c Judge<'c, 'a>,
     mutant: &'c Image<'a>,
-    /// Of the damaged byte.
+    /// The address of the damaged byte.
     address: u64,
 }
 
 impl Comparison<'_, '_> {
-    /// Whether the output from `before` on, and the mutant from `after` on, run the same instructions that do something.
+    /// Whether the output from `before` on, and the mutant from `after` on, run the same instructions that
+    /// do something.
     fn same_code(&self, before: u64, after: u64) -> bool {
         let (image, mut pending, mut seen) = (self.judge.image, vec![(before, after)], BTreeSet::new());
         while let Some((before, after)) = pending.pop() {
@@ -234,7 +235,8 @@ impl Comparison<'_, '_> {
         (is_marked && (self.same_code(start, start) || self.same_guard(start))).then_some("the same code")
     }
 
-    /// A promoted call compares its target with padding before the callee, or a switch its index with another for the same case.
+    /// Whether a changed comparison still guards the same code: a promoted call now compares with padding
+    /// before its callee, or a switch with another index of the same case.
     fn same_guard(&self, start: u64) -> bool {
         let image = self.judge.image;
         let (before, after) = (image.decode(start), self.mutant.decode(start));
@@ -300,7 +302,7 @@ impl Comparison<'_, '_> {
         in_copies && Judge::routines(image).into_iter().flatten().all(|at| agree(at, at))
     }
 
-    /// A name's bounds may have moved over code that calls nothing.
+    /// The bounds of a symbol for `dladdr` may move, as long as each return address keeps its name.
     fn same_names(&self) -> bool {
         let image = self.judge.image;
         let table = image.extent(".hotcold.dynsym").start;

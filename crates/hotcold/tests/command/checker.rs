@@ -1,6 +1,6 @@
 //! The checker must be able to fail: each test damages an output in one way.
 
-use crate::mutants::image::{ENTRANCE, Image, ROUTINE};
+use crate::mutants::image::{CHECKSUM, ENTRANCE, Image, ROUTINE};
 use crate::mutants::unwinding::{Description, Site, descriptions};
 use crate::support::Scratch;
 use hotcold_check::{Fault, Mismatch, check};
@@ -262,8 +262,10 @@ fn a_table_whose_base_or_bound_is_not_as_claimed() {
 fn an_added_index_check_that_admits_too_much() {
     let files = Files::new("gcc -O2 $CASES/switch_without_bound_check.c", "counting");
     let image = files.image();
+    let is_routine = |at| image.records(CHECKSUM).iter().any(|record| (record[1]..record[1] + record[2]).contains(&at));
     let checks = files.instructions(|it| {
         it.code() == Code::Cmp_rm64_imm8
+            && !is_routine(it.ip())
             && it.op0_register().is_gpr()
             && [Mnemonic::Jae, Mnemonic::Jb].contains(&image.decode(it.next_ip()).mnemonic())
     });
@@ -305,7 +307,8 @@ fn a_table_jump_without_notrack() {
 #[test]
 fn a_damaged_counting_routine() {
     let files = Files::new(SWITCH, "counting");
-    let faults = files.replacing(files.image().records(ROUTINE).iter().map(|record| record[1] + 4), &[0xf0]);
+    let image = files.image();
+    let faults = files.faults(image.records(ROUTINE).iter().map(|record| image.offset_of(record[1] + 4)), 8);
     assert!(faults.iter().all(|fault| matches!(fault, Fault::Structure(_))), "{faults:?}");
 }
 

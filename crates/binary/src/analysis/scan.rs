@@ -142,7 +142,7 @@ impl Scanner<'_, '_> {
                         Some(callee) => self.called[callee].store(true, Relaxed),
                         None => refer(ReferenceKind::Call),
                     }
-                    (foreign_flags, flags_source) = (abi.status_flags, callee);
+                    (foreign_flags, flags_source) = (abi.status_flags, callee.or_else(|| self.regions.at(instruction.target())));
                 }
                 Flow::Jump | Flow::Branch => {
                     if !range.contains(&instruction.target()) {

@@ -23,11 +23,14 @@
     mov %r11, -72(%rsp)
     .endm
 
-# Leaves the process's own page in %rcx.
+# Leaves the process's own page in %rcx. A routine that begins so ends at .Lrestore, and keeps the flags.
     .macro enter
     mov %rax, -8(%rsp)
     mov %rcx, -16(%rsp)
     mov %rdx, -24(%rsp)
+    lahf
+    seto %al
+    mov %eax, -128(%rsp)
     lea OWN_PAGE(%rip), %rcx
     .endm
 
@@ -286,7 +289,10 @@
     incq (%rcx)
     mov (%rcx), %rax
     mov %rax, 8(%rcx,%rdx,8)
-7:  mov -8(%rsp), %rax
+7:  mov -128(%rsp), %eax
+    add $0x7f, %al              # overflows if seto wrote 1
+    sahf
+    mov -8(%rsp), %rax
     mov -16(%rsp), %rcx
     mov -24(%rsp), %rdx
     ret $8

@@ -59,7 +59,7 @@ pub fn guard_signal_calls(body: &mut Body, binary: &Binary) {
             b"sigprocmask" | b"pthread_sigmask" => (None, Routine::AfterMask),
             _ => return None,
         };
-        (!function.passes_flags && function.unwind.allows_call(instruction.state.row)).then(|| (site.clone(), routines))
+        function.unwind.allows_call(instruction.state.row).then(|| (site.clone(), routines))
     };
     body.replace(select, |out, _, (site, (before, after))| {
         before.into_iter().for_each(|before| call_routine(out, before, word));

@@ -1,4 +1,5 @@
 // why: a function returns something in the flags only to those who call it past its start
+// build: gcc -O2 -mno-red-zone $LDFLAGS $SRC -o prog
 // copied: main is_three
 #include <stdio.h>
 

@@ -1,4 +1,5 @@
 // why: a system call reads the flags, so what is added behind a call of sigaction must keep them
+// build: gcc -O2 $LDFLAGS $SRC -o prog
 // copied: main own_pid
 #include <signal.h>
 #include <stdio.h>

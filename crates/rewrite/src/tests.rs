@@ -90,3 +90,12 @@ fn each_pass_works_on_what_the_others_left_and_the_listing_shows_it() {
     assert_eq!([lines_with("+  compare "), lines_with("+  call through [0x")], [1, 1], "{listing}");
     assert!(lines_with("# inlined at") > 0 && lines_with(" (new): count 1000") > 1, "{listing}");
 }
+
+#[test]
+fn a_table_is_copied_however_many_rounds_liveness_needs() {
+    let input = build("gcc", "programs/long_way_back.c");
+    let options = Options { all_functions: true, print: Some(vec!["pick".into()]), ..Options::default() };
+    let optimized = optimize(&input, None, &options).unwrap();
+    check(&input, &optimized.image).unwrap();
+    assert!(optimized.listing.contains("set %rax to entry %rdi of table 0"), "{}", optimized.listing);
+}

@@ -59,6 +59,7 @@ pub fn run(arguments: Arguments, format: Format) -> Result<()> {
     let path = profile.unwrap_or_else(|| job.output.with_added_extension("profile"));
     let (input, output) = job::open(&job, &[&path])?;
     let place = files::profile_destination(&path, &[&job.file])?;
+    files::Pending::ensure_possible(&place)?;
     let mut guard = SignalGuard::new()?;
     let (counted, fault) = train(&job, &input, &output, &command, &mut guard, format)?;
     if let Some(fault) = fault {
@@ -68,15 +69,25 @@ pub fn run(arguments: Arguments, format: Format) -> Result<()> {
         let kept = counted.file.save_after_failure(&path, &place)?;
         bail!("{fault}, so nothing was written; the profile is {}", named(&kept));
     }
-    if !is_named && files::is_trained_for(&place, &output) {
-        counted.file.save(&place)?;
-    } else {
-        counted.file.save_beside_earlier(&place)?;
+    // The profile of the old output goes only with that output, so it is kept until the new one is there.
+    let goes_with_output = !is_named && files::is_trained_for(&place, &output);
+    let earlier = counted.file.save_keeping_earlier(&place)?;
+    let rewrite = || {
+        guard.ensure_no_signal().map_err(|stop| anyhow!("{stop}; the profile is {}", named(&path)))?;
+        drop(guard);
+        let optimized = optimize_file(&input, Some(&output), Some((&path, &counted.profile)), &options)?;
+        job::deliver(&job, &input, &output, optimized, format)
+    };
+    match earlier {
+        Some(earlier) if goes_with_output => {
+            rewrite().inspect_err(|_| files::note_kept_counts(&place, &earlier))?;
+            files::remove(&earlier)?;
+        }
+        earlier => {
+            earlier.inspect(|earlier| files::note_kept_counts(&place, earlier));
+            rewrite()?;
+        }
     }
-    guard.ensure_no_signal().map_err(|stop| anyhow!("{stop}; the profile is {}", named(&path)))?;
-    drop(guard);
-    let optimized = optimize_file(&input, Some(&output), Some((&path, &counted.profile)), &options)?;
-    job::deliver(&job, &input, &output, optimized, format)?;
     if !is_named {
         files::mark_as_trained_for(&place, &output);
     }

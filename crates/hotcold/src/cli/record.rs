@@ -66,8 +66,7 @@ pub fn run(arguments: Arguments, format: Format) -> Result<()> {
     let input = Input::open(&file)?;
     let subject = samples::subject(&input)?;
     let destination = files::profile_destination(&path, &[&file])?;
-    // A long recording must not end at a folder that cannot be written.
-    files::Pending::write(&destination, 0o600, |_| Ok(()))?;
+    files::Pending::ensure_possible(&destination)?;
 
     let settings = Settings { frequency: frequency.map(NonZeroU32::get), clock_only: clock };
     // It lasts until the samples are saved, so that a second Ctrl-C does not lose them.

@@ -68,7 +68,7 @@ struct Measured {
 
 pub fn run(arguments: Arguments, format: Format) -> Result<()> {
     let Arguments { file, output, profile, origin, html, top, narrowing, tuning } = arguments;
-    let is_set = file.is_dir();
+    let is_set = file.metadata().with_context(|| named(&file))?.is_dir();
     ensure!(
         !is_set || output.is_none() && profile.is_none(),
         "{}: a set has its own outputs and profiles",

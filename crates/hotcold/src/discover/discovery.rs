@@ -159,9 +159,16 @@ impl Steps<'_> {
         Ok(tally)
     }
 
+    fn ensure_staging_exists(&self) -> Result<()> {
+        let folder = named(self.discovery.folder);
+        ensure!(self.staging.exists(), "{folder}: the command removed or emptied it; {}", no_counts::CLEANED);
+        Ok(())
+    }
+
     /// Instruments the files that the first run found, and runs the command again.
     fn train(&mut self, tally: &SampleTally, start: SystemTime) -> Result<(Vec<Candidate>, Trained)> {
         self.guard.ensure_no_signal()?;
+        self.ensure_staging_exists()?;
         let (mut training, mut candidates) = (Training::new(self.guard, self.staging), Vec::new());
         for (path, share) in tally.candidates(self.discovery.least_share) {
             let added = match open_lasting(&path, start) {
@@ -186,6 +193,7 @@ impl Steps<'_> {
             bail!("{fault} in its second run, so nothing was written{advice}");
         }
         self.stdin.ensure_whole()?;
+        self.ensure_staging_exists()?;
         let chosen = self.choose(files, trained, tally)?;
         let (mut members, done): (Vec<Member>, Vec<Rewritten>) = self.rewrite(chosen, tally)?.into_iter().unzip();
         self.guard.ensure_no_signal()?;

@@ -8,6 +8,7 @@ use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection, SectionKind};
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -37,6 +38,7 @@ pub fn is_same_file(one: &Path, other: &Path) -> bool {
 /// Resolves the path of an output, following links. Fails if writing there would replace one of `others`.
 pub fn destination(path: &Path, others: &[&Path]) -> Result<PathBuf> {
     let resolved = resolve(path).with_context(|| named(path))?;
+    ensure!(!path.as_os_str().as_bytes().ends_with(b"/"), "{}: names a folder; give the name of a file", named(path));
     ensure!(!resolved.exists() || resolved.is_file(), "{}: not a regular file", named(path));
     if let Some(other) = others.iter().find(|other| is_same_file(&resolved, other)) {
         bail!("{}: writing it would destroy {}; choose another name", named(path), named(other));
@@ -115,13 +117,23 @@ fn spare_name(path: &Path) -> PathBuf {
 
 /// If the profile holds counts, keeps them under a numbered name, so that a new profile can take its path.
 pub fn set_counts_aside(profile: &Path) -> Result<()> {
-    if holds_counts(profile) {
-        let aside = spare_name(profile);
-        // Unlike a rename, a hard link leaves no moment at which the profile's path is missing.
-        fs::hard_link(profile, &aside).or_else(|_| fs::rename(profile, &aside)).with_context(|| named(&aside))?;
-        note(&format!("the counts that {} held are now in {}", named(profile), named(&aside)));
-    }
+    keep_counts(profile)?.inspect(|aside| note_kept_counts(profile, aside));
     Ok(())
+}
+
+/// Like `set_counts_aside`, but returns the numbered name instead of announcing it.
+pub fn keep_counts(profile: &Path) -> Result<Option<PathBuf>> {
+    if !holds_counts(profile) {
+        return Ok(None);
+    }
+    let aside = spare_name(profile);
+    // Unlike a rename, a hard link leaves no moment at which the profile's path is missing.
+    fs::hard_link(profile, &aside).or_else(|_| fs::rename(profile, &aside)).with_context(|| named(&aside))?;
+    Ok(Some(aside))
+}
+
+pub fn note_kept_counts(profile: &Path, aside: &Path) {
+    note(&format!("the counts that {} held are now in {}", named(profile), named(aside)));
 }
 
 /// Gives a profile the modification time of the output that was made from it. The next `optimize` then

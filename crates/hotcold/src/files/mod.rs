@@ -19,7 +19,8 @@ mod scratch;
 
 pub use destination::{
     companion_destination, destination, free_name, holds_counts, is_output, is_profile, is_same_file, is_trained_for,
-    mark_as_trained_for, place_after_failure, profile_destination, remove, set_counts_aside,
+    keep_counts, mark_as_trained_for, note_kept_counts, place_after_failure, profile_destination, remove,
+    set_counts_aside,
 };
 pub use input::{Input, named, read_profile, read_profile_bytes};
 pub use pending::Pending;

@@ -53,6 +53,11 @@ impl Pending {
         write().with_context(|| named(path))
     }
 
+    /// Fails if no file can be made at `path`, so that a long run need not end with that error.
+    pub fn ensure_possible(path: &Path) -> Result<()> {
+        Self::write(path, 0o600, |_| Ok(())).map(drop)
+    }
+
     pub fn data(path: &Path, mode: u32, bytes: &[u8]) -> Result<Self> {
         Self::write(path, mode, |file| file.write_all(bytes))
     }

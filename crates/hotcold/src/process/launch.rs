@@ -1,5 +1,6 @@
 //! The user's command, prepared to start, with a record of which stand-ins it will get.
 
+use super::inherited;
 use crate::files::named;
 use crate::ui::output::Format;
 use crate::ui::progress::note;
@@ -71,11 +72,13 @@ impl Launch {
 
     /// Consumes `self`, which may hold the command's end of a pipe open.
     pub fn spawn(mut self) -> Result<Child> {
+        inherited::pass_on(&mut self.command);
         self.command.spawn().map_err(|error| self.explain(&error))
     }
 
     /// Replaces this process with the command, and so returns only on failure.
     pub fn exec(mut self) -> Error {
+        inherited::pass_on(&mut self.command);
         let error = self.command.exec();
         self.explain(&error)
     }

@@ -1,5 +1,6 @@
 //! Starts the user's command, feeds it, and waits for it.
 
+mod inherited;
 pub mod launch;
 pub mod reap;
 pub mod signals;

@@ -1,5 +1,6 @@
 //! Catches the signals that would end hotcold, and passes them on to the user's command while waiting for it.
 
+use super::inherited::{is_ignored, unblock_sigchld};
 use anyhow::{Context, Result, bail};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, getpgrp, kill_process};
@@ -44,11 +45,6 @@ impl Ending {
 
 /// The signals from outside that would end hotcold. One that is ignored, as `SIGHUP` is under `nohup`, stays so.
 pub fn ending_signals() -> Vec<i32> {
-    // SAFETY: the structure holds only integers, and the call only fills it in.
-    let is_ignored = |signal| unsafe {
-        let mut action = std::mem::zeroed::<libc::sigaction>();
-        libc::sigaction(signal, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
-    };
     let usual = [SIGHUP, SIGQUIT, SIGABRT, SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGPROF, SIGXCPU, SIGXFSZ];
     let rare = [libc::SIGIO, libc::SIGPWR, libc::SIGSTKFLT].into_iter().chain(libc::SIGRTMIN()..=libc::SIGRTMAX());
     usual.into_iter().chain(rare).filter(|&signal| !is_ignored(signal)).chain([SIGINT, SIGTERM]).collect()
@@ -72,6 +68,7 @@ impl SignalGuard {
                 None => signal_hook::flag::register_conditional_shutdown(signal, 128 + signal, is_over.clone())?,
             };
         }
+        unblock_sigchld();
         let (read, write) = UnixStream::pair()?;
         Ok(Self {
             signals: SignalDelivery::with_pipe(read, write, SignalOnly, [ending, vec![SIGCHLD]].concat())?,
@@ -109,7 +106,10 @@ impl SignalGuard {
                     SIGCHLD => continue,
                     _ => (Ending::Terminated, Signal::TERM),
                 };
-                ending = Some(cause);
+                // Ctrl-C does not make a success of a run that was terminated before.
+                if ending != Some(Ending::Terminated) {
+                    ending = Some(cause);
+                }
                 // A terminal has sent Ctrl-C to the command already.
                 if signal == Signal::TERM || !is_in_foreground() {
                     for &process in &processes {

@@ -23,9 +23,16 @@ impl Unsaved {
         self.write(path).map_err(|error| self.rescue(error))
     }
 
-    /// Moves any counts that are at `path` to another name first.
+    /// Moves any counts that are at `path` to another name first, and says so.
     pub fn save_beside_earlier(&self, path: &Path) -> Result<()> {
-        files::set_counts_aside(path).and_then(|()| self.write(path)).map_err(|error| self.rescue(error))
+        self.save_keeping_earlier(path)?.inspect(|earlier| files::note_kept_counts(path, earlier));
+        Ok(())
+    }
+
+    /// Like `save_beside_earlier`, but returns that name instead of announcing it.
+    pub fn save_keeping_earlier(&self, path: &Path) -> Result<Option<PathBuf>> {
+        let saved = files::keep_counts(path).and_then(|earlier| self.write(path).map(|()| earlier));
+        saved.map_err(|error| self.rescue(error))
     }
 
     /// Saves the counts of a failed training without displacing earlier ones, and returns their path.

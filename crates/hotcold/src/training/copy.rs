@@ -82,6 +82,7 @@ impl InstrumentedCopy {
 
     pub fn collect(&self) -> Result<Counts> {
         let copy_use = match self.opens.opened()[..] {
+            [false, _] if !self.instrumented.exists() => CopyUse::Removed,
             [false, _] => CopyUse::Unopened,
             [true, false] if self.always_counts => CopyUse::CutOff,
             _ => CopyUse::Opened,

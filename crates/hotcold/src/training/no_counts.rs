@@ -9,6 +9,8 @@ use hotcold_profile::Sample;
 
 pub const CUT_OFF: &str = "it was only read, or it could not open its profile, as under chroot or with a private /tmp";
 
+pub const CLEANED: &str = "write the output to a place that the command does not clean";
+
 /// What a command did with an instrumented copy.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum CopyUse {
@@ -16,6 +18,8 @@ pub enum CopyUse {
     Opened,
     /// The copy was opened but its profile was not, although every run of this file opens it.
     CutOff,
+    /// The copy was removed without being opened, as by a command that cleans the folder it is in.
+    Removed,
 }
 
 /// If the likely reason for an empty profile is that the code which ran has no counters, says so.
@@ -28,6 +32,9 @@ pub fn cause(input: &Input, selection: &Selection, copy_use: CopyUse, mechanism:
     match copy_use {
         CopyUse::Unopened => return never_ran(&named(&input.path), mechanism),
         CopyUse::CutOff => return format!("the command opened {}, but {CUT_OFF}", named(&input.path)),
+        CopyUse::Removed => {
+            return format!("the command removed the instrumented copy, which lies beside the output ({CLEANED})");
+        }
         CopyUse::Opened => {}
     }
     let cause = match blind_spots(input, selection, &[]) {

@@ -283,3 +283,36 @@ fn a_training_under_another_root_is_not_blamed_for_idleness() {
     let line = "unshare --map-root-user hotcold optimize box/prog -o out -- /usr/sbin/chroot box /prog plain";
     scratch.refuses(line, &["opened box/prog", "could not open its profile", "chroot"]);
 }
+
+#[test]
+fn the_profile_of_an_output_stays_until_that_output_is_replaced() {
+    let scratch = built();
+    let optimize = "hotcold optimize prog -o fast -- sh -c";
+    scratch.must(
+        "gcc -g -O2 -pthread $PROGRAMS/trainee.c -o prog && objcopy --only-keep-debug prog prog.debug &&
+         objcopy --strip-debug --add-gnu-debuglink=prog.debug prog",
+    );
+    scratch.must(&format!("{optimize} './prog plain' && {optimize} './prog plain' && test ! -e fast.profile.1"));
+    let failed = scratch.run(&format!("echo mine > fast.debug; {optimize} './prog plain; ./prog plain'"));
+    assert!(!failed.status.success() && text(&failed.stderr).contains("fast.profile.1"), "{failed:?}");
+    assert_eq!([calls(&scratch, "fast.profile.1"), calls(&scratch, "fast.profile")], [1000, 2000]);
+}
+
+#[test]
+fn a_path_that_cannot_serve_is_refused_before_the_training() {
+    let scratch = built();
+    scratch.refuses("hotcold optimize prog -o out/ -- touch ran", &["out/", "names a folder"]);
+    // Not even root can make a file there.
+    scratch.refuses("hotcold optimize prog -o out --profile /proc/p -- touch ran", &["/proc/p"]);
+    assert!(!scratch.path("ran").exists());
+    scratch.refuses("hotcold report missing", &["missing", "No such file"]);
+}
+
+#[test]
+fn a_command_that_cleans_the_outputs_folder_is_told_so() {
+    let scratch = built();
+    let advice = "a place that the command does not clean";
+    scratch.refuses("hotcold optimize prog -o tmp/out -- sh -c 'rm -r tmp/.hotcold-*'", &[advice]);
+    let said = text(&scratch.run("hotcold optimize -o out -- sh -c 'rm -r out; ./prog plain'").stderr);
+    assert!(said.contains(advice), "{said}");
+}

@@ -166,3 +166,31 @@ fn no_profile_can_steer_the_output_into_wrong_code() {
         assert_eq!(scratch.must("hotcold rewrite prog --profile forged -o out > /dev/null && ./out 2000"), expected);
     }
 }
+
+#[test]
+fn a_command_inherits_an_ignored_sigpipe_and_a_blocked_sigchld() {
+    let scratch = built();
+    scratch.must("cp /usr/bin/grep . && hotcold optimize -o set --min-share 0 -- ./prog plain");
+    let show = "./grep -E '^Sig(Blk|Ign)' /proc/self/status";
+    let settings = |line: String| -> Vec<u64> {
+        let both = 1 << (libc::SIGPIPE - 1) | 1 << (libc::SIGCHLD - 1);
+        let said = scratch.must(&line);
+        let masks = said.lines().filter_map(|line| u64::from_str_radix(line.split_once(":\t")?.1, 16).ok());
+        masks.map(|mask| mask & both).collect()
+    };
+    for (start, expected) in [("env", [0, 0]), ("env --ignore-signal=PIPE --block-signal=CHLD", [1 << 16, 1 << 12])] {
+        assert_eq!(settings(format!("{start} hotcold run set -- {show}")), expected);
+        assert_eq!(settings(format!("{start} hotcold optimize grep -o out -- {show}")), expected);
+    }
+}
+
+#[test]
+fn ctrl_c_does_not_make_a_success_of_a_terminated_training() {
+    let scratch = built();
+    // Whether or not Ctrl-C is forwarded, it is sent to hotcold before the script ends.
+    scratch.write(
+        "script",
+        "trap 'kill -INT $PPID; sleep 0.2; exit' TERM; ./prog plain; kill $PPID; while :; do sleep 0.02; done",
+    );
+    scratch.refuses("hotcold optimize prog -o out -- sh script", &["terminated"]);
+}

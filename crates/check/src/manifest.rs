@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use std::ops::Range;
 
 const VERSION: u64 = 2;
+pub const HOOK_TAGS: [object::elf::DynamicTag; 2] = [object::elf::DT_INIT, object::elf::DT_FINI];
 
 #[derive(Default)]
 pub struct Function {
@@ -17,7 +18,7 @@ pub struct Function {
     pub forwards: Vec<Old>,
     /// Where in the old code its unresolved jumps may land.
     pub labels: Vec<Old>,
-    /// Set for the hook: new code that the loader calls as `DT_INIT`, and that goes on to the old function.
+    /// Set for a hook: new code that the loader calls as `DT_INIT` or `DT_FINI`, and that goes on to the old function.
     pub hook: Option<(Old, New)>,
 }
 
@@ -102,21 +103,19 @@ impl Manifest {
             // The last page is the routines' own.
             manifest.counters = extent(counters).start..extent(counters).end.saturating_sub(output.abi.page_bytes);
         }
-        manifest.add_init_hook(original, output);
+        manifest.add_hooks(original, output);
         Some(manifest)
     }
 
-    /// A changed `DT_INIT` is one more claim.
-    fn add_init_hook(&mut self, original: &File, output: &File) {
-        if let Some((old, new)) =
-            original.dynamic_value(object::elf::DT_INIT).zip(output.dynamic_value(object::elf::DT_INIT))
-            && old != new
-        {
-            self.functions.push(Function {
-                address: Old(old),
-                hook: Some((Old(old), New(new))),
-                ..Function::default()
-            });
+    /// A changed `DT_INIT` or `DT_FINI` is one more claim.
+    fn add_hooks(&mut self, original: &File, output: &File) {
+        for tag in HOOK_TAGS {
+            if let Some((old, new)) = original.dynamic_value(tag).zip(output.dynamic_value(tag))
+                && old != new
+            {
+                let hook = Some((Old(old), New(new)));
+                self.functions.push(Function { address: Old(old), hook, ..Function::default() });
+            }
         }
     }
 }

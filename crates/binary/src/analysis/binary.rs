@@ -30,6 +30,8 @@ pub struct Binary<'a> {
     pub regions: Regions,
     pub facts: Table<RegionId, Facts>,
     pub probes: Vec<TraceProbe<'a>>,
+    /// Whether some signal handler reads the program counter of the code that it interrupts.
+    pub(crate) reads_interrupted_addresses: bool,
     /// Sorted.
     pub(super) references: Vec<Reference>,
     /// The data addresses that code refers to, sorted. A table ends before the next one.

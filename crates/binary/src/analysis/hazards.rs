@@ -6,19 +6,18 @@ use super::landmarks::Landmark;
 use super::pointer_use::{self, PointerUse};
 use super::reference::ReferenceKind;
 use super::regions::{Region, RegionId};
-use super::{inspect, text_bounds};
+use super::{inspect, signal_handlers, text_bounds};
 use crate::elf::{Section, is_function, loader, symbol_address};
 use crate::error::{Result, SkipReason};
 use hotcold_ids::{AddressRange, InputAddr, Table};
 use rayon::prelude::*;
+use rustc_hash::FxHashSet;
 use std::ops::Range;
 
-/// The four bytes before a restartable sequence's abort handler.
-const RSEQ_SIGNATURE: u32 = 0x5305_3053;
 /// From a `struct rseq_cs`'s start address to its abort address.
 const RSEQ_ABORT_OFFSET: u32 = 16;
-/// How far a table of fault fix-ups is followed, in bytes.
-const FIXUP_TABLE_REACH: u32 = 4096;
+/// How far a table of functions is followed, in bytes.
+const TABLE_REACH: u32 = 4096;
 /// The functions on which gdb and lldb put breakpoints of their own, and their largest size when not optimized.
 const DEBUGGER_HOOKS: [&[u8]; 8] = [
     b"__jit_debug_register_code",
@@ -39,13 +38,21 @@ fn pin_at(address: InputAddr, reason: SkipReason) -> Pin {
     (address.byte(), reason)
 }
 
-/// For each region, why it must stay as it is.
-pub fn find(binary: &Binary) -> Result<Table<RegionId, Option<SkipReason>>> {
-    // Of two reasons at one address the first is given, so the more telling ones come first.
-    let mut pins = by_signal_handlers(binary);
-    pins.extend(by_references(binary));
+pub struct Hazards {
+    /// For each region, why it must stay as it is.
+    pub pinned: Table<RegionId, Option<SkipReason>>,
+    /// Whether some signal handler reads the program counter of the code that it interrupts.
+    pub reads_interrupted_addresses: bool,
+}
+
+pub fn find(binary: &Binary) -> Result<Hazards> {
     let uses = pointer_uses(binary);
-    text_bounds::check(binary, &uses)?;
+    let readers = signal_handlers::program_counter_readers(binary, &uses);
+    // Of two reasons at one address the first is given, so the more telling ones come first.
+    let known = readers.iter().flat_map(|&reader| signal_handlers::known_code(binary, reader));
+    let mut pins: Vec<_> = known.map(|address| pin_at(address, SkipReason::KnownToHandler(address))).collect();
+    pins.extend(by_references(binary));
+    text_bounds::check(binary, &uses, !readers.is_empty())?;
     let read = uses.iter().flat_map(|(_, used)| &used.read);
     pins.extend(read.map(|range| (range.clone(), SkipReason::ReadAsData(range.start))));
     pins.extend(by_function_starts(binary, &uses));
@@ -77,7 +84,7 @@ pub fn find(binary: &Binary) -> Result<Table<RegionId, Option<SkipReason>>> {
         pinned[regions.start.max(done)..regions.end.max(regions.start).max(done)].fill(Some(reason));
         done = done.max(regions.end);
     }
-    Ok(pinned)
+    Ok(Hazards { pinned, reads_interrupted_addresses: !readers.is_empty() })
 }
 
 fn by_references(binary: &Binary) -> Vec<Pin> {
@@ -96,7 +103,7 @@ fn by_references(binary: &Binary) -> Vec<Pin> {
                 pins.push(pin_at(to, SkipReason::LabelIsValue(to)));
             }
             ReferenceKind::Pointer | ReferenceKind::Number
-                if binary.elf.read(to - 4) == Some(RSEQ_SIGNATURE.to_le_bytes()) =>
+                if binary.elf.read(to - 4) == Some(binary.elf.abi().rseq_signature.to_le_bytes()) =>
             {
                 let start = binary.pointer_at(reference.from.saturating_sub(RSEQ_ABORT_OFFSET));
                 pins.extend(start.into_iter().chain([to]).map(|address| pin_at(address, SkipReason::Restartable)));
@@ -140,7 +147,7 @@ fn by_function_starts(binary: &Binary, uses: &[(RegionId, PointerUse)]) -> Vec<P
 fn function_table(binary: &Binary, start: InputAddr) -> Vec<InputAddr> {
     const LARGEST_RECORD: u32 = 32;
     let (mut functions, mut last_found) = (Vec::new(), start);
-    for place in (start..start.saturating_add(FIXUP_TABLE_REACH).min(binary.next_data_start(start))).every(8) {
+    for place in (start..start.saturating_add(TABLE_REACH).min(binary.next_data_start(start))).every(8) {
         let by_symbol =
             || symbol_address(binary.elf.exports.entries.get(binary.relocations.symbol_at(place)? as usize)?);
         match binary.pointer_at(place).or_else(by_symbol).filter(|&to| binary.regions.starting_at(to).is_some()) {
@@ -174,9 +181,11 @@ fn exported_labels(binary: &Binary) -> Vec<Pin> {
         .filter(|export| binary.elf.code.contains(&export.2))
         .partition(|export| is_function(export.1));
     // Assembly may give a function no type, and then this is its only name.
-    let is_second_name = |address| functions.iter().any(|function| function.2 == address);
-    let marks =
-        labels.iter().map(|label| label.2).filter(|&at| binary.regions.starting_at(at).is_none() || is_second_name(at));
+    let named: FxHashSet<InputAddr> = functions.iter().map(|function| function.2).collect();
+    let marks = labels
+        .iter()
+        .map(|label| label.2)
+        .filter(|&at| binary.regions.starting_at(at).is_none() || named.contains(&at));
     marks.map(|address| pin_at(address, SkipReason::LabelIsValue(address))).collect()
 }
 
@@ -188,60 +197,6 @@ fn debugger_hooks(binary: &Binary) -> Vec<Pin> {
     };
     let small = binary.regions.keys().filter(|&region| binary.facts[region].instructions <= HOOK_INSTRUCTIONS);
     small.filter(is_hook).map(|hook| pin_at(binary.regions.range(hook).start, SkipReason::DebuggerHook)).collect()
-}
-
-/// Whatever code a handler that reads the interrupted program counter refers to, itself, through
-/// its callees, or through the tables that they read.
-fn by_signal_handlers(binary: &Binary) -> Vec<Pin> {
-    let elf = &binary.elf;
-    let installs_handlers =
-        elf.exports.entries.len() <= 1 || memchr::memmem::find(elf.exports.strings, b"sigaction\0").is_some();
-    let is_handler = |&region: &RegionId| {
-        let start = binary.regions.range(region).start;
-        let escapes = |kind: ReferenceKind| !kind.is_jump();
-        installs_handlers
-            && binary.facts[region].may_read_signal_context
-            && binary.references_into(start.byte()).iter().any(|reference| escapes(reference.kind))
-            && inspect::reads_interrupted_address(binary, region)
-    };
-    let mut pins = Vec::new();
-    for handler in binary.regions.keys().filter(is_handler) {
-        let own = inspect::operands(binary, handler);
-        let helpers = own.callees.iter().filter_map(|&callee| binary.regions.starting_at(callee));
-        let addresses =
-            helpers.flat_map(|helper| inspect::operands(binary, helper).addresses).chain(own.addresses.iter().copied());
-        for address in addresses {
-            let address = binary.pointer_at(address).filter(|_| elf.is_got(address)).unwrap_or(address);
-            let known = if elf.code.contains(&address) { vec![address] } else { fixup_table(binary, address) };
-            pins.extend(known.into_iter().map(|address| pin_at(address, SkipReason::KnownToHandler(address))));
-        }
-    }
-    pins
-}
-
-/// The labels, absolute or relative to their own word, in the data at `start`.
-fn fixup_table(binary: &Binary, start: InputAddr) -> Vec<InputAddr> {
-    let is_label =
-        |address: &InputAddr| binary.regions.at(*address).is_some() && binary.regions.starting_at(*address).is_none();
-    let relative = |place: InputAddr| Some(place.wrapping_add_signed(i32::from_le_bytes(binary.elf.read(place)?)));
-    let mut labels = Vec::new();
-    let mut last_found = start;
-    for place in (start..start.saturating_add(FIXUP_TABLE_REACH)).every(4) {
-        if let Some(label) = binary
-            .pointer_at(place)
-            .filter(|address| binary.elf.code.contains(address))
-            .or(relative(place).filter(is_label))
-        {
-            labels.push(label);
-            last_found = place;
-        } else if place - last_found >= 16 {
-            break;
-        }
-    }
-    // With functions alone it is a table of functions, and a misread jump table leads into instructions.
-    let is_plausible =
-        |&address: &InputAddr| binary.regions.at(address).is_none() || inspect::starts_instruction(binary, address);
-    if labels.len() > 1 && labels.iter().any(is_label) && labels.iter().all(is_plausible) { labels } else { Vec::new() }
 }
 
 /// The linker defines `__start_NAME` and `__stop_NAME` for a section named like a C identifier.

@@ -4,7 +4,7 @@ use super::binary::Binary;
 use super::regions::RegionId;
 use crate::unwind::{Cfa, Rule};
 use hotcold_ids::InputAddr;
-use hotcold_isa::{Assignment, Flow, Instruction, Operand, Operator, RegisterValues, Source};
+use hotcold_isa::{Flow, Instruction, Operator};
 
 /// A region's instructions, without padding.
 pub(crate) fn instructions<'a>(binary: &Binary<'a>, region: RegionId) -> impl Iterator<Item = Instruction> + use<'a> {
@@ -38,38 +38,6 @@ pub(crate) fn is_marker(binary: &Binary, region: RegionId) -> bool {
 
 pub(crate) fn only_returns(binary: &Binary, region: RegionId) -> bool {
     instructions(binary, region).find(|it| !it.is_landing_marker()).is_some_and(|first| first.is_plain_return())
-}
-
-/// Whether a function reads the program counter out of its third argument, as a signal handler can.
-pub(crate) fn reads_interrupted_address(binary: &Binary, region: RegionId) -> bool {
-    const MOST_SLOTS: usize = 16;
-    let (abi, code) = (binary.elf.abi(), instructions(binary, region).collect::<Vec<_>>());
-    // The registers and the words of the frame that hold that argument.
-    let (mut registers, mut slots) = (RegisterValues::default(), Vec::new());
-    registers.set(abi.third_argument, ());
-    for (instruction, effect) in code.iter().zip(binary.arch().effects().of_all(&code)) {
-        let field = instruction.memory().filter(|it| it.displacement == abi.context_pc_offset && it.bytes == 8);
-        if field.and_then(|field| registers.get(field.base?)).is_some() {
-            return true;
-        }
-        let copies_it = |assignment: &Assignment| match assignment.from {
-            Source::Operand(Operand::Register(register)) => registers.get(register).is_some(),
-            Source::Operand(slot) => slots.contains(&slot),
-            Source::Constant(_) => false,
-        };
-        let copy = instruction.assignment().filter(copies_it).map(|assignment| assignment.to);
-        registers.forget(if instruction.flow().is_call() { abi.caller_saved } else { effect.written });
-        match copy {
-            Some(Operand::Register(register)) => registers.set(register, ()),
-            Some(slot)
-                if slots.len() < MOST_SLOTS && (slot.uses(abi.frame_pointer) || slot.uses(abi.stack_pointer)) =>
-            {
-                slots.push(slot)
-            }
-            _ => {}
-        }
-    }
-    false
 }
 
 /// Whether a function that seems to touch its return address does so by its unwind rows too.

@@ -1,11 +1,8 @@
-//! The few addresses outside the code that tell something of a function which refers to them.
+//! The few addresses that tell something of a function which refers to them.
 
 use crate::elf::Elf;
 use crate::elf::relocations::DynamicRelocations;
 use hotcold_ids::{AddressRange, InputAddr};
-
-/// These tell, for a program counter, where its function starts.
-const START_FINDERS: [&[u8]; 4] = [b"_Unwind_FindEnclosingFunction", b"_Unwind_GetRegionStart", b"dladdr", b"dladdr1"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Landmark {
@@ -15,8 +12,20 @@ pub enum Landmark {
     DataEnd,
     /// `_DYNAMIC`.
     DynamicSection,
-    /// The slot or the PLT entry of a function that finds starts.
+    /// The slot or the PLT entry of a function that tells, for a program counter, where its function starts.
     StartFinder,
+    /// The slot or the PLT entry of `sigaction`, or in a static program the function itself.
+    Sigaction,
+}
+
+fn by_name(name: &[u8]) -> Option<Landmark> {
+    match name {
+        b"_Unwind_FindEnclosingFunction" | b"_Unwind_GetRegionStart" | b"dladdr" | b"dladdr1" => {
+            Some(Landmark::StartFinder)
+        }
+        b"sigaction" => Some(Landmark::Sigaction),
+        _ => None,
+    }
 }
 
 pub struct Landmarks(Vec<(InputAddr, Landmark)>);
@@ -31,16 +40,18 @@ impl Landmarks {
             );
         }
         all.extend((!elf.dynamic.is_empty()).then_some((elf.dynamic_address, Landmark::DynamicSection)));
-        let finds_starts = |symbol: u32| {
-            elf.exports.entries.get(symbol as usize).is_some_and(|it| START_FINDERS.contains(&elf.exports.name(it)))
-        };
-        let slots: Vec<InputAddr> =
-            relocations.slots.iter().filter(|slot| finds_starts(*slot.1)).map(|slot| *slot.0).collect();
-        let tables = elf.sections.iter().filter(|section| !slots.is_empty() && section.is_code() && section.is_plt());
+        let imported = |symbol: u32| by_name(elf.exports.name(elf.exports.entries.get(symbol as usize)?));
+        let slots = relocations.slots.iter().filter_map(|(&slot, &symbol)| Some((slot, imported(symbol)?)));
+        let slots = Self(slots.collect());
+        let tables = elf.sections.iter().filter(|section| !slots.0.is_empty() && section.is_code() && section.is_plt());
         let stubs = tables.flat_map(|table| table.range().every(elf.abi().plt_alignment));
-        let stubs = stubs
-            .filter(|&stub| elf.arch.stub_slot(elf.bytes_at(stub), stub).is_some_and(|slot| slots.contains(&slot)));
-        all.extend(stubs.chain(slots.iter().copied()).map(|address| (address, Landmark::StartFinder)));
+        all.extend(stubs.filter_map(|stub| Some((stub, slots.at(elf.arch.stub_slot(elf.bytes_at(stub), stub)?)?))));
+        all.extend(slots.0);
+        if elf.is_static() {
+            let names = elf.name_table();
+            let own = names.defined().filter(|symbol| by_name(names.name(symbol.1)) == Some(Landmark::Sigaction));
+            all.extend(own.map(|symbol| (symbol.2, Landmark::Sigaction)));
+        }
         Self(all)
     }
 

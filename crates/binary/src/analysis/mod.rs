@@ -14,6 +14,7 @@ mod reference;
 mod refusals;
 mod regions;
 mod scan;
+mod signal_handlers;
 mod survey;
 mod text_bounds;
 

@@ -39,6 +39,8 @@ pub struct PointerUse {
     pub read: Vec<Range<InputAddr>>,
     /// The addresses that are stored, or passed to a function.
     pub handed_on: Vec<InputAddr>,
+    /// Those that are passed to a function of this file, each after that function.
+    pub passed: Vec<(RegionId, InputAddr)>,
     /// The addresses that are compared with something that is no known address.
     pub compared: Vec<InputAddr>,
 }
@@ -233,6 +235,7 @@ impl<'t> Tracer<'t, '_> {
         }
         let passed = held.values().collect::<Vec<_>>().into_iter();
         self.found.handed_on.extend(passed.clone().map(|value| value.address));
+        self.found.passed.extend(passed.clone().filter_map(|value| Some((callee?, value.address))));
         // A helper that reads from one address up to another holds the two against each other.
         let is_read = READERS.contains(&name) || self.found.read.len() > known && self.comparisons > comparisons;
         let certain = passed.clone().filter(|value| value.certain).map(|value| value.address);

@@ -129,9 +129,11 @@ impl Scanner<'_, '_> {
                 let to =
                     Some(instruction.target()).filter(|to| self.elf.code.contains(to) && !self.regions.is_plt(*to));
                 out.references.extend(to.map(|to| Reference { to, from: instruction.address(), kind, field: None }));
+            };
+            if matches!(kind, Flow::Call | Flow::Jump | Flow::Branch) && !range.contains(&instruction.target()) {
                 let landmark = self.landmarks.at(instruction.target());
                 out.landmarks.extend(landmark.map(|landmark| (landmark, instruction.address())));
-            };
+            }
             match kind {
                 Flow::Next => {}
                 Flow::IndirectCall => foreign_flags = Flags::NONE,
@@ -142,7 +144,8 @@ impl Scanner<'_, '_> {
                         Some(callee) => self.called[callee].store(true, Relaxed),
                         None => refer(ReferenceKind::Call),
                     }
-                    (foreign_flags, flags_source) = (abi.status_flags, callee.or_else(|| self.regions.at(instruction.target())));
+                    (foreign_flags, flags_source) =
+                        (abi.status_flags, callee.or_else(|| self.regions.at(instruction.target())));
                 }
                 Flow::Jump | Flow::Branch => {
                     if !range.contains(&instruction.target()) {

@@ -1,6 +1,7 @@
 //! The steps by which a [`Binary`] is made from a file.
 
 use super::binary::{Binary, Parts};
+use super::hazards::Hazards;
 use super::landmarks::Landmark;
 use super::regions::Regions;
 use super::scan::{Scan, scan};
@@ -40,6 +41,7 @@ impl<'a> Binary<'a> {
             landmarks,
             parts,
             pinned,
+            reads_interrupted_addresses: false,
         };
 
         // Each of these steps builds on those before it.
@@ -51,7 +53,8 @@ impl<'a> Binary<'a> {
             binary.facts[region].reads_return_address =
                 binary.facts[region].reads_return_address && inspect::touches_return_address(&binary, region);
         }
-        binary.pinned = hazards::find(&binary)?;
+        Hazards { pinned: binary.pinned, reads_interrupted_addresses: binary.reads_interrupted_addresses } =
+            hazards::find(&binary)?;
         Ok(binary)
     }
 

@@ -3,19 +3,17 @@
 //! New code lies above all that the input has, so no function of such a program can be copied.
 
 use super::binary::Binary;
-use super::inspect;
 use super::landmarks::Landmark;
 use super::pointer_use::PointerUse;
 use super::reference::ReferenceKind;
 use super::regions::RegionId;
-use super::scan::Facts;
 use crate::error::{Error, Result};
 use hotcold_ids::InputAddr;
 
 const STACK_WALKERS: [&str; 6] =
     ["backtrace", "_Unwind_Backtrace", "unw_backtrace", "unw_step", "_ULx86_64_step", "_Ux86_64_step"];
 
-pub fn check(binary: &Binary, uses: &[(RegionId, PointerUse)]) -> Result<()> {
+pub fn check(binary: &Binary, uses: &[(RegionId, PointerUse)], reads_interrupted_addresses: bool) -> Result<()> {
     let elf = &binary.elf;
     let has_end = |addresses: &[InputAddr]| addresses.iter().any(|&address| elf.is_end_of_text(address));
     // With `edata` or `end` beside it, `etext` is the lower bound of the data.
@@ -29,11 +27,8 @@ pub fn check(binary: &Binary, uses: &[(RegionId, PointerUse)]) -> Result<()> {
             .any(|reference| reference.kind == ReferenceKind::Pointer && !elf.is_got(reference.from));
     let walks_stack = || elf.imports_any(&STACK_WALKERS);
     let sees_counters = || {
-        let reads_context = |(region, facts): (RegionId, &Facts)| {
-            facts.reads_return_address
-                || facts.may_read_signal_context && inspect::reads_interrupted_address(binary, region)
-        };
-        elf.is_static() || walks_stack() || binary.facts.iter_enumerated().any(reads_context)
+        let reads_return_addresses = binary.facts.iter().any(|facts| facts.reads_return_address);
+        elf.is_static() || walks_stack() || reads_return_addresses || reads_interrupted_addresses
     };
     let spans_image = !elf.is_static() && binary.users_of(Landmark::ImageStart).into_iter().any(bounds_data);
     if spans_image && walks_stack() {

@@ -113,7 +113,7 @@ impl Disassembly {
         }
         match binary.arch().peculiarity(&self.instructions) {
             Some(Peculiarity::Immovable) => return Err(immovable),
-            Some(Peculiarity::SplitStack(at)) => return Err(SkipReason::UsesReturnAddress(at)),
+            Some(Peculiarity::UsesReturnAddress(at)) => return Err(SkipReason::UsesReturnAddress(at)),
             Some(Peculiarity::SignalReturn) => return Err(SkipReason::SignalRestorer),
             Some(Peculiarity::Protect) => site.role = Role::Protect,
             None => {}

@@ -8,8 +8,9 @@ use super::function::{Block, Destination, Exit, Function};
 use super::tables::{Jumps, Labels};
 use crate::analysis::{Binary, ReferenceKind, inspect, is_text_or_mask};
 use crate::error::SkipReason;
+use crate::unwind::Unwind;
 use hotcold_ids::InputAddr;
-use hotcold_isa::{Instruction, Operator, SetjmpSigns, TableForm};
+use hotcold_isa::{Instruction, Operand, Operator, SetjmpSigns, TableForm};
 
 /// A number in other code seldom equals an address in a function of so few instructions.
 const SMALL_FUNCTION: usize = 128;
@@ -91,10 +92,29 @@ fn is_large_model_base(binary: &Binary, code: &Disassembly, line: usize) -> bool
 }
 
 /// A label that no jump of the function can use is there to be compared with.
-pub fn explain_labels(code: &Disassembly, jumps: &Jumps, certain: &[usize]) -> Result<(), SkipReason> {
-    if certain.is_empty() || jumps.unresolved().next().is_some() {
+pub fn explain_labels(
+    binary: &Binary,
+    code: &Disassembly,
+    unwind: &Unwind,
+    jumps: &Jumps,
+    certain: &[usize],
+) -> Result<(), SkipReason> {
+    if certain.is_empty() {
         return Ok(());
     }
+    // A jump keeps the stack, and one through a slot of the loader's leaves the function.
+    let frame = |line: usize| unwind.state_at(code.lines[line].address).row.cfa;
+    let leaves = |line: usize| matches!(code.instructions[line].target_operand(), Some(Operand::Slot(slot)) if binary.elf.is_got(slot));
+    let mut frames: Vec<_> =
+        jumps.unresolved().filter(|jump| !leaves(jump.line)).map(|jump| frame(jump.line)).collect();
+    frames.dedup();
+    // Interpreters list their labels in data. One that only code takes may be on its way to a signal handler.
+    let is_listed = |line: usize| {
+        let mut references = binary.references_into(code.lines[line].address.byte()).iter();
+        references.any(|reference| matches!(reference.kind, ReferenceKind::Pointer | ReferenceKind::Number))
+    };
+    let may_be_jumped_to =
+        |line: usize| frames.contains(&frame(line)) && (!binary.reads_interrupted_addresses || is_listed(line));
     let mut explained = vec![false; code.lines.len()];
     for table in &jumps.tables {
         let anchor = if let TableForm::Distances { anchor } = table.form { code.line_at(anchor) } else { None };
@@ -102,7 +122,7 @@ pub fn explain_labels(code: &Disassembly, jumps: &Jumps, certain: &[usize]) -> R
     }
     certain
         .iter()
-        .find(|&&line| !explained[line])
+        .find(|&&line| !explained[line] && !may_be_jumped_to(line))
         .map_or(Ok(()), |&line| Err(SkipReason::LabelIsValue(code.lines[line].address)))
 }
 

@@ -52,7 +52,7 @@ fn lift_regions<'a>(binary: &Binary<'a>, id: RegionId, regions: &[RegionId]) -> 
         code.lines.iter().any(|line| line.entrance) || binary.is_fragment(id) && !binary.facts[id].called;
 
     let (effects, jumps, live) = resolve_jumps(binary, &mut code, &unwind, &labels, passes_flags);
-    explain_labels(&code, &jumps, &certain_labels)?;
+    explain_labels(binary, &code, &unwind, &jumps, &certain_labels)?;
     describe_indirect(&mut code, &jumps, &live);
     let tables = describe_table_loads(binary.arch(), &mut code, &effects, &jumps, &live);
     if let Some(line) = code.lines.iter().find(|line| line.glued && line.leader) {

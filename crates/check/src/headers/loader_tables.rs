@@ -6,6 +6,7 @@
 use super::sections::{Pairing, TABLE_TAGS};
 use crate::fault::Fault;
 use crate::file::{File, LE, Section, extent};
+use crate::manifest::HOOK_TAGS;
 use object::elf::{self, Sym64};
 use object::read::elf::{ProgramHeader, SectionHeader};
 use object::{LittleEndian, pod};
@@ -49,9 +50,9 @@ fn dynamic_section(old: &File, new: &File, pairing: &Pairing) -> Option<Vec<Rang
     let entries = old.dynamic.iter().take_while(|entry| entry.d_tag.get(LE) != elf::DT_NULL);
     for (index, before) in entries.enumerate() {
         let (tag, value) = (before.d_tag.get(LE), new.dynamic.get(index)?.d_val.get(LE));
-        // A new DT_INIT is walked like the copy of a function.
-        if TABLE_TAGS.contains(&tag) || tag == elf::DT_INIT {
-            (tag == elf::DT_INIT || value == pairing.follow(before.d_val.get(LE))).then_some(())?;
+        // A hook is walked like the copy of a function.
+        if TABLE_TAGS.contains(&tag) || HOOK_TAGS.contains(&tag) {
+            (HOOK_TAGS.contains(&tag) || value == pairing.follow(before.d_val.get(LE))).then_some(())?;
             let at = start.checked_add(16 * index as u64 + 8)?;
             values.push(at..at.checked_add(8)?);
         }

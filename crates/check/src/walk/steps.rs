@@ -17,7 +17,7 @@ const PEEK_LIMIT: usize = 64;
 type Step = Result<bool, Mismatch>;
 
 impl<A: Idioms> Walker<'_, '_, A> {
-    /// `is_hook` is set for the stand-in for `DT_INIT`, which has no unwind rows.
+    /// `is_hook` is set for a stand-in for `DT_INIT` or `DT_FINI`, which has no unwind rows.
     pub(super) fn follow(&mut self, path: &mut Path, is_hook: bool) -> Result<(), Mismatch> {
         loop {
             let stride = path.new.0 / MEMORY_STRIDE;

@@ -235,6 +235,37 @@ fn a_shortened_profile_spares_a_program_that_blocks_ignores_or_resets_sigbus() {
 }
 
 #[test]
+fn a_program_finds_sigbus_as_it_has_left_it() {
+    let scratch = Scratch::new();
+    for flags in ["", "-fno-plt -s", "-static"] {
+        scratch.must(&format!("gcc -O2 $PROGRAMS/sigbus_settings.c {flags} -o original"));
+        scratch.must("rm -f p; hotcold instrument original -o counting --profile p >&2");
+        for start in ["", "trap '' BUS;"] {
+            let outcome = |program| scratch.must(&format!("{start} {program} 2>&1; echo $?"));
+            let expected = outcome("./original");
+            assert!(expected.ends_with("handled 1\n0\n"), "{expected}");
+            assert_eq!(outcome("./counting"), expected, "{flags} {start}");
+        }
+    }
+}
+
+#[test]
+fn an_unloaded_library_takes_its_handler_of_sigbus_along() {
+    let scratch = Scratch::new();
+    scratch.must(
+        "gcc -O2 $PROGRAMS/unloads.c -o prog && gcc -O2 -fPIC -shared -DLIBRARY $PROGRAMS/unloads.c -o library
+         for name in first second; do hotcold instrument library -o $name --profile $name.p >&2; done",
+    );
+    for closed in ["first", "second", "first second", "second first"] {
+        let fresh = "rm -f p; hotcold instrument prog -o counting --profile p >&2";
+        for program in ["./prog", "./counting"] {
+            let outcome = scratch.must(&format!("{fresh}; {program} {closed}; kill -l $?"));
+            assert_eq!(outcome, "0 1 2 BUS\n", "{program} {closed}");
+        }
+    }
+}
+
+#[test]
 fn a_trainings_write_to_the_file_fails_or_arrives() {
     let scratch = built();
     for kernel in ["", "./refuse unshare"] {

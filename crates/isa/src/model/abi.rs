@@ -19,6 +19,10 @@ pub struct Abi {
     pub third_argument: Register,
     /// Where a `ucontext_t` holds the address of the interrupted instruction.
     pub context_pc_offset: u64,
+    /// The four bytes before a restartable sequence's abort handler.
+    pub rseq_signature: u32,
+    /// How much of the code a debugger's breakpoint overwrites.
+    pub breakpoint_bytes: u32,
     pub first_result: Register,
     pub results: RegisterSet,
     /// The registers that a call may change.

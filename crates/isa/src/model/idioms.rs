@@ -9,8 +9,8 @@ use std::ops::Range;
 pub enum Peculiarity {
     /// It holds a distance that no copy could keep.
     Immovable,
-    /// The instruction at this address belongs to `-fsplit-stack`, which computes with return addresses.
-    SplitStack(InputAddr),
+    /// The instruction at this address belongs to code that computes with return addresses.
+    UsesReturnAddress(InputAddr),
     /// The system call `rt_sigreturn`.
     SignalReturn,
     /// The system call `mprotect`, or its variant with a key.

@@ -15,12 +15,19 @@ pub enum Routine {
     Watch,
     /// Takes a counter's `SIGBUS` away from the program's own handler.
     Rescue,
-    /// These three keep hotcold's handler of `SIGBUS` working when the program sets actions or masks.
+    /// These five hide hotcold's handler of `SIGBUS`, and keep it working, when the program deals with signals.
     BeforeAction,
     AfterAction,
+    BeforeMask,
     AfterMask,
-    /// Stands in for `DT_INIT`. It comes last, takes nothing, and has no unwind row.
+    BeforeExec,
+    /// Maps the profile when the file is loaded.
+    Load,
+    /// Removes the file's handler when it is unloaded.
+    Unload,
+    /// These two stand in for `DT_INIT` and `DT_FINI`. They come last, take nothing, and have no unwind row.
     Init,
+    Fini,
 }
 
 /// An address or a number that differs from file to file.
@@ -31,8 +38,9 @@ pub enum Placeholder {
     OwnPage,
     /// The address zero, to which the loader adds the file's base.
     Base,
-    /// The input's own `DT_INIT`.
+    /// The input's own `DT_INIT` and `DT_FINI`.
     Init,
+    Fini,
     /// The address of the blank profile, if the program carries one.
     Carried,
     CodeStart,

@@ -21,6 +21,8 @@ pub const ABI: Abi = Abi {
     arguments: RegisterSet(0b11_1100_0110),
     third_argument: RDX,
     context_pc_offset: 0xa8,
+    rseq_signature: 0x5305_3053,
+    breakpoint_bytes: 1,
     first_result: RAX,
     results: RegisterSet(0b101),
     // The arguments, rax, r10 and r11.

@@ -74,7 +74,9 @@ impl Instruction {
         let (mut formatter, mut text) = (GasFormatter::new(), String::new());
         formatter.options_mut().set_uppercase_hex(false);
         formatter.options_mut().set_branch_leading_zeros(false);
+        formatter.options_mut().set_rip_relative_addresses(true);
         formatter.format(self, &mut text);
+        text.extend(self.relative_address().map(|address| format!("  # {address:#x}")));
         text
     }
 

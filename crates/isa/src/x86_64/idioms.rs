@@ -4,7 +4,7 @@ use super::abi::ABI;
 use super::decode::{Decoder, Instruction};
 use crate::model::fixup::{Field, FixupKind};
 use crate::model::idioms::{Peculiarity, SetjmpSigns};
-use crate::model::operands::Operand;
+use crate::model::operands::{Flow, Operand};
 use hotcold_ids::InputAddr;
 use iced_x86::{Code, Mnemonic, OpKind, Register};
 
@@ -20,7 +20,7 @@ const SCHEDULING_REACH: usize = 16;
 pub fn peculiarity(code: &[impl AsRef<Instruction>]) -> Option<Peculiarity> {
     let (last, before) = code.split_last().map(|(last, before)| (last.as_ref(), before))?;
     match last.code() {
-        Code::Retnq | Code::Retnq_imm16 => split_stack_call(before).map(Peculiarity::SplitStack),
+        Code::Retnq | Code::Retnq_imm16 => split_stack_call(before).map(Peculiarity::UsesReturnAddress),
         Code::Syscall => match system_call_number(before)? {
             RT_SIGRETURN => Some(Peculiarity::SignalReturn),
             MPROTECT | PKEY_MPROTECT => Some(Peculiarity::Protect),
@@ -29,8 +29,11 @@ pub fn peculiarity(code: &[impl AsRef<Instruction>]) -> Option<Peculiarity> {
         Code::Xbegin_rel16 | Code::Xbegin_rel32 => Some(Peculiarity::Immovable),
         _ => match last.memory_base() {
             Register::EIP => Some(Peculiarity::Immovable),
+            Register::RSP if last.code() == Code::Mov_r64_rm64 && (last.displacement() as i64) < 0 => {
+                call_that_left(last, before).map(Peculiarity::UsesReturnAddress)
+            }
             Register::None if last.displacement() == SPLIT_STACK_LIMIT && last.segment_prefix() == Register::FS => {
-                Some(Peculiarity::SplitStack(last.address()))
+                Some(Peculiarity::UsesReturnAddress(last.address()))
             }
             _ => None,
         },
@@ -56,6 +59,19 @@ fn split_stack_call(before: &[impl AsRef<Instruction>]) -> Option<InputAddr> {
     let is_it =
         call.mnemonic() == Mnemonic::Call && registers.contains(&Register::R10) && registers.contains(&Register::R11);
     is_it.then(|| call.address())
+}
+
+/// The call whose return address `load` finds below the stack pointer. Speculative load hardening compares it with
+/// the label behind the call.
+///
+/// ```text
+/// call callee;  1: mov -8(%rsp), %rcx;  cmp $1b, %rcx
+/// ```
+fn call_that_left(load: &Instruction, before: &[impl AsRef<Instruction>]) -> Option<InputAddr> {
+    let uses_word = |it: &Instruction| it.memory_base() == Register::RSP && it.displacement() == load.displacement();
+    let mut recent = before.iter().rev().take(SCHEDULING_REACH).map(AsRef::as_ref);
+    let source = recent.find(|it| it.flow() != Flow::Next || uses_word(it))?;
+    (source.flow().is_call() && load.memory_index() == Register::None).then(|| source.address())
 }
 
 /// glibc skips a `lock` prefix while the process has one thread:

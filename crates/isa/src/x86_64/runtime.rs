@@ -6,16 +6,17 @@ use crate::model::routines::{Placeholder, Routine, Routines};
 
 /// The offset of each [`Routine`] in four bytes, and then their code.
 const ASSEMBLED: &[u8] = include_bytes!("runtime.bin");
-const DIRECTORY_BYTES: usize = 4 * (Routine::Init as usize + 1);
+const DIRECTORY_BYTES: usize = 4 * (Routine::Fini as usize + 1);
 
 /// The assembler gives the placeholders the numbers from this one on, which the code holds nowhere else.
 const FIRST_MARK: u32 = 0x7a7a_7a01;
-/// Each placeholder's symbol. The first five are addresses, which instructions hold as distances from their ends.
-const PLACEHOLDERS: [(&str, Placeholder); 14] = [
+/// Each placeholder's symbol. The first six are addresses, which instructions hold as distances from their ends.
+const PLACEHOLDERS: [(&str, Placeholder); 15] = [
     ("WORDS", Placeholder::Words),
     ("OWN_PAGE", Placeholder::OwnPage),
     ("BASE", Placeholder::Base),
     ("INIT", Placeholder::Init),
+    ("FINI", Placeholder::Fini),
     ("CARRIED", Placeholder::Carried),
     ("CODE_START", Placeholder::CodeStart),
     ("CODE_END", Placeholder::CodeEnd),
@@ -27,7 +28,7 @@ const PLACEHOLDERS: [(&str, Placeholder); 14] = [
     ("TRAILER_BYTES", Placeholder::TrailerBytes),
     ("OPEN_FLAGS", Placeholder::OpenFlags),
 ];
-const ADDRESSES: usize = 5;
+const ADDRESSES: usize = 6;
 
 /// `O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC`, and `O_CREAT`.
 const OPEN: u32 = 0x80902;

@@ -7,12 +7,14 @@
 # The page behind the profile's words is the process's own. It holds:
     .set TRIED, 0               # a byte: the process has tried to map the profile
     .set GUARDED, 1             # a byte: it has mapped one that somebody may shorten
-    .set UNBLOCKED, 2           # a byte: SIGBUS was taken out of a thread's mask
+    .set UNBLOCKED, 2           # a byte: 1 if a mask with SIGSEGV alone stands for SIGBUS too, 2 if it never may
+    .set STAYS, 3               # a byte: the file came with the program, and so is never unloaded
     .set LAST_SIGNAL, 4         # the signal whose action the program is about to set
     .set NEXT_HANDLER, 8        # another instrumented file's handler of SIGBUS, or SIG_DFL, or SIG_IGN
 
     .set SIGBUS_BIT, 0x40
     .set SIGSEGV_BIT, 0x400
+    .set START_UP_STACK, 512    # bytes that the loader has on the stack at a DT_INIT, at most; dlopen has more
 
     .macro save_for_syscalls
     mov %rsi, -32(%rsp)
@@ -37,18 +39,51 @@
 # In a handler of SIGBUS, with the ucontext in %rdx: goes to `otherwise` unless the program believes the signal blocked.
     .macro unless_held_blocked otherwise
     lea OWN_PAGE(%rip), %rax
-    cmpb $0, UNBLOCKED(%rax)
-    je \otherwise
+    cmpb $1, UNBLOCKED(%rax)
+    jne \otherwise
     mov 296(%rdx), %eax         # uc_sigmask
     and $SIGBUS_BIT | SIGSEGV_BIT, %eax
     cmp $SIGSEGV_BIT, %eax
     jne \otherwise
     .endm
 
+# Lets a shortened profile fault now, while that is harmless. The last word lies just before the page in %rcx.
+    .macro touch_words
+    mov -8(%rcx), %rax
+    .endm
+
+# Leaves the action of SIGBUS at (%rdx), and its handler in %r9.
+    .macro get_action otherwise
+    mov $13, %eax               # rt_sigaction(SIGBUS, NULL, old, 8)
+    mov $7, %edi
+    xor %esi, %esi
+    lea -120(%rsp), %rdx
+    mov $8, %r10d
+    syscall
+    test %rax, %rax
+    jnz \otherwise
+    mov (%rdx), %r9
+    .endm
+
+# Leaves the bits of SIGBUS and SIGSEGV from the thread's mask in %eax, and the process's own page in %r8.
+    .macro get_mask
+    mov %rcx, %r8
+    mov $14, %eax               # rt_sigprocmask(SIG_BLOCK, NULL, old, 8)
+    xor %edi, %edi
+    xor %esi, %esi
+    lea -88(%rsp), %rdx
+    movq $0, (%rdx)
+    mov $8, %r10d
+    syscall
+    mov (%rdx), %eax
+    and $SIGBUS_BIT | SIGSEGV_BIT, %eax
+    .endm
+
     .text
     .long .Lcount - .Lstart, .Lrecord - .Lstart, .Lfirst_run - .Lstart, .Lwatch - .Lstart
-    .long .Lrescue - .Lstart, .Lbefore_action - .Lstart, .Lafter_action - .Lstart, .Lafter_mask - .Lstart
-    .long .Linit - .Lstart
+    .long .Lrescue - .Lstart, .Lbefore_action - .Lstart, .Lafter_action - .Lstart, .Lbefore_mask - .Lstart
+    .long .Lafter_mask - .Lstart, .Lbefore_exec - .Lstart, .Lload - .Lstart, .Lunload - .Lstart
+    .long .Linit - .Lstart, .Lfini - .Lstart
 .Lstart:
 
 # count(word): adds one, and keeps the flags.
@@ -150,6 +185,7 @@
 # first_run(word): maps the profile if this process has not tried yet, and stamps the next word.
 .Lfirst_run:
     enter
+.Lmap:
     cmpb $0, TRIED(%rcx)
     jne 5f
     save_for_syscalls
@@ -239,15 +275,7 @@
     lea OWN_PAGE(%rip), %rcx
     movb $1, GUARDED(%rcx)
 .Linstall:
-    mov $13, %eax               # rt_sigaction(SIGBUS, NULL, old, 8)
-    mov $7, %edi
-    xor %esi, %esi
-    lea -120(%rsp), %rdx
-    mov $8, %r10d
-    syscall
-    test %rax, %rax
-    jnz 6f
-    mov (%rdx), %r9
+    get_action 6f
     cmp $1, %r9                 # SIG_DFL or SIG_IGN
     jbe 1f
     lea .Lshortened(%rip), %rax
@@ -260,13 +288,18 @@
     js 6f
 1:  lea OWN_PAGE(%rip), %rcx
     mov %r9, NEXT_HANDLER(%rcx)
-2:  mov %rdx, %rsi
-    lea .Lshortened(%rip), %rax
-    mov %rax, (%rsi)
+2:  lea .Lshortened(%rip), %r9
+.Lset_action:                   # to the handler in %r9, which is SIG_DFL, SIG_IGN or an instrumented file's
+    mov %rdx, %rsi
+    mov %r9, (%rsi)
+    movq $0, 8(%rsi)
+    movq $0, 16(%rsi)
+    cmp $1, %r9
+    jbe 1f
     movq $0x1c000004, 8(%rsi)   # SA_RESTART | SA_ONSTACK | SA_RESTORER | SA_SIGINFO
-    lea .Lreturn(%rip), %rax
+    lea .Lreturn - .Lshortened(%r9), %rax
     mov %rax, 16(%rsi)
-    movq $0, 24(%rsi)
+1:  movq $0, 24(%rsi)
     xor %edx, %edx
     mov $13, %eax               # rt_sigaction(SIGBUS, new, NULL, 8)
     syscall
@@ -297,16 +330,41 @@
     mov -24(%rsp), %rdx
     ret $8
 
-# The next three surround calls by which a program would make a shortened profile fatal. They make only the system
-# call that the program has just made, for the same signal, so a sandbox allows it. `word` is an entry's.
+# The next five surround the calls by which a program sees, changes or hands on how SIGBUS is treated. Such a call finds
+# things as they would be without hotcold. They make only system calls that the program makes itself, for the same
+# signal, so a sandbox allows them. `word` is an entry's.
 
-# before_action(word): comes before sigaction(signal, ...) and the like.
+# before_action(word): comes before sigaction(signal, ...) and the like, and takes hotcold's handler away for the call.
 .Lbefore_action:
-    mov %rcx, -16(%rsp)
-    lea OWN_PAGE(%rip), %rcx
+    enter
+    save_for_syscalls
+.Lwithdraw:
     mov %edi, LAST_SIGNAL(%rcx)
-    mov -16(%rsp), %rcx
-    ret $8
+    cmp $7, %edi
+    jne .Lrestore
+    cmpb $0, GUARDED(%rcx)
+    je .Lrestore
+    touch_words
+    get_action .Lrestore
+    lea .Lshortened(%rip), %rax
+    cmp %rax, %r9
+    jne .Lrestore
+    lea OWN_PAGE(%rip), %rcx
+    mov NEXT_HANDLER(%rcx), %r9
+    mov $-1, %r8                # no file to close
+    cmp $1, %r9
+    jbe .Lset_action
+    jmp .Lrestore
+
+# before_exec(word): a new program inherits an ignored signal, but no handler.
+.Lbefore_exec:
+    enter
+    save_for_syscalls
+    xor %edi, %edi
+    cmpq $1, NEXT_HANDLER(%rcx)
+    jne .Lwithdraw
+    mov $7, %edi
+    jmp .Lwithdraw
 
 # after_action(word): installs hotcold's handler again if the program has just left SIGBUS without one.
 .Lafter_action:
@@ -319,30 +377,84 @@
     je .Linstall
     jmp .Lrestore
 
-# after_mask(word): follows sigprocmask and the like. Servers block all signals in their workers, and the kernel ends a
-# thread that faults so. If SIGSEGV is blocked too, SIGBUS is let through, and the former stands for both in the mask.
+# before_mask(word): comes before sigprocmask and the like, and undoes what after_mask did.
+.Lbefore_mask:
+    enter
+    save_for_syscalls
+    cmpb $1, UNBLOCKED(%rcx)
+    jne .Lrestore
+    touch_words
+    get_mask
+    cmp $SIGSEGV_BIT, %eax
+    je .Lchange_mask
+    jmp .Lrestore
+
+# after_mask(word): follows those calls. Servers block all signals in their workers, and the kernel ends a thread that
+# faults so. If SIGSEGV is blocked too, SIGBUS is let through, and the former stands for both in the mask.
+# That ends for good once the program itself blocks only the former.
 .Lafter_mask:
     enter
     save_for_syscalls
     cmpb $0, GUARDED(%rcx)
     je .Lrestore
-    mov %rcx, %r8
-    mov $14, %eax               # rt_sigprocmask(SIG_UNBLOCK, NULL, old, 8)
-    mov $1, %edi
-    xor %esi, %esi
-    lea -88(%rsp), %rdx
-    movq $0, (%rdx)
-    mov $8, %r10d
-    syscall
-    notl (%rdx)
-    testl $SIGBUS_BIT | SIGSEGV_BIT, (%rdx)
-    jnz .Lrestore
-    movb $1, UNBLOCKED(%r8)
+    cmpb $2, UNBLOCKED(%rcx)
+    je .Lrestore
+    get_mask
+    cmp $SIGSEGV_BIT, %eax
+    jb .Lrestore
+    ja 1f
+    movb $2, UNBLOCKED(%r8)
+    jmp .Lrestore
+1:  movb $1, UNBLOCKED(%r8)
+    mov $1, %edi                # SIG_UNBLOCK
+.Lchange_mask:
     movq $SIGBUS_BIT, (%rdx)
     mov %rdx, %rsi
     xor %edx, %edx
-    mov $14, %eax               # rt_sigprocmask(SIG_UNBLOCK, SIGBUS, NULL, 8)
+    mov $14, %eax               # rt_sigprocmask(how, SIGBUS, NULL, 8)
     syscall
+    jmp .Lrestore
+
+# load(word): is first_run for DT_INIT. glibc passes that `argv`, which is near only while the program is being started.
+.Lload:
+    enter
+    mov %rsi, %rax
+    sub %rsp, %rax
+    cmp $START_UP_STACK, %rax
+    setb STAYS(%rcx)
+    jmp .Lmap
+
+# unload(word): takes the file's handler of SIGBUS out of the chain, before dlclose unmaps it. A file that stays is
+# finalized only at exit, where a sandbox might forbid the system call.
+.Lunload:
+    enter
+    save_for_syscalls
+    cmpb $0, GUARDED(%rcx)
+    je .Lrestore
+    cmpb $0, STAYS(%rcx)
+    jne .Lrestore
+    touch_words
+    get_action .Lrestore
+    lea OWN_PAGE(%rip), %rcx
+    mov NEXT_HANDLER(%rcx), %rcx
+    lea .Lshortened(%rip), %rax
+    mov $-1, %r8                # no file to close
+    cmp %rax, %r9
+    cmove %rcx, %r9
+    je .Lset_action
+    lea .Lreturn - .Lshortened(%r9), %rsi
+    cmp %rsi, 16(%rdx)
+    jne .Lrestore
+1:  cmp $1, %r9
+    jbe .Lrestore
+    movslq .Lhas_own_page - 4 - .Lshortened(%r9), %rdx
+    lea .Lhas_own_page - .Lshortened(%r9,%rdx), %rdx
+    mov NEXT_HANDLER(%rdx), %r9
+    dec %r8b
+    jz .Lrestore
+    cmp %rax, %r9
+    jne 1b
+    mov %rcx, NEXT_HANDLER(%rdx)
     jmp .Lrestore
 
 # rescue(word): comes first in a function that may be the program's own handler of SIGBUS. If the kernel has called
@@ -409,6 +521,7 @@
     mov $62, %edx
     jmp 5f
 3:  lea OWN_PAGE(%rip), %rcx
+.Lhas_own_page:
     mov NEXT_HANDLER(%rcx), %rax
     cmp $1, %rax
     jb 2f
@@ -418,7 +531,7 @@
     ret
 6:
     add $.Lhanded_on - .Lshortened, %rax
-    inc %r8b                    # A library that is loaded anew can close the chain into a circle.
+    inc %r8b                    # A library without DT_FINI that is loaded anew can close the chain into a circle.
     jz 2f
     notrack jmp *%rax
 2:  lea -32(%rsp), %rsi
@@ -442,14 +555,20 @@
     mov $15, %eax               # rt_sigreturn
     syscall
 
-# Stands in for DT_INIT, so that a library maps the profile before its program enters a sandbox.
-.Linit:
+    .macro hook routine, original
     endbr64
     .byte 0x68                  # push, of a reserved word's number
     .long 1
-    call .Lfirst_run
+    call \routine
     .byte 0xe9
-    .long INIT
+    .long \original
+    .endm
+
+# These stand in for DT_INIT, so that a library maps the profile before its program enters a sandbox, and for DT_FINI.
+.Linit:
+    hook .Lload, INIT
+.Lfini:
+    hook .Lunload, FINI
 
 # Followed by the profile's checksums and its path.
 .Lend:

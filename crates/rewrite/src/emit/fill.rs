@@ -7,11 +7,11 @@ use super::fields::{distance_from, patch};
 use super::linker::Linker;
 use super::names::Name;
 use super::program::fdes;
+use super::routines::{HOOKS, hooked_function};
 use super::unwind::eh_frame::{CIE_POINTER_OFFSET, write_eh_frame_hdr};
 use hotcold_binary::elf::{Section, loader};
 use hotcold_binary::{Error, Result};
 use hotcold_ids::{AddressRange, OutputAddr};
-use hotcold_isa::Routine;
 use rayon::prelude::*;
 use std::ops::Range;
 
@@ -100,8 +100,10 @@ impl Linker<'_, '_> {
         for (start, field) in loader::uses_of_end(elf) {
             editor.patch(start, field, self.layout.segments.counters.end.align_up(elf.abi().page_bytes))?;
         }
-        if self.program.counting.as_ref().is_some_and(|counting| counting.hooks_init) {
-            editor.set_dynamic(object::elf::DT_INIT, self.routine(Routine::Init)?)?;
+        for (tag, routine) in HOOKS {
+            if self.program.counting.is_some() && hooked_function(elf, tag).is_some() {
+                editor.set_dynamic(tag, self.routine(routine)?)?;
+            }
         }
         Ok(())
     }

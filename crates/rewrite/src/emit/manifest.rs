@@ -38,9 +38,13 @@ pub(super) fn write(linker: &Linker) -> Result<Vec<u8>> {
             (Routine::FirstRun, 1, false, 2),
             (Routine::Watch, 1, true, 1),
             (Routine::Rescue, 1, false, 1),
-            (Routine::BeforeAction, 1, true, 1),
+            (Routine::BeforeAction, 1, true, 2),
             (Routine::AfterAction, 1, true, 2),
+            (Routine::BeforeMask, 1, true, 2),
             (Routine::AfterMask, 1, true, 2),
+            (Routine::BeforeExec, 1, true, 2),
+            (Routine::Load, 1, false, 2),
+            (Routine::Unload, 1, false, 2),
         ] {
             let address = linker.routine(routine)?.get();
             record(Record::Routine, &[address, arguments, keeps_flags.into(), words]);

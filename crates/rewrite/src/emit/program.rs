@@ -30,8 +30,6 @@ pub struct Counting {
     pub routines: Assembled,
     /// The size of the segment that holds the counters.
     pub bytes: u32,
-    /// Whether `DT_INIT` is made to lead to the routines.
-    pub hooks_init: bool,
 }
 
 id! {

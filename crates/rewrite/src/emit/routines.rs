@@ -6,17 +6,21 @@ use hotcold_binary::elf::Elf;
 use hotcold_ids::{InputAddr, Table};
 use hotcold_isa::{Fixup, Placeholder, Routine};
 use hotcold_profile::Blank;
+use object::elf::{DT_FINI, DT_INIT, DynamicTag, PT_INTERP};
 
-/// The routines, for a file whose own `DT_INIT` is `init`. They count into the profile at `path`.
+/// The functions for the loader that a routine stands in for, if the file has them.
+pub const HOOKS: [(DynamicTag, Routine); 2] = [(DT_INIT, Routine::Init), (DT_FINI, Routine::Fini)];
+
+pub fn hooked_function(elf: &Elf, tag: DynamicTag) -> Option<InputAddr> {
+    // Programs are never unloaded.
+    let is_needed = tag != DT_FINI || elf.segment(PT_INTERP).is_none();
+    elf.dynamic_value(tag).and_then(InputAddr::checked).filter(|_| is_needed)
+}
+
+/// The routines for one file. They count into the profile at `path`.
 ///
 /// Given a `trailer`, the program carries a blank profile, and creates the file with the trailer after the words.
-pub fn counting_routines(
-    elf: &Elf,
-    profile: &Blank,
-    path: &[u8],
-    trailer: Option<&[u8]>,
-    init: Option<InputAddr>,
-) -> Assembled {
+pub fn counting_routines(elf: &Elf, profile: &Blank, path: &[u8], trailer: Option<&[u8]>) -> Assembled {
     let routines = elf.arch.routines();
     let mut chunks = Table::new();
     let code = chunks.push_and_get_key(Chunk::new(Area::Hot, 64));
@@ -34,7 +38,8 @@ pub fn counting_routines(
         Placeholder::Words => Symbol::Word(Word::Shared(0)),
         Placeholder::OwnPage => Symbol::Word(Word::Shared(words_bytes / 8)),
         Placeholder::Base => base,
-        Placeholder::Init => init.map_or(base, Symbol::Fixed),
+        Placeholder::Init => hooked_function(elf, DT_INIT).map_or(base, Symbol::Fixed),
+        Placeholder::Fini => hooked_function(elf, DT_FINI).map_or(base, Symbol::Fixed),
         Placeholder::Carried => carried.map_or(base, Symbol::Chunk),
         Placeholder::CodeStart => Symbol::Fixed(elf.code.start),
         Placeholder::CodeEnd => Symbol::Fixed(elf.code.end),

@@ -12,7 +12,7 @@ use hotcold_binary::analysis::RegionId;
 use hotcold_binary::cfg::{Function, lift};
 use hotcold_binary::{Binary, Error, Result, Selection, SkipReason};
 use hotcold_counts::{Cost, Summary, coverage, fdata};
-use hotcold_ids::{ADDRESS_LIMIT, InputAddr};
+use hotcold_ids::ADDRESS_LIMIT;
 use hotcold_profile::{Blank, Fingerprint, PAGE_BYTES, Probe, RESERVED_WORDS};
 use rayon::prelude::*;
 
@@ -54,13 +54,11 @@ fn instrument_with(
     if profile.file_bytes >= ADDRESS_LIMIT {
         return Err(Error::Limit("its profile would be larger than 2 GiB"));
     }
-    let init = binary.elf.dynamic_value(object::elf::DT_INIT).and_then(InputAddr::checked);
     let (path, names) = (profile_path(&profile), carries.then(|| fdata::directory(&binary)));
     let counting = Counting {
-        routines: emit::counting_routines(&binary.elf, &profile, &path, names.as_deref(), init),
+        routines: emit::counting_routines(&binary.elf, &profile, &path, names.as_deref()),
         // The routines have a page of their own behind the words.
         bytes: (profile.file_bytes - profile.words_offset) as u32 + PAGE_BYTES as u32,
-        hooks_init: init.is_some(),
     };
     let summary = summarize(&binary, &functions, skipped);
 

@@ -1,6 +1,6 @@
 //! Where a program deals with signals itself. A counter raises `SIGBUS` once its profile has been shortened.
 //! So a function that may be a handler must look for that before it touches a counter, and a call that
-//! blocks the signal or takes hotcold's handler away must be made up for.
+//! blocks the signal or takes hotcold's handler away must be made up for, without seeing that.
 
 use super::routine::call_routine;
 use crate::emit::Word;
@@ -39,7 +39,20 @@ impl<'a> Handlers<'a> {
     }
 }
 
-/// Surrounds the calls of the C library that set a signal's action, and follows those that set which are blocked.
+/// The routines that go before and after a call of the C library, if it sees or sets how signals are treated.
+fn guards(name: &[u8]) -> Option<(&'static [Routine], Routine)> {
+    match name.strip_prefix(b"__").unwrap_or(name) {
+        b"sigaction" | b"signal" | b"ssignal" | b"bsd_signal" | b"sysv_signal" | b"sigignore" => {
+            Some((&[Routine::BeforeAction], Routine::AfterAction))
+        }
+        b"sigprocmask" | b"pthread_sigmask" => Some((&[Routine::BeforeMask], Routine::AfterMask)),
+        b"execl" | b"execle" | b"execlp" | b"execv" | b"execve" | b"execveat" | b"execvp" | b"execvpe" | b"fexecve" => {
+            Some((&[Routine::BeforeMask, Routine::BeforeExec], Routine::AfterAction))
+        }
+        _ => None,
+    }
+}
+
 pub fn guard_signal_calls(body: &mut Body, binary: &Binary) {
     // The routines want a word, and a function's first is that of its entry.
     let (function, word) = (body.function, Word::Own(0));
@@ -52,17 +65,12 @@ pub fn guard_signal_calls(body: &mut Body, binary: &Binary) {
             }
             Callee::Indirect(..) => return None,
         };
-        let routines = match name.strip_prefix(b"__").unwrap_or(name) {
-            b"sigaction" | b"signal" | b"ssignal" | b"bsd_signal" | b"sysv_signal" | b"sigignore" => {
-                (Some(Routine::BeforeAction), Routine::AfterAction)
-            }
-            b"sigprocmask" | b"pthread_sigmask" => (None, Routine::AfterMask),
-            _ => return None,
-        };
+        // Within the C library these functions call each other, and guards must not nest.
+        let routines = guards(name).filter(|_| guards(binary.callee_name(function.address())).is_none())?;
         function.unwind.allows_call(instruction.state.row).then(|| (site.clone(), routines))
     };
     body.replace(select, |out, _, (site, (before, after))| {
-        before.into_iter().for_each(|before| call_routine(out, before, word));
+        before.iter().for_each(|&before| call_routine(out, before, word));
         out.copy(site, function);
         call_routine(out, after, word);
     });

@@ -101,12 +101,13 @@ impl Watch {
         next
     }
 
-    /// The first byte is left out, since debuggers put their breakpoints there. It ends with a block open.
+    /// The very start is left out, since debuggers put their breakpoints there. It ends with a block open.
     fn test_entry(&mut self, out: &mut Builder, entry: InputAddr) {
         let (elf, state) = (out.body.elf, out.state);
         let behind_marker = out.is_marked(entry).then_some(entry + elf.abi().landing_marker.len() as u32);
         for start in [entry].into_iter().chain(behind_marker).filter(|_| elf.watchable_code().contains(&entry)) {
-            out.add(Operation::CompareOldCode { address: start + 1, expected: Symbol::OldBytes(start + 1).into() });
+            let address = start + elf.abi().breakpoint_bytes;
+            out.add(Operation::CompareOldCode { address, expected: Symbol::OldBytes(address).into() });
             let (changed, same) = out.fork(Condition::EQUAL.inverse(), 0, 0);
             out.begin(changed, 0, state);
             out.add(Operation::Increment(Symbol::Word(Word::Shared(CODE_CHANGED_WORD)).into()));

@@ -10,9 +10,9 @@
 
 use super::context::Context;
 use crate::ir::{Body, Builder, Edge, End, Instruction, NewBlockId, NewTable, Op, Target};
-use hotcold_binary::cfg::{BlockId, Destination, Exit, JumpTable, Role, Site, TableRead};
+use hotcold_binary::cfg::{BlockId, Destination, Exit, JumpTable, Role, Site, TableId, TableRead};
 use hotcold_counts::Counts;
-use hotcold_ids::InputAddr;
+use hotcold_ids::{InputAddr, Table};
 use hotcold_isa::{Change, Condition, Operation, RegisterSet};
 use hotcold_profile::origins::OriginKind;
 use rustc_hash::FxHashMap;
@@ -121,12 +121,15 @@ fn table_read<'f>(instruction: &Instruction<'f>) -> Option<(&'f Site, TableRead)
 /// Tests for a table's usual index first, and branches to its case directly. It needs the copies of the tables.
 pub fn promote_cases(body: &mut Body, context: &Context, counts: &Counts) {
     let function = body.function;
+    let commonest: Table<TableId, _> = function.tables.iter().map(|table| commonest_case(table, counts)).collect();
     let select = |instruction: &Instruction, _| {
         let (site, read) = table_read(instruction).filter(|found| found.1.can_bypass)?;
-        let runs = counts.blocks[function.block_containing(site.at)?];
-        Some((read, usual_case(context, &function.tables[read.table], counts, runs)?))
+        let (runs, case) = (counts.blocks[function.block_containing(site.at)?], commonest[read.table]?);
+        // The profile does not tell a table's jumps apart, so this one must account for all arrivals.
+        let is_usual = runs > 0 && case.all_hits <= runs && context.is_usual(case.hits, runs / JUMPS_PER_HIT);
+        is_usual.then_some((read, case))
     };
-    body.replace(select, |out, load, (read, (index, hits))| {
+    body.replace(select, |out, load, (read, Case { index, hits, .. })| {
         let taken = Edge { to: out.body.tables[read.table].targets[index as usize], count: hits };
         let (rest, count) = (out.reserve(), out.count().saturating_sub(hits));
         out.add(Operation::CompareWithNumber(read.load.index, index));
@@ -136,15 +139,21 @@ pub fn promote_cases(body: &mut Body, context: &Context, counts: &Counts) {
     });
 }
 
-/// The index that is worth a comparison at a jump that `runs` so often, and its count.
-fn usual_case(context: &Context, table: &JumpTable, counts: &Counts, runs: u64) -> Option<(u32, u64)> {
+#[derive(Clone, Copy)]
+struct Case {
+    index: u32,
+    hits: u64,
+    /// The arrivals at all cases of the table.
+    all_hits: u64,
+}
+
+/// The case that is reached most often, if only one index leads to it.
+fn commonest_case(table: &JumpTable, counts: &Counts) -> Option<Case> {
     let arrivals = |block: &BlockId| counts.arrivals[*block];
-    let to = *table.blocks.iter().filter(|_| runs > 0).max_by_key(|block| arrivals(block))?;
-    // The profile does not tell a table's jumps apart, so this one must account for all arrivals.
-    let is_alone = table.blocks.iter().map(arrivals).fold(0, u64::saturating_add) <= runs;
+    let to = *table.blocks.iter().max_by_key(|block| arrivals(block))?;
     let mut indices = (0..).zip(&table.targets).filter(|(_, target)| target.block() == Some(to));
-    let (index, hits) = (indices.next()?.0, arrivals(&to));
-    (is_alone && indices.next().is_none() && context.is_usual(hits, runs / JUMPS_PER_HIT)).then_some((index, hits))
+    let (index, all_hits) = (indices.next()?.0, table.blocks.iter().map(arrivals).fold(0, u64::saturating_add));
+    indices.next().is_none().then_some(Case { index, hits: arrivals(&to), all_hits })
 }
 
 /// Makes each load from a table read its copy. No other pass on tables can come after this one.

@@ -108,13 +108,13 @@ pub fn explain_labels(
     let mut frames: Vec<_> =
         jumps.unresolved().filter(|jump| !leaves(jump.line)).map(|jump| frame(jump.line)).collect();
     frames.dedup();
-    // Interpreters list their labels in data. One that only code takes may be on its way to a signal handler.
+    // Interpreters list their labels in data, or add distances to one. Any other may be on its way to a signal handler.
+    let needs_list = binary.reads_interrupted_addresses && !jumps.unresolved().any(|jump| jump.computed);
     let is_listed = |line: usize| {
         let mut references = binary.references_into(code.lines[line].address.byte()).iter();
         references.any(|reference| matches!(reference.kind, ReferenceKind::Pointer | ReferenceKind::Number))
     };
-    let may_be_jumped_to =
-        |line: usize| frames.contains(&frame(line)) && (!binary.reads_interrupted_addresses || is_listed(line));
+    let may_be_jumped_to = |line: usize| frames.contains(&frame(line)) && (!needs_list || is_listed(line));
     let mut explained = vec![false; code.lines.len()];
     for table in &jumps.tables {
         let anchor = if let TableForm::Distances { anchor } = table.form { code.line_at(anchor) } else { None };

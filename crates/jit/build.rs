@@ -12,14 +12,13 @@ fn ask(tool: &str, arguments: &[&str]) -> Option<String> {
 }
 
 fn link() -> Option<()> {
-    let chosen = std::env::var("LLVM_SYS_221_PREFIX").map(|at| format!("{at}/bin/llvm-config"));
-    let mut tools = (chosen.as_deref().into_iter()).chain(["llvm-config-22", "llvm-config"]);
-    let tool = tools.find(|tool| ask(tool, &["--version"]).is_some_and(|v| v.starts_with("22.")))?;
-
+    let tool = &std::env::var("DEP_HOTCOLD_IR_LLVM_CONFIG").ok()?;
     println!("cargo::rustc-link-search=native={}", ask(tool, &["--libdir"])?);
     let libraries = ask(tool, &[&["--link-static", "--libs"], &COMPONENTS[..]].concat())?;
     for name in libraries.split(' ').filter_map(|flag| flag.strip_prefix("-l")) {
-        println!("cargo::rustc-link-lib=static:-bundle={name}");
+        // As a `dylib`, an archive comes after all crates on the linker's command line. GNU ld needs
+        // that, since the calls into it are in hotcold-ir.
+        println!("cargo::rustc-link-lib=dylib:+verbatim=lib{name}.a");
     }
     // Named by version, so that their development packages are not needed.
     let system = ask(tool, &["--link-static", "--system-libs"])?;
@@ -48,7 +47,6 @@ fn compile_runtime() -> Option<()> {
 
 fn main() {
     compile_runtime().expect("the runtime compiles");
-    println!("cargo::rerun-if-env-changed=LLVM_SYS_221_PREFIX");
     if link().is_none() {
         println!(
             "cargo::error=LLVM 22 with its static libraries was not found: \

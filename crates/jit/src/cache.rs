@@ -13,11 +13,9 @@ use std::time::SystemTime;
 
 use hotcold_flow::Node;
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::{Xxh3Default, xxh3_64_with_seed, xxh3_128};
+use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
 
 use crate::files::write_atomically;
-use crate::image::{Image, Recipe};
-use crate::input::Input;
 use crate::record;
 
 const KINDS: [&str; 3] = ["program", "code", "record"];
@@ -37,24 +35,6 @@ pub struct Cache {
 pub(crate) fn identity(path: &Path) -> u128 {
     let facts = path.metadata().map(|file| (file.dev(), file.ino(), file.len(), file.mtime(), file.mtime_nsec()));
     xxh3_128(format!("{:?}", facts.ok()).as_bytes())
-}
-
-/// A hash of all that an image and its code depend on.
-pub(crate) fn key(modules: &[Input], recipe: &Recipe) -> u128 {
-    let libraries = recipe.libraries.iter().map(|library| {
-        let path = library.path.as_deref().unwrap_or(Path::new(""));
-        // A copy may keep all else of the file that it overwrites, as where builds fix the time.
-        let changed = path.metadata().map(|file| (file.ctime(), file.ctime_nsec())).ok();
-        (path.as_os_str(), identity(path), changed, library.is_required)
-    });
-    let sizes: Vec<usize> = modules.iter().map(|module| module.bytes.len()).collect();
-    let processor = crate::llvm::host_processor().each_ref().map(|text| text.as_bytes());
-    let compiler = (recipe.compiler.0.as_os_str(), recipe.compiler.1, recipe.interpreter.as_os_str());
-    let facts = (&recipe.settings, libraries.collect::<Vec<_>>(), compiler, processor, sizes);
-    let mut hash = Xxh3Default::new();
-    hash.update(&postcard::to_stdvec(&facts).expect("these are plain values"));
-    modules.iter().for_each(|module| hash.update(&module.bytes));
-    hash.digest128()
 }
 
 impl Cache {
@@ -98,23 +78,21 @@ impl Cache {
         self.path(key, "program")
     }
 
-    pub(crate) fn load_image(&self, key: u128) -> Option<Image> {
-        let mut file = File::open(self.image_path(key)).ok()?;
-        Image::open(read_and_touch(&mut file)?)
+    pub(crate) fn load_image(&self, key: u128) -> Option<Vec<u8>> {
+        read_and_touch(&mut File::open(self.image_path(key)).ok()?)
     }
 
     /// Says whether it was stored.
-    pub(crate) fn store_image(&self, key: u128, image: &Image) -> bool {
-        image.bytes.len() as u64 <= self.limit / SHARES
-            && write_atomically(&self.image_path(key), image.bytes, 0o700).is_ok()
+    pub(crate) fn store_image(&self, key: u128, image: &[u8]) -> bool {
+        image.len() as u64 <= self.limit / SHARES && write_atomically(&self.image_path(key), image, 0o700).is_ok()
     }
 
-    /// Opens an image's code, and gives what the file has so far.
-    pub(crate) fn open_code(&self, image: &Image) -> Option<(CodeFile, Vec<u8>)> {
-        let path = self.path(image.checksum.into(), "code");
+    /// Opens the code of the image with this checksum, and gives what the file has so far.
+    pub(crate) fn open_code(&self, checksum: u64) -> Option<(CodeFile, Vec<u8>)> {
+        let path = self.path(checksum.into(), "code");
         let mut file = OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path).ok()?;
         let bytes = read_and_touch(&mut file)?;
-        Some((CodeFile { file, seed: image.checksum, limit: self.limit / SHARES }, bytes))
+        Some((CodeFile { file, seed: checksum, limit: self.limit / SHARES }, bytes))
     }
 
     /// A record follows a program's path, so that it still serves when the program has changed.

@@ -4,13 +4,13 @@ use std::ffi::{CStr, CString};
 
 use hotcold_flow::Node;
 use hotcold_flow::predict::Body;
+use hotcold_ir::{Buffer, Machine};
 
 use crate::error::Result;
 use crate::ir::calls::describe;
 use crate::ir::extract::Unit;
 use crate::ir::resume::{CLEANUP, Loops};
 use crate::ir::source::Source;
-use crate::llvm::{Buffer, Machine};
 use crate::program::{OPTIMIZED_SECTION, Program};
 
 /// A prime, so that the polls do not fall in step with nested loops.
@@ -44,7 +44,7 @@ impl Compiler {
     /// Compiles fast, unless a loop would then be stuck in slow code or results could change later.
     pub fn quick(&mut self, id: Node) -> Result<Compiled> {
         let (unit, settings) = (self.extract(id)?, &self.program.settings);
-        let is_final = settings.level == 0 || unit.function.has_attribute("optnone");
+        let is_final = settings.level == 0 || unit.function.has("optnone");
         if !is_final {
             let rounds = settings.leave_loops_after.map_or(ROUNDS_PER_POLL, u32::from);
             match (!unit.has_loose_arithmetic()).then(|| Loops::find(&unit)).flatten() {
@@ -102,8 +102,8 @@ impl Compiler {
     fn emit(&self, unit: &Unit, id: Node, machine: &Machine, usual_section: Option<&CStr>) -> Result<Compiled> {
         let own = self.source.globals[self.program.functions[id as usize]].section();
         let is_needed =
-            |name: &CString| self.program.session.code[2..].iter().any(|region| region.section == name.as_bytes());
-        if let Some(section) = own.filter(is_needed).as_deref().or(usual_section) {
+            |name: &&CStr| self.program.session.code[2..].iter().any(|region| region.section == name.to_bytes());
+        if let Some(section) = own.filter(is_needed).or(usual_section) {
             unit.function.set_section(section);
         }
         let is_reusable = !unit.reads_files();

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use hotcold_ir::{Machine, Module, OwnedContext, OwnedModule};
+
 use crate::error::{Error, Result};
-use crate::llvm::{Context, Machine, Module};
 
 /// One module, as bitcode or text IR.
 #[derive(Clone, Debug)]
@@ -37,11 +38,11 @@ impl Bitcode {
         {
             return Ok(Self { name: name.clone(), bytes });
         }
-        let (context, machine) = (Context::new(), Machine::new(0));
+        let (context, machine) = (OwnedContext::new(), Machine::new(0));
         let mut modules = inputs.iter().map(|input| {
             let text = input.bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&input.bytes);
-            let module = Module::parse(&context, text, &input.name).map_err(invalid(&input.name))?;
-            check_target(&module, &input.name)?;
+            let module = OwnedModule::parse(&context, text, &input.name).map_err(invalid(&input.name))?;
+            check_target(*module, &input.name)?;
             machine.adopt(&module);
             module.verify().map_err(invalid(&input.name))?;
             Ok((module, input.name.clone()))
@@ -60,7 +61,7 @@ pub(crate) fn invalid(module: &str) -> impl Fn(String) -> Error {
     move |cause| Error::InvalidIr { module: module.to_owned(), cause }
 }
 
-pub(crate) fn check_target(module: &Module, name: &str) -> Result<()> {
+pub(crate) fn check_target(module: Module, name: &str) -> Result<()> {
     let triple = module.triple();
     let is_ours = triple.starts_with("x86_64-") && triple.contains("-linux") && !triple.ends_with("x32");
     if is_ours || triple.is_empty() {

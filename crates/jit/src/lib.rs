@@ -19,6 +19,7 @@
 #[cfg(not(all(target_arch = "x86_64", target_os = "linux", target_env = "gnu")))]
 compile_error!("hotcold-jit needs x86-64 Linux with glibc");
 
+mod assembly;
 mod cache;
 mod channel;
 mod command;
@@ -32,7 +33,6 @@ mod ir;
 mod launch;
 mod libraries;
 mod link;
-mod llvm;
 mod options;
 mod outputs;
 mod program;
@@ -47,8 +47,6 @@ mod runtime;
 mod server;
 mod sys;
 
-use std::io::Write;
-
 pub use cache::Cache;
 pub use command::{execute, serve_image};
 pub use error::{Error, Result};
@@ -59,12 +57,3 @@ pub use outputs::Outputs;
 pub use protocol::SERVE_ARGUMENT;
 pub use record::read as read_record;
 pub use report::{Report, Stats};
-
-/// Ends the process without the program's exit handlers, which could fail in the same way.
-fn exit_with(error: &Error) -> ! {
-    // SAFETY: a null stream means all of them.
-    unsafe { libc::fflush(std::ptr::null_mut()) };
-    writeln!(std::io::stderr(), "hotcold-jit: {error}").ok();
-    // SAFETY: the call has no precondition.
-    unsafe { libc::_exit(1) }
-}

@@ -18,6 +18,14 @@ use crate::files;
 /// What any program may use. Those in which the code generator's own calls land come first.
 pub const SYSTEM: [&str; 4] = ["libm.so.6", "libgcc_s.so.1", "libc.so.6", "libstdc++.so.6"];
 
+/// Whether a linker defines this name, in each file anew, where a kind of segment begins or ends.
+/// An image has no such places, and a library's are not the program's.
+pub fn is_segment_bound(name: &[u8]) -> bool {
+    const NAMES: &str = "etext _etext __etext edata _edata end _end data_start __data_start __bss_start \
+        __preinit_array_start __preinit_array_end __init_array_start __init_array_end __fini_array_start __fini_array_end";
+    NAMES.split(' ').any(|bound| bound.as_bytes() == name)
+}
+
 #[derive(Clone)]
 pub struct Library {
     /// `None` for a host program's own executable.
@@ -101,12 +109,17 @@ pub struct Export {
 }
 
 /// The first definition of each name in some libraries. Their files stay mapped.
-pub struct Exports(FxHashMap<&'static [u8], Export>);
+pub struct Exports {
+    by_name: FxHashMap<&'static [u8], Export>,
+    /// The definitions that only a request for their version finds.
+    hidden: Vec<(&'static [u8], Export)>,
+}
 
 impl Exports {
     /// A library that cannot be read, as one deleted since it was loaded, defines nothing.
     pub fn read(libraries: &[Library]) -> Self {
-        let mut exports = Self(FxHashMap::with_capacity_and_hasher(1 << 14, Default::default()));
+        let mut exports =
+            Self { by_name: FxHashMap::with_capacity_and_hasher(1 << 14, Default::default()), hidden: Vec::new() };
         for (index, library) in libraries.iter().enumerate() {
             exports.add(index, library.path.as_deref().unwrap_or(Path::new("/proc/self/exe")));
         }
@@ -126,19 +139,31 @@ impl Exports {
             let (name, version) = (symbols.symbol_name(LE, symbol).ok()?, versions.version_index(LE, index));
             let named = versions.version(version.index()).ok()?;
             // A version of another file marks an executable's copy of that file's variable.
-            if (!version.is_hidden() || RETIRED.contains(&name)) && named.is_none_or(|named| named.file().is_none()) {
-                self.0.entry(name).or_insert(Export {
-                    library,
-                    version: named.map(|named| named.name()),
-                    is_function: !matches!(symbol.st_type(), elf::STT_OBJECT | elf::STT_TLS),
-                    is_thread_local: symbol.st_type() == elf::STT_TLS,
-                });
+            let is_copy = named.is_some_and(|named| named.file().is_some());
+            if is_copy || (symbol.st_type() == elf::STT_NOTYPE && is_segment_bound(name)) {
+                continue;
+            }
+            let export = Export {
+                library,
+                version: named.map(|named| named.name()),
+                is_function: !matches!(symbol.st_type(), elf::STT_OBJECT | elf::STT_TLS),
+                is_thread_local: symbol.st_type() == elf::STT_TLS,
+            };
+            if version.is_hidden() && !RETIRED.contains(&name) {
+                self.hidden.push((name, export));
+            } else {
+                self.by_name.entry(name).or_insert(export);
             }
         }
         Some(())
     }
 
     pub fn find(&self, name: &[u8]) -> Option<Export> {
-        self.0.get(name).copied()
+        self.by_name.get(name).copied()
+    }
+
+    pub fn find_version(&self, name: &[u8], version: &[u8]) -> Option<Export> {
+        let hidden = self.hidden.iter().filter(|(hidden, _)| *hidden == name).map(|&(_, export)| export);
+        self.find(name).into_iter().chain(hidden).find(|export| export.version == Some(version))
     }
 }

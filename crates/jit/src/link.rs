@@ -137,6 +137,12 @@ impl<'a> Object<'a> {
         })
     }
 
+    /// The symbols that stand for numbers, as `.set` makes them.
+    pub fn numbers(&self) -> impl Iterator<Item = (std::borrow::Cow<'a, str>, u64)> {
+        let numbers = self.symbols.iter().filter(|symbol| symbol.is_absolute(LE) && symbol.st_type() != elf::STT_FILE);
+        numbers.map(|symbol| (self.symbol_name(symbol), symbol.st_value(LE)))
+    }
+
     /// Relocates and writes the sections. Gives the start and the FDE of each piece of code.
     pub fn write(&self, target: &mut impl Target) -> Result<Vec<(u64, u64)>, String> {
         let mut contents = Vec::with_capacity(self.sections.len());

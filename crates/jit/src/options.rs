@@ -1,3 +1,4 @@
+use std::io::Write;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
@@ -60,9 +61,18 @@ impl Default for Options {
             libraries: Vec::new(),
             replay: Vec::new(),
             cache: None,
-            on_failure: crate::exit_with,
+            on_failure: exit_with,
         }
     }
+}
+
+/// Ends the process without the program's exit handlers, which could fail in the same way.
+fn exit_with(error: &Error) -> ! {
+    // SAFETY: a null stream means all of them.
+    unsafe { libc::fflush(std::ptr::null_mut()) };
+    writeln!(std::io::stderr(), "hotcold-jit: {error}").ok();
+    // SAFETY: the call has no precondition.
+    unsafe { libc::_exit(1) }
 }
 
 /// The options that stay with an image, and so hold when its program executes itself again.

@@ -7,6 +7,7 @@ use std::ops::Range;
 use hotcold_flow::Node;
 use serde::{Deserialize, Serialize};
 
+use crate::assembly::Prelude;
 use crate::error::Error;
 use crate::options::Settings;
 use crate::protocol::{Control, most_objects};
@@ -87,6 +88,7 @@ pub struct Program {
     pub session: Session,
     /// The start and the FDE of each piece of code that is in the image's file.
     pub frames: Vec<(u64, u64)>,
+    pub prelude: Prelude,
     /// The libraries that are loaded with the image.
     pub libraries: Vec<OsString>,
     /// Where the file has the runtime's [`crate::protocol::Layout`].

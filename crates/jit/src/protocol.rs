@@ -31,6 +31,12 @@ pub const IS_EXPECTED: u32 = 4;
 /// The values of [`Header::exit`] after zero.
 pub const EXIT_REQUESTED: u32 = 1;
 pub const EXIT_GRANTED: u32 = 2;
+/// The program has let go of the session's lock, and waits for the compiler to end.
+pub const EXIT_AWAITS_END: u32 = 3;
+/// The compiler will not end yet, as forked children still hold that lock.
+pub const EXIT_WITHOUT_END: u32 = 4;
+/// `SIGCONT`, which lets the keeper end. Unlike others, it may be sent after a change of user.
+pub const RELEASE_KEEPER: i32 = 18;
 
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
@@ -106,6 +112,8 @@ pub struct Header {
     pub exit: AtomicU32,
     /// A [`Failure`] whose text is to be printed at exit, or zero.
     pub farewell: AtomicU32,
+    /// The hidden child of the program that is the compiler's parent, or zero if that is an orphan.
+    pub keeper: AtomicU32,
     pub stalls: AtomicU64,
     pub nanoseconds_stalled: AtomicU64,
 }

@@ -3,13 +3,15 @@
 
 use core::sync::atomic::AtomicU32;
 
+const WAIT4: u64 = 61;
+const KILL: u64 = 62;
 const RT_SIGTIMEDWAIT: u64 = 128;
 #[allow(dead_code, reason = "only the runtime uses it")]
 pub const PRCTL: u64 = 157;
 const FUTEX: u64 = 202;
 const CLOCK_GETTIME: u64 = 228;
 const WAITID: u64 = 247;
-const SIGCHLD: u64 = 17;
+pub const SIGCHLD: u64 = 17;
 const CLOCK_MONOTONIC: u64 = 1;
 const FUTEX_WAIT: u64 = 0;
 const FUTEX_WAKE: u64 = 1;
@@ -55,6 +57,17 @@ pub fn now() -> u64 {
     // SAFETY: the array has the form of a `timespec`.
     unsafe { call(CLOCK_GETTIME, [CLOCK_MONOTONIC, time.as_mut_ptr() as u64]) };
     time[0] * 1_000_000_000 + time[1]
+}
+
+/// Sends a signal to a child, even one without an exit signal, and waits for its end.
+pub fn reap(child: u32, signal: i32) {
+    const ANY_KIND: u64 = 1 << 30;
+    // SAFETY: the calls touch no memory.
+    unsafe {
+        if call(KILL, [child.into(), signal as u64]) == 0 {
+            call(WAIT4, [child.into(), 0, ANY_KIND]);
+        }
+    }
 }
 
 /// Takes back the `SIGCHLD` of a helper process, which stays pending where that signal is blocked.

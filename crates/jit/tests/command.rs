@@ -229,6 +229,78 @@ fn a_program_that_adopts_orphans_does_not_get_the_compiler() {
     scratch.must("clang-22 -c -emit-llvm p.c && clang-22 reaper.c -o reaper && ./reaper $JIT p.bc");
 }
 
+/// The first process of a container, which waits only for its own child and then counts the others.
+const CARELESS_INIT: &str = r#"
+#include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+int main(int n, char **v) {
+  int status, child = fork();
+  if (child == 0) execvp(v[1], v + 1);
+  waitpid(child, &status, 0);
+  int left = 0;
+  while (wait(0) > 0) left++;
+  printf("status %d, orphans %d\n", WEXITSTATUS(status), left);
+}"#;
+
+#[test]
+fn a_run_in_a_container_leaves_no_zombie() {
+    // The stream's function is first called in the flush that follows all exit handlers, and the
+    // thread goes on to need code while the compiler ends.
+    let program = r#"
+        #define _GNU_SOURCE
+        #include <pthread.h>
+        #include <stdio.h>
+        #include <sys/wait.h>
+        #include <unistd.h>
+        static int ends[2];
+        __attribute__((noinline)) static void *late(void) { for (;;) pause(); }
+        static void *thread(void *byte) { read(ends[0], byte, 1); usleep(300); return late(); }
+        static ssize_t put(void *c, const char *text, size_t n) { write(ends[1], "", 1); return write(1, text, n); }
+        int main(void) {
+          static char byte;
+          pthread_t id;
+          pipe(ends);
+          pthread_create(&id, 0, thread, &byte);
+          fprintf(fopencookie(0, "w", (cookie_io_functions_t){.write = put}), "children %d\n", wait(0));
+          return 7;
+        }"#;
+    let scratch = Scratch::with(&[("init.c", CARELESS_INIT), ("p.c", program), ("bad.ll", "nonsense")]);
+    let unshare = "unshare --map-root-user --pid --fork --mount-proc";
+    if scratch.run(&format!("{unshare} true")).status != Some(0) {
+        return eprintln!("skipped: namespaces are refused");
+    }
+    scratch.must("clang-22 init.c -o init && clang-22 -w -c -emit-llvm p.c");
+    let run = |command: &str| scratch.must(&format!("{unshare} ./init {command}")).out;
+    for options in ["--speculate none", "", ""] {
+        assert_eq!(run(&format!("$JIT {options} p.bc")), "children -1\nstatus 7, orphans 0\n");
+    }
+    assert_eq!(run("$JIT bad.ll"), "status 1, orphans 0\n");
+    // These outlive their parents or execute themselves again, and so must keep their compiler.
+    for name in ["alone_in_process.c", "adopts_orphans_and_starts_again.c"] {
+        let modules = scratch.build(&common::in_crate("tests/programs").join(name));
+        let [native, compiled] = ["./prog".into(), format!("$JIT --speculate none {modules}")]
+            .map(|command| run(&format!("env --block-signal=CHLD {command}")));
+        assert_eq!(native.split("orphans").next(), compiled.split("orphans").next());
+    }
+}
+
+#[test]
+fn what_an_image_cannot_mean_is_refused() {
+    for (source, parts) in [
+        ("extern char etext; int main() { return (char *)main > &etext; }", ["`etext`", "not supported"]),
+        ("extern char _end __attribute__((weak)); int main() { return !&_end; }", ["`_end`", "not supported"]),
+        (
+            r#"asm(".if 0; .macro nop; ud2; .endm; .endif"); int main() { asm("nop"); }"#,
+            ["macro `nop`", "not supported"],
+        ),
+    ] {
+        let scratch = Scratch::with(&[("p.c", source)]);
+        scratch.must("clang-22 -c -emit-llvm p.c");
+        expect_message(&scratch, "p.bc", &parts);
+    }
+}
+
 #[test]
 fn libraries_load_where_sigchld_is_ignored() {
     Scratch::with(&[("p.ll", CHAIN)]).must("env --ignore-signal=CHLD $JIT --dlopen libm.so.6 p.ll");

@@ -1,4 +1,4 @@
-// What LLVM's C API cannot do. Nothing is decided here; src/ir/shim.rs declares these functions.
+// What LLVM's C API cannot do. Nothing is decided here; src/shim.rs declares these functions.
 #include "llvm/Analysis/ProfileSummaryInfo.h"
 #include "llvm/IR/DIBuilder.h"
 #include "llvm/IR/DebugInfo.h"
@@ -50,7 +50,10 @@ void hotcold_take_identity(Function *to, Function *from) {
   to->copyMetadata(from, 0);
 }
 
-void hotcold_copy_call_attributes(CallBase *to, CallBase *from) { to->setAttributes(from->getAttributes()); }
+void hotcold_copy_call_attributes(CallInst *to, CallInst *from) {
+  to->setAttributes(from->getAttributes());
+  to->setTailCallKind(from->getTailCallKind());
+}
 
 uint64_t hotcold_cold_count(Module *module) {
   return ProfileSummaryInfo(*module).getColdCountThreshold();
@@ -79,6 +82,7 @@ void hotcold_remark(const char *pass, const char *name, bool done, Instruction *
 // its scopes, labels and variables stay what they were.
 void hotcold_adopt_debug_info(Function *part, Function *parent) {
   DISubprogram *original = parent->getSubprogram();
+  if (!original) return;
   LLVMContext &context = part->getContext();
   DIBuilder builder(*part->getParent(), /*AllowUnresolved=*/false, original->getUnit());
   DISubprogram *own = builder.createFunction(
@@ -109,20 +113,18 @@ void hotcold_adopt_debug_info(Function *part, Function *parent) {
     }
 }
 
-// Passes every value in the variable records of `function` through `map`; null means unavailable.
-void hotcold_map_debug_values(Function *function, Value *(*map)(void *, Value *), void *state) {
+// Passes every value in the variable records of `function` through `map`, which says if it is available.
+void hotcold_map_debug_values(Function *function, bool (*map)(void *, Value **), void *state) {
   for (BasicBlock &block : *function)
     for (Instruction &instruction : block)
       for (DbgVariableRecord &record : filterDbgVars(instruction.getDbgRecordRange())) {
-        if (Value *address = record.isDbgAssign() ? record.getAddress() : nullptr) {
-          Value *mapped = map(state, address);
-          mapped ? record.setAddress(mapped) : record.setKillAddress();
-        }
+        if (Value *address = record.isDbgAssign() ? record.getAddress() : nullptr)
+          map(state, &address) ? record.setAddress(address) : record.setKillAddress();
         for (unsigned index = 0; index < record.getNumVariableLocationOps(); index++)
           if (Value *value = record.getVariableLocationOp(index)) {
-            Value *mapped = map(state, value);
-            if (mapped != value)
-              record.replaceVariableLocationOp(index, mapped ? mapped : PoisonValue::get(value->getType()));
+            Value *mapped = value;
+            if (!map(state, &mapped)) mapped = PoisonValue::get(value->getType());
+            if (mapped != value) record.replaceVariableLocationOp(index, mapped);
           }
       }
 }

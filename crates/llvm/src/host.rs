@@ -2,9 +2,11 @@
 
 use std::ffi::{CStr, c_char, c_void};
 
-use crate::ir::{self, Host, Module};
+use hotcold_ir::Module;
+
 use crate::options::{Options, Pass};
 use crate::report::{Report, c_string};
+use crate::shim::{self, Host};
 use crate::{partial, split};
 
 const LLVM_VERSION: u32 = 22;
@@ -26,7 +28,7 @@ struct PluginInfo {
 
 #[unsafe(export_name = "llvmGetPassPluginInfo")]
 extern "C" fn plugin_info() -> PluginInfo {
-    let (major, minor) = ir::host_version();
+    let (major, minor) = hotcold_ir::version();
     if major != LLVM_VERSION {
         eprintln!(
             "hotcold: this plugin needs LLVM {LLVM_VERSION}, but was loaded into LLVM {major}.{minor}; \
@@ -39,7 +41,7 @@ extern "C" fn plugin_info() -> PluginInfo {
         interface: PLUGIN_INTERFACE,
         name: c"hotcold".as_ptr(),
         version: VERSION.as_ptr(),
-        register: ir::register,
+        register: shim::register,
         before_code_generation: std::ptr::null(),
     }
 }
@@ -52,7 +54,7 @@ unsafe extern "C" fn hotcold_run(pass: Pass, module: Module, host: Host, paramet
     let options = match Options::read(&String::from_utf8_lossy(parameters)) {
         Ok(options) => options,
         Err(error) => {
-            module.error(&c_string(format!("{}: {error}", pass.name().to_string_lossy())));
+            shim::error(module, &c_string(format!("{}: {error}", pass.name().to_string_lossy())));
             return false;
         }
     };

@@ -1,6 +1,8 @@
 //! What may leave the function that it was written in.
 
-use crate::ir::{Block, Call, Function, Instruction, Opcode, Place};
+use hotcold_ir::{Block, Call, Cfg, Function, Instruction, Opcode, Place};
+
+use crate::shim;
 
 /// Why a whole function is not touched.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -80,7 +82,7 @@ pub fn check_function(function: Function) -> Result<(), Untouchable> {
     if let Some(mark) = MARKS.into_iter().find(|mark| function.has(mark)) {
         return Err(Untouchable::Marked(mark));
     }
-    if function.has_key("nooutline") {
+    if function.setting(c"nooutline").is_some() {
         return Err(Untouchable::Marked("nooutline"));
     }
     if let Some(mark) = SPECIAL_PARAMETERS.into_iter().find(|mark| function.any_parameter_has(mark)) {
@@ -88,8 +90,9 @@ pub fn check_function(function: Function) -> Result<(), Untouchable> {
     }
     let is_special = |key: &[u8]| SPECIAL_KEYS.iter().any(|prefix| key.starts_with(prefix.as_bytes()));
     if !function.has_ordinary_convention()
-        || function.has_runtime_data()
-        || function.attributes().iter().filter_map(|attribute| attribute.key()).any(is_special)
+        || function.has_collector()
+        || function.has_entry_data()
+        || function.attributes(Place::Function).iter().filter_map(|attribute| attribute.key()).any(is_special)
     {
         return Err(Untouchable::Convention);
     }
@@ -100,13 +103,13 @@ pub fn check_function(function: Function) -> Result<(), Untouchable> {
         if matches!(instruction.opcode(), Opcode::LLVMCatchSwitch | Opcode::LLVMCleanupPad) {
             return Err(Untouchable::Funclets);
         }
-        if instruction.is_swift_error_slot() {
+        if instruction.is(Opcode::LLVMAlloca) && shim::is_swift_error(*instruction) {
             return Err(Untouchable::SwiftError);
         }
         let Some(call) = instruction.as_call() else {
             continue;
         };
-        if call.has("returns_twice") || call.is_intrinsic("llvm.eh.sjlj.setjmp") {
+        if call.has("returns_twice") || call.calls_intrinsic("llvm.eh.sjlj.setjmp") {
             return Err(Untouchable::ReturnsTwice);
         }
         // This sanitizer marks no functions.
@@ -117,9 +120,20 @@ pub fn check_function(function: Function) -> Result<(), Untouchable> {
     Ok(())
 }
 
+/// Whether a function has a loop so large that any change to it upsets the register allocator, by
+/// more than a guess can be expected to gain.
+pub fn is_interpreter(cfg: &Cfg) -> bool {
+    const BLOCKS: usize = 512;
+    if cfg.blocks.len() <= BLOCKS {
+        return false;
+    }
+    let loops = cfg.loops();
+    cfg.graph.nodes().any(|node| loops.body(node).len() > BLOCKS)
+}
+
 /// Whether the block means the same in another function.
 pub fn can_move(block: Block) -> bool {
-    !block.is_address_taken()
+    !shim::is_address_taken(block)
         && block.predecessors().all(|before| has_plain_edges(before.terminator()))
         && block.instructions().all(can_move_instruction)
 }
@@ -157,7 +171,7 @@ pub fn has_itanium_unwinding(function: Function) -> bool {
     const PROCESSORS: [&str; 9] =
         ["x86_64", "i386", "i686", "aarch64", "arm64", "riscv", "powerpc", "s390x", "loongarch"];
     function.personality().is_none_or(|personality| {
-        let target = function.module().target();
+        let target = function.module().triple();
         PERSONALITIES.contains(&personality.name())
             && (target.is_empty() || PROCESSORS.iter().any(|processor| target.starts_with(processor)))
             && !target.contains("windows")

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, CString};
 use std::fmt::Write;
 
-use crate::ir::{Instruction, Module};
+use hotcold_ir::{Instruction, Module};
+
 use crate::options::Pass;
+use crate::shim;
 
 pub struct Report {
     pass: &'static CStr,
@@ -20,7 +22,12 @@ pub fn c_string(text: String) -> CString {
 
 impl Report {
     pub fn new(pass: Pass, module: Module) -> Self {
-        Self { pass: pass.name(), module, wants_remarks: module.wants_remarks(pass.name()), counts: BTreeMap::new() }
+        Self {
+            pass: pass.name(),
+            module,
+            wants_remarks: shim::wants_remarks(module, pass.name()),
+            counts: BTreeMap::new(),
+        }
     }
 
     pub fn done(&mut self, name: &'static str, at: Instruction, message: impl FnOnce() -> String) {
@@ -34,7 +41,7 @@ impl Report {
     fn record(&mut self, name: &'static str, done: bool, at: Instruction, message: impl FnOnce() -> String) {
         self.add(name, 1);
         if self.wants_remarks {
-            at.remark(self.pass, &c_string(name.to_owned()), done, &c_string(message()));
+            shim::remark(self.pass, &c_string(name.to_owned()), done, at, &c_string(message()));
         }
     }
 

@@ -1,6 +1,6 @@
 //! Estimates of machine code, in bytes of x86-64.
 
-use crate::ir::{Block, Function, Instruction, Opcode, Value};
+use hotcold_ir::{Block, Function, Instruction, Opcode, Value};
 
 pub const CALL: i64 = 5;
 pub const JUMP: i64 = 4;

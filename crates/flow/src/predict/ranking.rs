@@ -8,7 +8,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use super::{Body, Site};
+use super::body::{Body, Site};
 use crate::frequency::ENTRY;
 use crate::graph::Node;
 

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
-use super::{Body, Site};
+use super::body::{Body, Site};
 use crate::frequency::ENTRY;
 use crate::graph::Node;
 

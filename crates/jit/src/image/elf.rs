@@ -82,6 +82,7 @@ pub struct File {
     pub needed: Vec<OsString>,
     pub dynamic_symbols: Vec<Symbol>,
     pub debug_symbols: Vec<Symbol>,
+    dynamic: Range<u64>,
     relocations: Vec<u8>,
     alignment: u64,
 }
@@ -177,16 +178,25 @@ impl File {
         Ok(address)
     }
 
+    /// Gives its address, which the program may ask for as `_DYNAMIC`.
+    pub fn reserve_dynamic_section(&mut self, most_libraries: usize) -> Result<u64, String> {
+        const OTHER_ENTRIES: usize = 24;
+        let zeros = vec![0; 16 * (most_libraries + OTHER_ENTRIES)];
+        self.dynamic = self.add_constant(&zeros).map(|start| start..start + zeros.len() as u64)?;
+        Ok(self.dynamic.start)
+    }
+
     /// `symbol` counts the dynamic symbols from one. The loader applies relocations in this order.
     pub fn relocate(&mut self, at: u64, kind: RelocationType, symbol: u32, addend: u64) {
         put!(self.relocations, at, kind.0, symbol, addend);
     }
 
     /// Gives the file, and the offset in it of the constants' segment less its address.
-    pub fn finish(mut self) -> Result<(Vec<u8>, u64), String> {
+    pub fn finish(mut self) -> (Vec<u8>, u64) {
         let tables_start = self.segments[FAR_ZEROS].used().end;
         let (tables, dynamic, names) = self.dynamic_tables(tables_start);
-        let dynamic = self.add_constant(&dynamic).map(|start| start..start + dynamic.len() as u64)?;
+        self.bytes(self.dynamic.start, self.dynamic.clone().count())[..dynamic.len()].copy_from_slice(&dynamic);
+        let dynamic = self.dynamic.clone();
 
         let mut out = vec![0; PAGE as usize];
         let loaded =
@@ -238,7 +248,7 @@ impl File {
             put!(start, kind.0, flags, offset, addresses.start, addresses.start, file_size, size, alignment);
         }
         out[..start.len()].copy_from_slice(&start);
-        Ok((out, constants.offset.wrapping_sub(constants.addresses.start)))
+        (out, constants.offset.wrapping_sub(constants.addresses.start))
     }
 
     /// Gives the tables that are to lie at `start`, the dynamic section, and where its names are.
@@ -311,9 +321,9 @@ impl File {
         const DYNSTR: u32 = 9;
         const STRTAB: u32 = 11;
         let ([code, constants, data, far, far_zeros], [interpreter, dynamic, dynamic_names]) = (loaded.clone(), extras);
-        // Sections must not overlap. The runtime's constants come first, and the dynamic section last.
+        // Sections must not overlap. The runtime's constants come first, and then the dynamic section.
         let eh_frame = if self.eh_frame.is_empty() { Part::default() } else { constants.within(self.eh_frame.clone()) };
-        let constants = constants.within(self.eh_frame.end.max(constants.addresses.start)..dynamic.addresses.start);
+        let constants = constants.within(dynamic.addresses.end..constants.addresses.start + constants.file_size);
         let mut names = Strings::default();
         let symbols = Part::append(out, &self.symbol_table(&self.debug_symbols, &mut names), 0..0, 8);
         let (read, write) = (SHF_ALLOC.0, SHF_ALLOC.0 | SHF_WRITE.0);

@@ -14,20 +14,28 @@ pub struct Imports<'a> {
     exports: Exports,
     is_executable: bool,
     is_used: Vec<bool>,
+    /// The `NAME@VERSION` for which `.symver` makes a name stand.
+    versioned: FxHashMap<Vec<u8>, Vec<u8>>,
     pub places: FxHashMap<Vec<u8>, Place>,
     /// The dynamic symbol behind each GOT cell.
     symbols: FxHashMap<u64, u32>,
 }
 
 impl<'a> Imports<'a> {
-    pub fn new(libraries: &'a [Library], is_executable: bool) -> Self {
+    pub fn new(libraries: &'a [Library], is_executable: bool, versioned: FxHashMap<Vec<u8>, Vec<u8>>) -> Self {
         let is_used = libraries.iter().map(|library| library.is_required).collect();
         let (places, symbols) = Default::default();
-        Self { libraries, exports: Exports::read(libraries), is_executable, is_used, places, symbols }
+        Self { libraries, exports: Exports::read(libraries), is_executable, is_used, versioned, places, symbols }
     }
 
     pub fn exists(&self, name: &[u8]) -> bool {
         self.exports.find(name).is_some()
+    }
+
+    /// The name that `.symver` makes `NAME@@VERSION`, which uses of `NAME` then reach.
+    pub fn default_version_of(&self, name: &[u8]) -> Option<&[u8]> {
+        let is_default = |versioned: &[u8]| versioned.strip_prefix(name).is_some_and(|rest| rest.starts_with(b"@@"));
+        self.versioned.iter().find(|(_, versioned)| is_default(versioned)).map(|(alias, _)| &alias[..])
     }
 
     /// Imports a symbol, if a library defines it.
@@ -35,11 +43,17 @@ impl<'a> Imports<'a> {
         if let Some(&known) = self.places.get(name) {
             return Ok(Some(known));
         }
-        let Some(export) = self.exports.find(name) else { return Ok(None) };
+        let mut parts = self.versioned.get(name).map_or(name, Vec::as_slice).split(|&letter| letter == b'@');
+        let exported = parts.next().unwrap_or(name);
+        let export = match parts.next_back() {
+            Some(version) => self.exports.find_version(exported, version),
+            None => self.exports.find(exported),
+        };
+        let Some(export) = export else { return Ok(None) };
         self.is_used[export.library] = true;
         let has_path = self.libraries[export.library].path.is_some();
         file.dynamic_symbols.push(Symbol {
-            name: name.to_vec(),
+            name: exported.to_vec(),
             kind: if export.is_thread_local { elf::STT_TLS } else { elf::STT_NOTYPE },
             value: None,
             size: 0,

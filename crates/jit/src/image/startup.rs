@@ -1,9 +1,10 @@
 //! What runs before `main` and after it.
 
+use hotcold_ir::{Kind, Value};
+
 use crate::error::Result;
 use crate::ir::constant::Constants;
 use crate::ir::source::Source;
-use crate::llvm::{Kind, Value};
 use crate::program::Symbol;
 
 const DEFAULT_PRIORITY: u64 = 65535;
@@ -30,7 +31,7 @@ impl Startup {
         let preinitializers = if is_executable { std::mem::take(&mut constructors) } else { Vec::new() };
         constructors.extend(by_priority(source, "llvm.global_ctors", ".init_array"));
         Ok(Self {
-            resolvers: addresses(ifuncs.map(Value::resolver).collect())?,
+            resolvers: addresses(ifuncs.map(|ifunc| ifunc.resolver()).collect())?,
             preinitializers: addresses(preinitializers)?,
             constructors: addresses(constructors)?,
             destructors: addresses(by_priority(source, "llvm.global_dtors", ".fini_array"))?,
@@ -42,7 +43,7 @@ impl Startup {
 fn by_priority(source: &Source, list: &str, section: &str) -> Vec<Value> {
     let elements = |array: Value| (0..).map_while(move |index| array.element(index));
     let mut entries = Vec::new();
-    for global in source.globals.iter().filter(|g| g.kind() == Kind::LLVMGlobalVariableValueKind) {
+    for global in source.globals.iter().filter(|g| g.is_variable()) {
         let Some(value) = global.initializer() else {
             continue;
         };

@@ -1,10 +1,11 @@
 //! Sorts a program's variables into the image's segments.
 
-use std::ffi::CString;
+use std::ffi::CStr;
+
+use hotcold_ir::{Layout, Value};
 
 use super::elf::{FAR, FAR_ZEROS};
 use crate::link::Class;
-use crate::llvm::{Layout, Value};
 
 /// Larger variables lie beyond the reach of 32-bit distances, which they would use up.
 const LARGEST_NEAR_VARIABLE: u64 = 4 << 20;
@@ -16,7 +17,7 @@ pub struct Variable {
     pub alignment: u64,
     /// `None` for a thread-local.
     pub segment: Option<usize>,
-    pub section: Option<CString>,
+    pub section: Option<&'static CStr>,
     pub is_zero: bool,
 }
 

@@ -1,14 +1,13 @@
 //! Describes a function to the predictors: its branches, their odds and what it may call.
 
+use hotcold_flow::Node;
 use hotcold_flow::frequency::static_weights;
 use hotcold_flow::loops::Loops;
 use hotcold_flow::predict::{Body, Site};
-use hotcold_flow::{Graph, Node};
+use hotcold_ir::{Cfg, Function, Instruction, Kind, Opcode, Predicate, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Cfg;
 use super::source::Source;
-use crate::llvm::{Block, Kind, Opcode, Predicate, TypeKind, Value};
 use crate::program::{Place, Program};
 
 /// How many pointers are followed from a variable to find functions.
@@ -16,16 +15,17 @@ const TABLE_DEPTH: u32 = 2;
 /// The most constants that are looked at for one reference.
 const TABLE_EFFORT: usize = 4096;
 
-pub fn describe(function: Value, source: &Source, program: &Program) -> Body {
-    let Cfg { blocks, graph, .. } = Cfg::new(function);
+pub fn describe(function: Function, source: &Source, program: &Program) -> Body {
+    let cfg = Cfg::new(function);
     let mut tables = Tables { source, program, known: FxHashMap::default() };
     let (mut sites, mut cost) = (Vec::new(), 0);
-    let mut is_cold = vec![false; blocks.len()];
-    for (number, block) in (0..).zip(&blocks) {
+    let mut is_cold = vec![false; cfg.blocks.len()];
+    for (number, block) in (0..).zip(&cfg.blocks) {
         let mut mentioned = FxHashSet::default();
         for instruction in block.instructions() {
             cost += 1;
-            let callee = instruction.callee();
+            let call = instruction.as_call();
+            let callee = call.map(|call| call.called());
             for operand in instruction.operands().filter(|&operand| may_hold_functions(operand)) {
                 let functions = tables.functions_in(operand);
                 if Some(operand) == callee && (operand.is_function() || functions.len() == 1) {
@@ -37,28 +37,29 @@ pub fn describe(function: Value, source: &Source, program: &Program) -> Body {
             }
             is_cold[number as usize] |= match instruction.opcode() {
                 Opcode::LLVMUnreachable | Opcode::LLVMLandingPad => true,
-                _ => callee.is_some() && instruction.call_has_attribute("cold"),
+                _ => call.is_some_and(|call| call.has("cold")),
             };
         }
     }
-    Body::new(graph, |graph, loops| weigh(graph, loops, &blocks, is_cold), sites, cost)
+    Body::new(cfg.graph.clone(), |_, loops| weigh(&cfg, loops, is_cold), sites, cost)
 }
 
-fn weigh(graph: &Graph, loops: &Loops, blocks: &[Block], mut is_cold: Vec<bool>) -> Vec<u64> {
+fn weigh(cfg: &Cfg, loops: &Loops, mut is_cold: Vec<bool>) -> Vec<u64> {
+    let graph = &cfg.graph;
     for block in graph.nodes().rev() {
         let next = graph.successors(block);
         is_cold[block as usize] |= !next.is_empty() && next.iter().all(|&to| is_cold[to as usize]);
     }
     let mut weights = static_weights(graph, loops, |block| is_cold[block as usize]);
-    for (number, block) in (0..).zip(blocks) {
-        let (given, guessed) = (block.terminator().branch_weights(), &mut weights[graph.edges_from(number)]);
-        if given.len() == guessed.len() {
-            guessed.copy_from_slice(&given);
+    for block in graph.nodes() {
+        let guessed = &mut weights[graph.edges_from(block)];
+        if let Some(stated) = cfg.stated_weights(block) {
+            guessed.copy_from_slice(&stated);
         } else if let [then, otherwise] = guessed
-            && block.terminator().opcode() == Opcode::LLVMBr
             && then == otherwise
+            && let Some(test) = cfg.block(block).terminator().condition().and_then(Value::as_instruction)
         {
-            let percent = percent_true(block.terminator().condition());
+            let percent = percent_true(test);
             (*then, *otherwise) = (*then * percent, *otherwise * (100 - percent));
         }
     }
@@ -66,14 +67,11 @@ fn weigh(graph: &Graph, loops: &Loops, blocks: &[Block], mut is_cold: Vec<bool>)
 }
 
 /// How often a condition of this shape tends to hold.
-fn percent_true(condition: Value) -> u64 {
-    let opcode = |value: Value| value.is_instruction().then(|| value.opcode());
-    if opcode(condition) != Some(Opcode::LLVMICmp) {
-        return 50;
-    }
+fn percent_true(condition: Instruction) -> u64 {
+    let Some(predicate) = condition.predicate() else { return 50 };
     let (left, right) = (condition.operand(0), condition.operand(1));
-    let is_pointer = left.ty().kind() == TypeKind::LLVMPointerTypeKind;
-    let equal = match opcode(left) {
+    let is_pointer = left.ty().is_pointer();
+    let equal = match left.as_instruction().map(Instruction::opcode) {
         _ if !right.is_constant() && is_pointer => 30,
         _ if !right.is_constant() => 50,
         _ if !right.is_null() => 15,
@@ -85,7 +83,7 @@ fn percent_true(condition: Value) -> u64 {
         _ => 50,
     };
     let is_bound = right.is_constant() && !right.is_null();
-    match condition.predicate() {
+    match predicate {
         Predicate::LLVMIntEQ => equal,
         Predicate::LLVMIntNE => 100 - equal,
         // A constant bound is mostly kept.
@@ -124,7 +122,7 @@ impl Tables<'_> {
                     if let Some(Place::Function(id, _)) = place {
                         functions.push(id);
                     }
-                } else if value.kind() != Kind::LLVMGlobalVariableValueKind {
+                } else if !value.is_variable() {
                     pending.extend(value.operands().take(TABLE_EFFORT).map(|part| (part, depth)));
                 } else if depth < TABLE_DEPTH {
                     pending.extend(value.initializer().map(|content| (content, depth + 1)));

@@ -1,20 +1,21 @@
 //! Evaluates constants as far as that is possible before the image is loaded.
 
+use hotcold_ir::{Block, Builder, Function, Kind, Layout, Opcode, Type, TypeKind, Value};
 use rustc_hash::FxHashMap;
 
 use super::source::Source;
 use crate::error::{Error, Result};
-use crate::llvm::{Block, Builder, Kind, Layout, Opcode, Type, TypeKind, Value};
+use crate::libraries::is_segment_bound;
 use crate::program::{Place, Symbol};
 
 /// The blocks that a function's computed gotos can reach, each once.
 ///
 /// A function has a body for each tier but only one set of data. So the value of a label is its
 /// position in this list, counted from one, and each body has a table of its own addresses.
-pub fn goto_targets(function: Value) -> Vec<Block> {
+pub fn goto_targets(function: Function) -> Vec<Block> {
     let mut seen = rustc_hash::FxHashSet::default();
     (function.blocks())
-        .filter(|block| block.terminator().opcode() == Opcode::LLVMIndirectBr)
+        .filter(|block| block.terminator().is(Opcode::LLVMIndirectBr))
         .flat_map(Block::successors)
         .filter(|&target| seen.insert(target))
         .collect()
@@ -72,7 +73,7 @@ pub struct Constants<'a> {
 
 impl<'a> Constants<'a> {
     pub fn new(source: &'a Source, symbols: &'a [Symbol], user: &'a str) -> Self {
-        let (layout, folder) = (source.module.layout(), source.module.builder());
+        let (layout, folder) = (source.module.layout(), Builder::new(source.module.context()));
         Self { source, symbols, user, layout, folder, labels: FxHashMap::default() }
     }
 
@@ -85,6 +86,10 @@ impl<'a> Constants<'a> {
     }
 
     pub fn missing(&self, symbol: &Symbol) -> Error {
+        if is_segment_bound(symbol.assembler_name().as_bytes()) {
+            let (name, reason) = (&symbol.name, "compiled code and large variables lie apart from the rest");
+            return self.failure(format!("the linker's symbol `{name}` is not supported, because {reason}"));
+        }
         Error::MissingSymbol { symbol: symbol.name.clone(), user: self.user.to_owned() }
     }
 
@@ -95,8 +100,7 @@ impl<'a> Constants<'a> {
             pointer = match pointer.kind() {
                 Kind::LLVMGlobalAliasValueKind => pointer.aliasee(),
                 Kind::LLVMConstantExprValueKind
-                    if pointer.constant_opcode() == Opcode::LLVMGetElementPtr
-                        && pointer.ty().kind() == TypeKind::LLVMPointerTypeKind =>
+                    if pointer.constant_opcode() == Opcode::LLVMGetElementPtr && pointer.ty().is_pointer() =>
                 {
                     offset = offset.wrapping_add(self.element_offset(pointer)?);
                     pointer.operand(0)
@@ -257,7 +261,7 @@ impl<'a> Constants<'a> {
         for done in (0..bits).step_by(64) {
             let mut word = value;
             if bits > 64 && value.kind() == Kind::LLVMConstantIntValueKind {
-                word = self.folder.binary(Opcode::LLVMLShr, value, value.ty().number(done));
+                word = self.folder.binary(Opcode::LLVMLShr, value, value.ty().constant(done));
                 word = self.folder.cast(Opcode::LLVMTrunc, word, context.integer(64));
             }
             let sum = if is_blank(word) { Sum::plain(0) } else { self.evaluate(word)? };

@@ -4,67 +4,66 @@
 use std::ffi::{CStr, CString};
 
 use hotcold_flow::Node;
+use hotcold_ir::{Builder, Function, Kind, Linkage, Module, Opcode, OwnedModule, ThreadLocalMode, Value, Visibility};
 use rustc_hash::FxHashMap;
 
 use super::constant::{Constants, goto_targets};
 use super::source::Source;
-use super::{move_blocks, reads_files};
+use crate::assembly::reads_files;
 use crate::error::Result;
-use crate::llvm::{self, Builder, FUNCTION, Kind, Linkage, Module, Opcode, ThreadLocalMode, Value, Visibility};
 use crate::program::{NUMBERED, Place, Program, SLOTS};
 
 /// A module that defines one function.
 pub struct Unit {
-    pub module: Module,
-    pub function: Value,
+    pub module: OwnedModule,
+    pub function: Function,
     /// The declarations of the functions that have slots.
-    callees: FxHashMap<Value, Node>,
+    callees: FxHashMap<Function, Node>,
 }
 
 impl Unit {
     pub fn extract(source: &mut Source, program: &Program, id: Node, name: &CStr) -> Result<Self> {
         let (original, lines) = source.take(program.functions[id as usize])?;
         let constants = Constants::new(source, &program.symbols, program.name(id));
-        if original.has_prefix_data() || original.has_prologue_data() {
+        if original.has_entry_data() {
             return Err(constants.unsupported("prefix or prologue data"));
         }
         if original.has_collector() {
             return Err(constants.unsupported("a garbage collection strategy"));
         }
         let module = source.module.sibling();
-        let function = declare_like(&module, original, name);
+        let function = declare_like(*module, original, name);
         function.set_alignment(original.alignment());
         if function.setting(c"target-cpu").is_none() && function.setting(c"target-features").is_none() {
-            let [processor, features] = llvm::host_processor();
+            let [processor, features] = hotcold_ir::host_processor();
             function.add_setting(c"target-cpu", processor);
             function.add_setting(c"target-features", features);
         }
-        for (old, new) in original.parameters().zip(function.parameters()) {
-            old.replace_uses(new);
-        }
-        move_blocks(original, function);
+        function.take_body(original);
         if let Some(lines) = lines {
-            lines.attach(&module, function);
+            lines.attach(*module, function);
         }
 
         let mut mapper = Mapper {
             source,
             program,
             constants,
-            module: &module,
+            module: *module,
             function,
-            builder: module.builder(),
+            builder: Builder::new(module.context()),
             mapped: FxHashMap::default(),
             declarations: FxHashMap::default(),
             callees: FxHashMap::default(),
         };
-        if original.has_personality() {
-            function.set_personality(mapper.map(original.personality())?);
+        if let Some(personality) = original.personality() {
+            function.set_personality(mapper.map(personality)?);
         }
         mapper.map_instructions()?;
         let callees = mapper.callees;
         let unit = Self { module, function, callees };
         unit.index_computed_gotos();
+        let prelude = program.prelude.for_function(unit.assembly()).map_err(|cause| program.failure(id, cause))?;
+        unit.module.set_assembly(prelude);
         Ok(unit)
     }
 
@@ -83,18 +82,19 @@ impl Unit {
         const INTRINSICS: [&str; 5] =
             ["llvm.maxnum", "llvm.minnum", "llvm.powi", "llvm.vector.reduce.fmax", "llvm.vector.reduce.fmin"];
         let is_all_loose = SETTINGS.iter().any(|key| self.function.setting(key) == Some(b"true"));
-        self.function.instructions().filter(Value::can_have_fast_math).any(|instruction| {
-            let callee = instruction.callee().filter(|callee| callee.is_intrinsic());
-            is_all_loose
-                || instruction.fast_math_flags() != 0
-                || callee.is_some_and(|callee| INTRINSICS.iter().any(|name| callee.name().starts_with(name.as_bytes())))
+        self.function.instructions().any(|at| {
+            let is_open = || INTRINSICS.iter().any(|name| at.calls_intrinsic(name));
+            at.fast_math_flags().is_some_and(|flags| is_all_loose || flags != 0 || is_open())
         })
     }
 
+    /// The text of each piece of inline assembly.
+    fn assembly(&self) -> impl Iterator<Item = &[u8]> {
+        self.function.instructions().filter_map(|at| at.called_assembly())
+    }
+
     pub fn reads_files(&self) -> bool {
-        let calls = [Opcode::LLVMCall, Opcode::LLVMCallBr, Opcode::LLVMInvoke];
-        let mut calls = self.function.instructions().filter(|instruction| calls.contains(&instruction.opcode()));
-        calls.any(|call| call.called().assembly().is_some_and(reads_files))
+        self.assembly().any(reads_files)
     }
 
     /// Makes computed gotos look their labels up in this body's table.
@@ -103,7 +103,7 @@ impl Unit {
         if targets.is_empty() {
             return;
         }
-        let (context, builder) = (self.module.context(), self.module.builder());
+        let context = self.module.context();
         let pointer = context.pointer();
         let addresses = targets.iter().map(|block| block.address());
         let entries: Vec<Value> = std::iter::once(pointer.null()).chain(addresses).collect();
@@ -113,8 +113,8 @@ impl Unit {
         table.set_linkage(Linkage::LLVMPrivateLinkage);
         table.set_read_only(true);
         for jump in self.function.blocks().map(|block| block.terminator()) {
-            if jump.opcode() == Opcode::LLVMIndirectBr {
-                builder.before(jump);
+            if jump.is(Opcode::LLVMIndirectBr) {
+                let builder = Builder::before(jump);
                 let label = builder.cast(Opcode::LLVMPtrToInt, jump.operand(0), context.integer(64));
                 jump.set_operand(0, builder.load(pointer, builder.index(pointer, table, label)));
             }
@@ -123,39 +123,27 @@ impl Unit {
 
     /// Saves each call the jump through its callee's stub. Calls of `own` go to this very body.
     pub fn call_through_slots(&self, own: Option<Node>) {
-        let (pointer, builder) = (self.module.context().pointer(), self.module.builder());
+        let pointer = self.module.context().pointer();
         let slots = self.module.add_variable(SLOTS, pointer.array(0));
         slots.set_visibility(Visibility::LLVMHiddenVisibility);
-        for call in self.function.instructions() {
+        for call in self.function.instructions().filter_map(|at| at.as_call()) {
             let Some((&callee, &id)) = call.callee().and_then(|to| self.callees.get_key_value(&to)) else {
                 continue;
             };
-            let target = if Some(id) == own {
-                self.function
+            if Some(id) == own {
+                call.set_called(self.function.value());
             } else if callee.value_type() == call.called_type() {
-                for index in attribute_indices(callee) {
-                    for attribute in callee.attributes(index) {
-                        call.add_call_attribute(index, attribute);
-                    }
-                }
-                builder.before(call);
-                builder.load(pointer, slots.offset_by(8 * u64::from(id)))
-            } else {
-                continue;
-            };
-            call.set_operand(call.operand_count() - 1, target);
+                callee.all_attributes().for_each(|(place, attribute)| call.add_attribute(place, attribute));
+                call.set_called(Builder::before(*call).load(pointer, slots.offset_by(8 * u64::from(id))));
+            }
         }
     }
 }
 
-fn attribute_indices(function: Value) -> impl Iterator<Item = u32> {
-    (0..=function.parameter_count()).chain([FUNCTION])
-}
-
-fn declare_like(module: &Module, original: Value, name: &CStr) -> Value {
+fn declare_like(module: Module, original: Function, name: &CStr) -> Function {
     let function = module.add_function(name, original.value_type());
     function.set_convention(original.convention());
-    function.copy_attributes(original, attribute_indices(original));
+    original.all_attributes().for_each(|(place, attribute)| function.add_attribute(place, attribute));
     function
 }
 
@@ -163,29 +151,27 @@ struct Mapper<'a> {
     source: &'a Source,
     program: &'a Program,
     constants: Constants<'a>,
-    module: &'a Module,
-    function: Value,
+    module: Module,
+    function: Function,
     /// It has no position, and only folds constants.
     builder: Builder,
     mapped: FxHashMap<Value, Value>,
     declarations: FxHashMap<usize, Value>,
-    callees: FxHashMap<Value, Node>,
+    callees: FxHashMap<Function, Node>,
 }
 
 impl Mapper<'_> {
     fn map_instructions(&mut self) -> Result<()> {
         for instruction in self.function.instructions().collect::<Vec<_>>() {
-            let is_assembly = matches!(instruction.opcode(), Opcode::LLVMCall | Opcode::LLVMCallBr)
-                && instruction.called().kind() == Kind::LLVMInlineAsmValueKind;
-            for (index, operand) in (0..).zip(instruction.operands()) {
-                let is_real_label = is_assembly
-                    && operand.kind() == Kind::LLVMBlockAddressValueKind
+            for (index, operand) in instruction.operands().enumerate() {
+                let is_real_label = operand.kind() == Kind::LLVMBlockAddressValueKind
+                    && instruction.called_assembly().is_some()
                     && operand.labelled_block().function() == self.function;
                 if may_name_a_global(operand) && !is_real_label {
                     instruction.set_operand(index, self.map(operand)?);
                 }
             }
-            if instruction.callee().is_some_and(|to| to.name().starts_with(b"llvm.threadlocal.address")) {
+            if instruction.calls_intrinsic("llvm.threadlocal.address") {
                 instruction.replace_uses(instruction.operand(0));
                 instruction.erase();
             }
@@ -202,7 +188,7 @@ impl Mapper<'_> {
         }
         let mapped = if value.is_intrinsic() {
             let name = CString::new(value.name()).unwrap_or_default();
-            self.module.add_function(&name, value.value_type())
+            self.module.add_function(&name, value.value_type()).value()
         } else if value.kind() == Kind::LLVMBlockAddressValueKind {
             self.module.context().address(self.constants.label(value.labelled_block()))
         } else if value.kind() == Kind::LLVMGlobalAliasValueKind {
@@ -248,15 +234,15 @@ impl Mapper<'_> {
             let is_known = matches!(symbol.place, Place::Imported { .. }) && symbol.name.is_ascii();
             let name = if is_known { symbol.name.clone() } else { format!("{NUMBERED}{index}") };
             let name = CString::new(name).unwrap_or_default();
-            let declared = match original.kind() {
-                Kind::LLVMFunctionValueKind => declare_like(self.module, original, &name),
-                Kind::LLVMGlobalVariableValueKind => {
+            let declared = match original.as_function() {
+                Some(function) => declare_like(self.module, function, &name).value(),
+                None if original.is_variable() => {
                     let variable = self.module.add_variable(&name, original.value_type());
                     variable.set_alignment(original.alignment());
                     variable.set_read_only(original.is_read_only());
                     variable
                 }
-                _ => self.module.add_variable(&name, self.module.context().integer(8)),
+                None => self.module.add_variable(&name, self.module.context().integer(8)),
             };
             if matches!(symbol.place, Place::ThreadLocal { .. }) && !declared.is_function() {
                 declared.set_thread_local_mode(match self.program.settings.is_executable {
@@ -267,8 +253,8 @@ impl Mapper<'_> {
             if let Place::Function(..) | Place::Near(_) = symbol.place {
                 declared.set_visibility(Visibility::LLVMHiddenVisibility);
             }
-            if let Place::Function(id, _) = symbol.place {
-                self.callees.insert(declared, id);
+            if let (Place::Function(id, _), Some(function)) = (symbol.place, declared.as_function()) {
+                self.callees.insert(function, id);
             }
             declared
         })

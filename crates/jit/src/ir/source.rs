@@ -1,11 +1,10 @@
 //! One thread's own view of the program, in which bodies are read on demand.
 
+use hotcold_ir::{Function, Kind, Lines, Machine, OwnedContext, OwnedModule, Value};
 use rustc_hash::FxHashMap;
 
-use super::move_blocks;
 use crate::error::Result;
 use crate::input::{Bitcode, check_target, invalid};
-use crate::llvm::{Context, Lines, Machine, Module, Value};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Body {
@@ -15,7 +14,7 @@ enum Body {
 }
 
 pub struct Source {
-    pub module: Module,
+    pub module: OwnedModule,
     /// Every thread finds them in the same order, so an index names a symbol.
     pub globals: Vec<Value>,
     pub indices: FxHashMap<Value, usize>,
@@ -29,10 +28,10 @@ pub struct Source {
 
 impl Source {
     pub fn new(bitcode: &Bitcode) -> Result<Self> {
-        let context = Context::new();
+        let context = OwnedContext::new();
         context.discard_local_names();
-        let module = Module::lazy(&context, bitcode.bytes).map_err(invalid(&bitcode.name))?;
-        check_target(&module, &bitcode.name)?;
+        let module = OwnedModule::lazy(&context, bitcode.bytes).map_err(invalid(&bitcode.name))?;
+        check_target(*module, &bitcode.name)?;
         Machine::new(0).adopt(&module);
         let globals: Vec<Value> = module.globals().filter(|global| !global.is_intrinsic()).collect();
         Ok(Self {
@@ -57,11 +56,11 @@ impl Source {
     }
 
     /// The function with its body, which is read and verified if need be.
-    pub fn read(&mut self, symbol: usize) -> Result<Value> {
+    pub fn read(&mut self, symbol: usize) -> Result<Function> {
         if self.is_spent || self.bodies[symbol] == Body::Taken {
             *self = Self::new(&self.bitcode)?;
         }
-        let function = self.globals[symbol];
+        let function = self.globals[symbol].as_function().expect("only functions are compiled");
         if self.bodies[symbol] == Body::Unread {
             self.module.materialize(function);
             if self.module.has_debug_info() {
@@ -79,21 +78,21 @@ impl Source {
     }
 
     /// LLVM strips only whole modules, so the body visits one of its own.
-    fn strip(&self, function: Value) {
+    fn strip(&self, function: Function) {
         let module = self.module.sibling();
         let host = module.add_function(c"", function.value_type());
-        move_blocks(function, host);
+        host.take_blocks(function);
         module.strip_debug_info();
-        move_blocks(host, function);
+        function.take_blocks(host);
         function.set_subprogram(None);
     }
 
     /// Like [`Source::read`], for a caller that will move the body away.
-    pub fn take(&mut self, symbol: usize) -> Result<(Value, Option<Lines>)> {
+    pub fn take(&mut self, symbol: usize) -> Result<(Function, Option<Lines>)> {
         let function = self.read(symbol)?;
         self.bodies[symbol] = Body::Taken;
         let mut users = function.blocks().flat_map(|block| block.value().users());
-        self.is_spent = users.any(|user| user.kind() == crate::llvm::Kind::LLVMBlockAddressValueKind);
+        self.is_spent = users.any(|user| user.kind() == Kind::LLVMBlockAddressValueKind);
         Ok((function, self.lines.remove(&symbol)))
     }
 }

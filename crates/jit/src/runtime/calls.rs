@@ -5,7 +5,7 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::failure::{fail, give_up};
-use super::{address, control, debugger, layout, object, session};
+use super::{address, control, debugger, layout, leave, object, session};
 use crate::protocol::{Continuation, Counter, Entry, FAILED, FINAL, HOT, WANTS_CODE, WANTS_FINAL_CODE};
 use crate::sys;
 
@@ -99,6 +99,7 @@ fn await_code(function: u32, entry: &Entry, needs_final: bool) -> u32 {
         }
         // A compiler that has nothing left to do may end between the two loads.
         if session::is_over() && entry.code.load(SeqCst) == 0 {
+            leave::sleep_if_exiting();
             give_up(b"hotcold-jit: the compiler's process has ended, and the program needs more code\n");
         }
         stalled_since.get_or_insert_with(sys::now);

@@ -32,9 +32,13 @@ pub fn text(failure: u32) -> &'static [u8] {
 /// Ends the process at once. libc need not be ready.
 pub fn exit(message: &[u8]) -> ! {
     print(message);
+    exit_with_status(1)
+}
+
+pub fn exit_with_status(status: i32) -> ! {
     loop {
         // SAFETY: the call has no precondition.
-        unsafe { sys::call(EXIT_GROUP, [1]) };
+        unsafe { sys::call(EXIT_GROUP, [status as u64]) };
     }
 }
 

@@ -7,6 +7,7 @@ mod calls;
 mod debugger;
 pub mod failure;
 mod gate;
+mod leave;
 mod session;
 mod startup;
 

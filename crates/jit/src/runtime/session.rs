@@ -1,11 +1,11 @@
-//! Finding the compiler, waiting for it, and taking leave.
+//! Finding the compiler, and waiting for it.
 
 use core::sync::atomic::Ordering::SeqCst;
-use core::sync::atomic::{AtomicI64, AtomicU32};
+use core::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
 
-use super::failure::{exit, print, text};
+use super::failure::exit;
 use super::{address, control, layout};
-use crate::protocol::{DESCRIPTORS_SEARCHED, EXIT_GRANTED, EXIT_REQUESTED, Extent, MAGIC, SERVE_ARGUMENT};
+use crate::protocol::{DESCRIPTORS_SEARCHED, Extent, MAGIC, SERVE_ARGUMENT};
 use crate::sys::{self, PRCTL, call};
 
 const READ: u64 = 0;
@@ -13,6 +13,7 @@ const OPEN: u64 = 2;
 const CLOSE: u64 = 3;
 const MMAP: u64 = 9;
 const MPROTECT: u64 = 10;
+const MUNMAP: u64 = 11;
 const PREAD: u64 = 17;
 const PWRITE: u64 = 18;
 const DUP2: u64 = 33;
@@ -30,6 +31,7 @@ const CLOSE_RANGE: u64 = 436;
 
 const F_GET_SEALS: u64 = 1034;
 const LOCK_SH: u64 = 1;
+const O_RDWR: u64 = 2;
 const O_CLOEXEC: u64 = 1 << 19;
 const PR_SET_CHILD_SUBREAPER: u64 = 36;
 const PR_GET_CHILD_SUBREAPER: u64 = 37;
@@ -45,6 +47,8 @@ const PATIENCE: u64 = 200_000_000;
 
 /// The process that connected. Those that it forks share its session.
 static PROCESS: AtomicI64 = AtomicI64::new(0);
+/// The address of the one page that holds the session's lock, or zero if all its mappings do.
+static LOCK_PAGE: AtomicU64 = AtomicU64::new(0);
 
 unsafe extern "C" {
     /// Where `argc` lies, followed by the arguments and the environment.
@@ -57,6 +61,11 @@ fn process() -> i64 {
     unsafe { call(GETPID, []) }
 }
 
+/// Whether this is the process that connected, and not a forked child.
+pub fn is_first_process() -> bool {
+    PROCESS.load(SeqCst) == process()
+}
+
 /// Maps the session. The loader calls this as it relocates the image, which is before a library's
 /// constructor or the loader itself can call the program's `malloc`.
 #[unsafe(export_name = "hotcold.connect")]
@@ -64,7 +73,7 @@ extern "C" fn connect() -> u64 {
     let layout = layout();
     let inherited = || (0..DESCRIPTORS_SEARCHED).find(|&descriptor| is_session(descriptor));
     let descriptor = match layout.descriptor {
-        0 => inherited().unwrap_or_else(start_compiler),
+        0 => inherited().map_or_else(start_compiler, separate_lock),
         given => given,
     };
     let map = |part: Extent, rights: u64, sharing: u64| {
@@ -98,6 +107,37 @@ extern "C" fn connect() -> u64 {
     header.is_connected.store(1, SeqCst);
     sys::wake(&header.is_connected);
     0
+}
+
+/// A mapping holds the lock of the open file that it was made from. This leaves the lock to one page,
+/// which [`release_lock`] can drop, and gives the descriptor from which to map the rest.
+fn separate_lock(locked: u64) -> u64 {
+    let mut path = *b"/proc/self/fd/\0\0\0\0\0";
+    // The runtime must not be able to panic, even in theory.
+    let digits = [1000, 100, 10, 1].into_iter().filter(|&unit| unit <= locked.max(1));
+    for (letter, unit) in path.iter_mut().skip(b"/proc/self/fd/".len()).zip(digits) {
+        *letter = b'0' + (locked.checked_div(unit).unwrap_or(0) % 10) as u8;
+    }
+    // SAFETY: the path is a C string, and the kernel chooses where the page goes.
+    unsafe {
+        let page = call(MMAP, [0, 1, 0, MAP_SHARED, locked, 0]);
+        let unlocked = if page < 0 { page } else { call(OPEN, [path.as_ptr() as u64, O_RDWR]) };
+        if unlocked < 0 {
+            return locked;
+        }
+        LOCK_PAGE.store(page as u64, SeqCst);
+        call(CLOSE, [locked]);
+        unlocked as u64
+    }
+}
+
+/// Lets the compiler end before this process does, unless forked children still need it.
+pub fn release_lock() {
+    match LOCK_PAGE.load(SeqCst) {
+        0 => {}
+        // SAFETY: nothing uses the page.
+        page => _ = unsafe { call(MUNMAP, [page, 1]) },
+    }
 }
 
 fn is_session(descriptor: u64) -> bool {
@@ -193,21 +233,4 @@ pub fn is_over() -> bool {
 /// Waits a while for the compiler to change a word.
 pub fn wait(word: &AtomicU32, seen: u32) {
     sys::wait(word, seen, Some(PATIENCE));
-}
-
-/// Lets the compiler write its outputs before whoever waits for this process goes on.
-pub extern "C" fn take_leave() {
-    let header = control().header;
-    if PROCESS.load(SeqCst) != process() {
-        return;
-    }
-    header.exit.store(EXIT_REQUESTED, SeqCst);
-    sys::wake(&header.exit);
-    while header.exit.load(SeqCst) != EXIT_GRANTED && !is_over() {
-        wait(&header.exit, EXIT_REQUESTED);
-    }
-    match header.farewell.load(SeqCst) {
-        0 => {}
-        farewell => print(text(farewell)),
-    }
 }

@@ -1,8 +1,9 @@
 //! What a native program gets from its start files and from the static part of libc.
 
 use core::ffi::{c_char, c_int};
+use core::sync::atomic::Ordering::SeqCst;
 
-use super::{addresses, calls, layout, session};
+use super::{addresses, calls, control, layout, leave};
 use crate::sys;
 
 type Strings = *const *const c_char;
@@ -45,13 +46,22 @@ extern "C" fn start() {
     )
 }
 
+/// Runs before all constructors, even those of libraries. So its exit handler is the very last.
+#[unsafe(export_name = "hotcold.preinitialize")]
+extern "C" fn preinitialize() {
+    if control().header.keeper.load(SeqCst) != 0 {
+        // SAFETY: glibc calls the handler with its argument and the exit status.
+        unsafe { cxa_atexit(leave::reap_compiler as *const () as u64, 0, 0) };
+    }
+}
+
 unsafe extern "C" fn prepare_process(count: c_int, arguments: Strings, environment: Strings) {
-    // SAFETY: libc passes the arguments of `main`. The first exit handler is the last to run.
+    // SAFETY: libc passes the arguments of `main`. This exit handler runs after the program's.
     unsafe {
         if count > 0 {
             call_process_after(*arguments);
         }
-        cxa_atexit(session::take_leave as *const () as u64, 0, 0);
+        cxa_atexit(leave::take_leave as *const () as u64, 0, 0);
         initialize(count, arguments, environment);
     }
 }

@@ -1,16 +1,13 @@
-//! The compiler's process: how it leaves the program's, and how it meets faults.
+//! The compiler's process: its descriptors, signals and threads, and its end.
 
 use std::ffi::{c_int, c_void};
 use std::fs::File;
 use std::os::fd::{AsRawFd, IntoRawFd, RawFd};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
-use std::time::Duration;
 
+use super::fatal::report_fatal_error;
 use crate::error::{Error, Result, cannot};
-use crate::llvm::report_fatal_error;
 use crate::options::address_limit;
-use crate::{files, libraries};
 
 /// The signals by which LLVM dies of damaged input.
 const FAULTS: [c_int; 6] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT, libc::SIGTRAP];
@@ -21,80 +18,6 @@ pub const SMALL_STACK: usize = 256 << 10;
 pub fn exit() -> ! {
     // SAFETY: the call has no precondition.
     unsafe { libc::_exit(0) }
-}
-
-/// Runs `serve` in a process that is no child of this one, so that the program's `wait` never sees it.
-///
-/// A lock that another thread holds at a fork stays locked in the child for good. Such a child is
-/// given up, and the next one gets more time to prove itself.
-pub fn detach(is_single_threaded: bool, serve: impl FnOnce()) -> Result<()> {
-    let mut serve = Some(serve);
-    let mut serve = || serve.take().map_or((), |serve| serve());
-    if is_single_threaded {
-        return fork_twice(true, || (), serve);
-    }
-    // The child's exit status would be lost to a host that reaps all children.
-    let proof = files::in_memory(&[]).map_err(cannot("make a file"))?;
-    for patience in (20..1000).step_by(20).map(Duration::from_millis) {
-        let prove = || {
-            try_locks(patience);
-            proof.set_len(1).unwrap_or_else(|_| exit());
-        };
-        fork_twice(false, prove, &mut serve)?;
-        if proof.metadata().map_err(cannot("read a file"))?.len() > 0 {
-            return Ok(());
-        }
-    }
-    Err(Error::System("cannot start the compiler's process: other threads keep libc locked".into()))
-}
-
-/// Takes the locks that the compiler needs and `fork` does not reset, or ends this process after
-/// less than a second. LLVM registers exit handlers as it goes, and unwinding lists the libraries.
-fn try_locks(patience: Duration) {
-    extern "C" fn nothing() {}
-    // SAFETY: signal sets and timers are plain data, and this process has no other use for the signal.
-    unsafe {
-        let (mut alarm, mut timer) = (std::mem::zeroed(), std::mem::zeroed::<libc::itimerval>());
-        libc::sigaddset(&mut alarm, libc::SIGALRM);
-        libc::signal(libc::SIGALRM, libc::SIG_DFL);
-        libc::pthread_sigmask(libc::SIG_UNBLOCK, &alarm, null_mut());
-        timer.it_value.tv_usec = patience.subsec_micros().into();
-        libc::setitimer(libc::ITIMER_REAL, &timer, null_mut());
-        // The optimizer would drop the registration of a handler that it sees to be empty.
-        libc::atexit(std::hint::black_box(nothing));
-        libraries::loaded();
-        libc::alarm(0);
-    }
-}
-
-/// The first child runs `prepare`, and the second `serve`.
-fn fork_twice(is_single_threaded: bool, prepare: impl FnOnce(), serve: impl FnOnce()) -> Result<()> {
-    // SAFETY: the children never return. The first only forks, and glibc leaves `malloc` usable for
-    // the second. A bare `clone` skips that care, and so is left to a process without threads.
-    unsafe {
-        // A process that adopts orphans, as the first in a container does, would get it back. So there
-        // the first child stays. It is made without an exit signal, which hides it from `wait`.
-        let mut is_reaper: c_int = 0;
-        libc::prctl(libc::PR_GET_CHILD_SUBREAPER, &raw mut is_reaper);
-        let stays = is_single_threaded && (is_reaper != 0 || libc::getpid() == 1);
-        let child = if stays { libc::syscall(libc::SYS_clone, 0, 0, 0, 0, 0) as c_int } else { libc::fork() };
-        if child == 0 {
-            libc::setpgid(0, 0);
-            prepare();
-            if libc::fork() == 0 {
-                catch_unwind(AssertUnwindSafe(serve)).ok();
-            } else if stays {
-                isolate(&[]);
-                libc::wait(null_mut());
-            }
-            exit();
-        }
-        if child < 0 {
-            return Err(cannot("start the compiler's process")(std::io::Error::last_os_error()));
-        }
-        while !stays && libc::waitpid(child, null_mut(), 0) < 0 && *libc::__errno_location() == libc::EINTR {}
-    }
-    Ok(())
 }
 
 /// Lets go of the program's files, whose readers would wait for this process, and of its signals: a

@@ -4,12 +4,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
 
 use super::engine::Engine;
+use super::fatal::on_fatal_error;
 use super::process;
 use super::schedule::Job;
 use crate::compiler::{Compiled, Compiler};
 use crate::error::{Error, Result};
 use crate::ir::source::Source;
-use crate::llvm::on_fatal_error;
 use crate::sys::now;
 
 #[derive(Clone, Copy)]

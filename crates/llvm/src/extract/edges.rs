@@ -3,10 +3,11 @@
 //! Afterwards each entry has one predecessor outside, its stub, and each exit is a stub inside that
 //! only branches. No unwind edge crosses: both sides get their own copy of a shared landing pad.
 
+use hotcold_ir::{Block, Builder, Function, Instruction, Opcode, Value};
 use rustc_hash::FxHashMap;
 
-use super::Request;
-use crate::ir::{Block, Builder, Function, Instruction, Opcode, Value};
+use super::request::{Request, sides};
+use crate::shim;
 use crate::size;
 
 const MOST_SHARING_PHIS: usize = 3;
@@ -22,7 +23,7 @@ pub fn is_small_dead_end(block: Block) -> bool {
 }
 
 pub fn isolate(parent: Function, requests: &mut [Request], is_copied: impl Fn(Block) -> bool) {
-    let mut sides = super::sides(requests);
+    let mut sides = sides(requests);
     let original: Vec<Block> = parent.blocks().collect();
     let copied: Vec<bool> = original.iter().map(|&block| !sides.contains_key(&block) && is_copied(block)).collect();
     for (&block, copied) in original.iter().zip(copied) {
@@ -45,10 +46,10 @@ pub fn isolate(parent: Function, requests: &mut [Request], is_copied: impl Fn(Bl
         if block.returns() {
             let rest = parent.append_block();
             Builder::at_end(rest).copy(block.terminator());
-            Builder::replace_terminator(block, |builder| builder.branch(rest));
+            Builder::replace_terminator(block, |builder| builder.jump(rest));
         }
     }
-    parent.remove_dead_blocks();
+    shim::remove_dead_blocks(parent);
     requests.iter_mut().for_each(|request| request.blocks.clear());
     for block in parent.blocks() {
         if let Some(&side) = sides.get(&block) {
@@ -92,7 +93,7 @@ fn insert_stubs<Group: Copy + Eq + std::hash::Hash>(
         let join = |((incoming, &(_, stub)), relay): ((&Vec<_>, &(Group, Block)), &Option<Block>)| {
             let value = join_values(stub, incoming);
             match *relay {
-                Some(relay) => (Builder::at_end(relay).phi(phi.ty(), &[(value, stub)]), relay),
+                Some(relay) => (Builder::at_end(relay).phi(phi.ty(), &[(value, stub)]).value(), relay),
                 None => (value, stub),
             }
         };
@@ -100,7 +101,7 @@ fn insert_stubs<Group: Copy + Eq + std::hash::Hash>(
         if !copy {
             direct.extend(&joined);
         }
-        let rebuilt = Builder::at_start(block).phi(phi.ty(), &direct);
+        let rebuilt = Builder::at_start(block).phi(phi.ty(), &direct).value();
         phi.replace_uses(rebuilt);
         phi.erase();
         for (names, (value, _)) in renamed.iter_mut().zip(joined) {
@@ -123,9 +124,9 @@ fn insert_stubs<Group: Copy + Eq + std::hash::Hash>(
         replace_pad(pad, stubs.iter().map(|&(_, stub)| stub));
     }
     for (&(_, stub), relay) in stubs.iter().zip(relays) {
-        Builder::at_end(stub).branch(relay.unwrap_or(block));
+        Builder::at_end(stub).jump(relay.unwrap_or(block));
         if let Some(relay) = relay {
-            Builder::at_end(relay).branch(block);
+            Builder::at_end(relay).jump(block);
         }
     }
     stubs
@@ -135,12 +136,12 @@ fn join_values(stub: Block, incoming: &[(Value, Block)]) -> Value {
     let first = incoming[0].0;
     match incoming.iter().all(|&(value, _)| value == first) {
         true => first,
-        false => Builder::at_end(stub).phi(first.ty(), incoming),
+        false => Builder::at_end(stub).phi(first.ty(), incoming).value(),
     }
 }
 
 fn replace_pad(pad: Instruction, stubs: impl Iterator<Item = Block>) {
     let copies: Vec<(Value, Block)> = stubs.map(|stub| (Builder::at_end(stub).copy(pad).value(), stub)).collect();
-    pad.replace_uses(Builder::at_start(pad.block()).phi(pad.ty(), &copies));
+    pad.replace_uses(Builder::at_start(pad.block()).phi(pad.ty(), &copies).value());
     pad.erase();
 }

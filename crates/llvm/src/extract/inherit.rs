@@ -1,6 +1,6 @@
 //! What a part takes over from its parent.
 
-use crate::ir::{Block, Call, Function, Opcode, Place};
+use hotcold_ir::{Block, Call, Function, Opcode, Place};
 
 /// Attributes that say how code is to be generated, or that hold for every piece of a function.
 const INHERITED: [&str; 26] = [
@@ -48,14 +48,17 @@ const OWN_KEYS: [&str; 9] = [
 
 pub fn attributes(part: Function, parent: Function, call: Call) {
     let is_own = |key: &[u8]| OWN_KEYS.iter().any(|prefix| key.starts_with(prefix.as_bytes()));
-    let named = parent.attributes().into_iter().filter(|attribute| attribute.key().is_some_and(|key| !is_own(key)));
+    let named = parent
+        .attributes(Place::Function)
+        .into_iter()
+        .filter(|attribute| attribute.key().is_some_and(|key| !is_own(key)));
     let listed = INHERITED.iter().filter_map(|name| parent.attribute(Place::Function, name));
-    named.chain(listed).for_each(|attribute| part.attach(Place::Function, attribute));
+    named.chain(listed).for_each(|attribute| part.add_attribute(Place::Function, attribute));
 
     let share = |place, name| {
         if let Some(attribute) = parent.attribute(place, name) {
-            part.attach(place, attribute);
-            call.attach(place, attribute);
+            part.add_attribute(place, attribute);
+            call.add_attribute(place, attribute);
         }
     };
     share(Place::Function, "strictfp");

@@ -1,11 +1,12 @@
 //! The values that come into a region.
 
 use fixedbitset::FixedBitSet;
+use hotcold_ir::{Block, Builder, Function, Instruction, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::slots::{Needs, Slot, only};
-use super::{Shape, index_type};
-use crate::ir::{Block, Builder, Function, Instruction, Value};
+use super::shape::Shape;
+use super::slots::{Needs, Slot, index_type, only};
+use crate::shim;
 use crate::size;
 
 /// The value that has to be passed for the region to have `value`.
@@ -82,7 +83,7 @@ impl Inputs {
             let on_edge = |(entry, &stub): (usize, &Block)| {
                 (value_on(entry).unwrap_or_else(|| Builder::before(stub.terminator()).arbitrary(ty)), stub)
             };
-            Builder::at_start(call_block).phi(ty, &stubs.iter().enumerate().map(on_edge).collect::<Vec<_>>())
+            Builder::at_start(call_block).phi(ty, &stubs.iter().enumerate().map(on_edge).collect::<Vec<_>>()).value()
         };
         let mut inputs = Self { arguments: Vec::new(), positions: FxHashMap::default() };
         if let Some(ty) = index_type(call_block.function(), stubs.len()) {
@@ -121,7 +122,7 @@ impl Inputs {
             user.map_operands(|_, operand| Some(parameters[*self.positions.get(&operand)?]));
         }
         // A shared parameter holds something else on other entries.
-        part.rebind_debug_values(|value| {
+        shim::rebind_debug_values(part, |value| {
             let &position = self.positions.get(&value)?;
             (self.arguments[position] == value).then(|| parameters[position])
         });

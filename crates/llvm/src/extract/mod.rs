@@ -17,30 +17,26 @@ mod edges;
 mod inherit;
 mod inputs;
 mod outputs;
+mod request;
 mod shape;
 mod slots;
 mod stack;
 mod unwinding;
 
+use hotcold_ir::{Block, Builder, Call, Function, Type, Value};
 use rustc_hash::FxHashMap;
 
-use crate::ir::{Block, Builder, Call, Function, Type, Value};
 use inputs::Inputs;
 use outputs::Outputs;
 use unwinding::Unwinding;
 
+use crate::shim;
+
 pub use edges::is_small_dead_end;
 pub use inputs::origin;
+pub use request::Request;
 pub use shape::Shape;
 pub use stack::{is_used_only_in, only_returns};
-
-pub struct Request {
-    /// Blocks that [`crate::movable::can_move`] accepts, the entry block of the function excepted.
-    pub blocks: Vec<Block>,
-    pub name: Vec<u8>,
-    /// Whether the parent's arguments should stay in their registers, even if some are not needed.
-    pub keeps_positions: bool,
-}
 
 pub struct Part {
     pub function: Function,
@@ -59,7 +55,7 @@ pub fn extract(parent: Function, mut requests: Vec<Request>, is_copied: impl Fn(
     if stack::is_unused(parent) {
         parts.iter().for_each(|part| part.call.allow_tail_call());
     }
-    parent.rebind_debug_values(|value| stand_ins.get(&value).copied());
+    shim::rebind_debug_values(parent, |value| stand_ins.get(&value).copied());
     parts
 }
 
@@ -92,7 +88,7 @@ fn extract_one(
     let call = builder.call(part, &arguments);
     call.ensure_location();
     for &stub in &stubs {
-        Builder::replace_terminator(stub, |builder| builder.branch(call_block));
+        Builder::replace_terminator(stub, |builder| builder.jump(call_block));
     }
     outputs.connect(&shape, call, stand_ins);
 
@@ -101,29 +97,12 @@ fn extract_one(
     own_slots.iter().for_each(|&slot| builder.take(slot));
     builder.dispatch(part.parameters().next().filter(|_| stubs.len() > 1), &shape.entries);
     for (entry, &stub) in shape.entries.iter().zip(&stubs) {
-        entry.rename_incoming(stub, start);
+        shim::rename_incoming(*entry, stub, start);
     }
     shape.blocks.iter().for_each(|block| block.move_to_end_of(part));
     inputs.bind(part);
 
     inherit::attributes(part, parent, call);
-    part.adopt_debug_info(parent);
+    shim::adopt_debug_info(part, parent);
     Part { function: part, call }
-}
-
-/// For each block of a region, the position of its request.
-fn sides(requests: &[Request]) -> FxHashMap<Block, usize> {
-    let numbered = requests.iter().enumerate();
-    numbered.flat_map(|(side, request)| request.blocks.iter().map(move |&block| (block, side))).collect()
-}
-
-/// The smallest type that can number so many choices, unless there is no choice.
-fn index_type(function: Function, choices: usize) -> Option<Type> {
-    let bits = match choices {
-        0 | 1 => return None,
-        2 => 1,
-        3..=256 => 8,
-        _ => 32,
-    };
-    Some(function.context().integer(bits))
 }

@@ -2,11 +2,12 @@
 
 use fixedbitset::FixedBitSet;
 use hotcold_flow::dominators::Dominators;
+use hotcold_ir::{Block, Builder, Call, Instruction, Opcode, Type, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::slots::{Needs, Slot, only};
-use super::{Shape, index_type};
-use crate::ir::{Block, Builder, Call, Instruction, Opcode, Type, Value};
+use super::shape::Shape;
+use super::slots::{Needs, Slot, index_type, only};
+use crate::shim;
 
 pub struct Outputs {
     /// Each exit stub, with the block outside that it leads to.
@@ -81,7 +82,7 @@ impl Outputs {
         Builder::replace_terminator(call_block, |builder| builder.dispatch(index, &targets));
 
         for (exit, &(stub, target)) in self.exits.iter().enumerate() {
-            target.rename_incoming(stub, call_block);
+            shim::rename_incoming(target, stub, call_block);
             let number = self.index.map(|ty| ty.constant(exit as u64));
             let values = self.slots.iter().map(|slot| slot.value_on(exit).unwrap_or(slot.ty.poison()));
             let values: Vec<Value> = values.chain(number).collect();

@@ -3,9 +3,8 @@
 use fixedbitset::FixedBitSet;
 use hotcold_flow::dominators::reverse_postorder;
 use hotcold_flow::{Graph, Node};
+use hotcold_ir::{Block, Instruction, Value};
 use rustc_hash::FxHashMap;
-
-use crate::ir::{Block, Instruction, Value};
 
 pub struct Shape {
     pub blocks: Vec<Block>,

@@ -1,9 +1,8 @@
 //! Sharing parameters and result fields among values that never travel at the same time.
 
 use fixedbitset::FixedBitSet;
+use hotcold_ir::{Function, Type, Value};
 use rustc_hash::FxHashMap;
-
-use crate::ir::{Type, Value};
 
 /// Values, in the order of their first mention, each with the entries or exits that need it.
 #[derive(Default)]
@@ -63,4 +62,15 @@ pub fn only(way: usize, ways: usize) -> FixedBitSet {
     let mut set = FixedBitSet::with_capacity(ways);
     set.insert(way);
     set
+}
+
+/// The smallest type that can number so many choices, unless there is no choice.
+pub fn index_type(function: Function, choices: usize) -> Option<Type> {
+    let bits = match choices {
+        0 | 1 => return None,
+        2 => 1,
+        3..=256 => 8,
+        _ => 32,
+    };
+    Some(function.context().integer(bits))
 }

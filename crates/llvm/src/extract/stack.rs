@@ -3,17 +3,17 @@
 //! A marker must be in the function of its slot. A slot that only the region uses, and whose
 //! contents do not outlive the call, moves along. Any other stays, and is passed by address.
 
+use hotcold_ir::{Block, Builder, Function, Instruction, Opcode, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Shape;
-use crate::ir::{Block, Builder, Function, Instruction, Opcode, Value};
+use super::shape::Shape;
 
 /// Whether no callee can have been given an address in this function's frame.
 pub fn is_unused(function: Function) -> bool {
     let takes_stack = |at: Instruction| {
         at.is(Opcode::LLVMAlloca)
-            || at.is_intrinsic("llvm.frameaddress")
-            || at.is_intrinsic("llvm.addressofreturnaddress")
+            || at.calls_intrinsic("llvm.frameaddress")
+            || at.calls_intrinsic("llvm.addressofreturnaddress")
     };
     !function.is_variadic() && !function.any_parameter_has("byval") && !function.instructions().any(takes_stack)
 }
@@ -38,7 +38,7 @@ pub fn divide(shape: &Shape, after_call: Instruction) -> Vec<Instruction> {
     let exits: Vec<Block> = shape.exits().map(|(_, target)| target).collect();
     let nothing_follows = exits.iter().all(|&exit| only_returns(exit));
     let mut seen = FxHashSet::default();
-    let operands = shape.instructions().flat_map(Instruction::operands).filter_map(|value| value.as_instruction());
+    let operands = shape.instructions().flat_map(|at| at.operands()).filter_map(|value| value.as_instruction());
     let slots: Vec<Instruction> = operands.filter(|&slot| slot.is(Opcode::LLVMAlloca) && seen.insert(slot)).collect();
     let mut markers: FxHashMap<Value, Vec<Instruction>> = FxHashMap::default();
     for marker in shape.instructions().filter(|at| at.is_lifetime_marker()) {
@@ -76,7 +76,7 @@ pub fn divide(shape: &Shape, after_call: Instruction) -> Vec<Instruction> {
 }
 
 fn is_start(marker: Instruction) -> bool {
-    marker.is_intrinsic("llvm.lifetime.start")
+    marker.calls_intrinsic("llvm.lifetime.start")
 }
 
 /// Erases the unused offsets from `pointer` outside the region. Returns whether none is left.

@@ -5,10 +5,12 @@
 //! parent evaluates the type ids and passes them in, and a pad that moves translates its selector at
 //! once. Zero (a cleanup) and negative selectors (filters) mean the same in every function.
 
+use hotcold_ir::{Builder, Function, Instruction, Opcode, Place, Type, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Request, Shape, sides};
-use crate::ir::{Builder, Function, Instruction, Opcode, Type, Value};
+use super::request::{Request, sides};
+use super::shape::Shape;
+use crate::shim;
 
 pub struct Unwinding {
     /// Whether selectors and type ids may meet across a call.
@@ -53,7 +55,12 @@ impl Unwinding {
 fn call_unwinder(resume: Instruction) {
     Builder::replace_terminator(resume.block(), |builder| {
         let exception = builder.extract(resume.operand(0), 0);
-        builder.call_unwind_resume(exception).ensure_location();
+        let (function, context) = (resume.block().function(), resume.context());
+        let signature = context.void().function(&[exception.ty()]);
+        let unwinder = shim::declare(function.module(), c"_Unwind_Resume", signature);
+        let call = builder.call_address(signature, unwinder, &[exception]);
+        call.add_attribute(Place::Function, context.attribute("noreturn"));
+        call.ensure_location();
         builder.unreachable()
     });
 }

@@ -3,12 +3,13 @@
 mod weights;
 
 use hotcold_flow::coldness;
+use hotcold_ir::{Block, Call, Cfg, Function, Instruction, Module, Opcode, Place, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::cfg::Cfg;
-use crate::ir::{Block, Call, Function, Instruction, Module, Opcode, Place, Value};
 use crate::options::Options;
+use crate::shim;
 use crate::{names, size};
+use weights::Profile;
 
 /// Under `stress`, one edge in so many is cold.
 const STRESS_ODDS: u64 = 6;
@@ -24,8 +25,7 @@ struct Callee {
 
 pub struct Heat<'a> {
     options: &'a Options,
-    cold_count: Option<u64>,
-    total_count: u64,
+    pub profile: Profile,
     callees: FxHashMap<Function, Callee>,
     /// Functions of this module that always end by throwing, panicking or the like.
     failing: FxHashSet<Function>,
@@ -43,8 +43,7 @@ impl<'a> Heat<'a> {
         let named = module.functions().filter(|function| !function.is_intrinsic());
         let mut heat = Self {
             options,
-            cold_count: module.cold_count(),
-            total_count: module.total_count(),
+            profile: Profile::of(module),
             callees: named.map(|function| (function, by_name(function))).collect(),
             failing: FxHashSet::default(),
         };
@@ -54,7 +53,7 @@ impl<'a> Heat<'a> {
 
     fn find_failing(&mut self, module: Module) {
         let mut waiting = module.definitions();
-        waiting.retain(|function| !function.is_replaceable() && !function.blocks().any(Block::returns));
+        waiting.retain(|function| !shim::is_replaceable(*function) && !function.blocks().any(Block::returns));
         let candidates: FxHashSet<Function> = waiting.iter().copied().collect();
         while let Some(function) = waiting.pop() {
             if self.failing.contains(&function) {
@@ -73,22 +72,13 @@ impl<'a> Heat<'a> {
         }
     }
 
-    /// How often the profile saw the function called.
-    pub fn entry_count(&self, function: Function) -> Option<u64> {
-        self.cold_count.and(function.entry_count())
-    }
-
-    pub fn is_cold_count(&self, count: u64) -> bool {
-        self.cold_count.is_some_and(|cold| count <= cold)
-    }
-
     /// Whether the function is there to report errors, by the same guess that makes its calls cold.
     pub fn is_error_routine(&self, function: Function) -> bool {
         self.options.error_paths
             && self.callees.get(&function).is_some_and(|callee| callee.reports_error)
             && function.result_type().integer_bits() != Some(1)
             && !function.has("hot")
-            && self.entry_count(function).is_none()
+            && self.profile.entry_count(function).is_none()
     }
 
     pub fn cold_blocks(&self, cfg: &Cfg) -> Vec<bool> {
@@ -96,9 +86,9 @@ impl<'a> Heat<'a> {
         let ends_are_normal = function.has("noreturn");
         let mut seeds: Vec<bool> = graph.nodes().map(|node| self.is_seed(cfg.block(node), ends_are_normal)).collect();
         let mut cold_edges = vec![false; graph.edge_count()];
-        let entry_count = self.entry_count(function);
+        let entry_count = self.profile.entry_count(function);
         if entry_count.is_some() || graph.nodes().any(|node| cfg.stated_weights(node).is_some()) {
-            self.apply_weights(cfg, entry_count, &mut seeds, &mut cold_edges);
+            self.profile.apply_weights(cfg, entry_count, &mut seeds, &mut cold_edges);
         }
         let spread =
             |seeds: &[bool], edges: &[bool]| coldness::spread(graph, |node| seeds[node as usize], |edge| edges[edge]);
@@ -174,7 +164,7 @@ impl<'a> Heat<'a> {
         let is_stderr = |value: Value| {
             value
                 .as_instruction()
-                .is_some_and(|load| load.is(Opcode::LLVMLoad) && load.operand(0).is_global_named("stderr"))
+                .is_some_and(|load| load.is(Opcode::LLVMLoad) && load.operand(0).is_variable_named("stderr"))
         };
         match call.callee().map(|callee| callee.name()) {
             Some(b"exit" | b"_exit" | b"_Exit") => {

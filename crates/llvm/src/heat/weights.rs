@@ -3,10 +3,10 @@
 use hotcold_flow::frequency::{ENTRY, scale};
 use hotcold_flow::loops::Loops;
 use hotcold_flow::{Node, coldness};
+use hotcold_ir::{Cfg, Function, Module};
 use rustc_hash::FxHashSet;
 
-use super::Heat;
-use crate::cfg::Cfg;
+use crate::shim;
 
 /// Without a profile, an edge is rare if it is taken once in so many times.
 const RARE_BY_WEIGHT: u64 = 1000;
@@ -21,7 +21,27 @@ const KERNEL_SHARE: u64 = 100;
 /// Much is at stake at a branch that makes up one in so many of the profile's counts.
 const BUSY_SHARE: u64 = 10_000;
 
-impl Heat<'_> {
+/// The summary of a module's profile, if it has one.
+pub struct Profile {
+    cold_count: Option<u64>,
+    total_count: u64,
+}
+
+impl Profile {
+    pub fn of(module: Module) -> Self {
+        let cold_count = module.has_flag("ProfileSummary").then(|| shim::cold_count(module));
+        Self { cold_count, total_count: shim::total_count(module) }
+    }
+
+    /// How often the profile saw the function called.
+    pub fn entry_count(&self, function: Function) -> Option<u64> {
+        self.cold_count.and(function.entry_count())
+    }
+
+    pub fn is_cold_count(&self, count: u64) -> bool {
+        self.cold_count.is_some_and(|cold| count <= cold)
+    }
+
     /// Whether the profile shows a long loop here that does a fair share of the whole program's work.
     pub fn has_kernel(&self, cfg: &Cfg, cold: &[bool]) -> bool {
         let Some(calls) = self.entry_count(cfg.function) else {

@@ -6,14 +6,14 @@ use hotcold_flow::dominators::Dominators;
 use hotcold_flow::frequency::ENTRY;
 use hotcold_flow::guards::{Guard, Limits, find_guards};
 use hotcold_flow::loops::Loops;
+use hotcold_ir::{Block, Cfg, Function, Instruction, Opcode, Value};
 use rustc_hash::FxHashSet;
 
-use crate::cfg::Cfg;
 use crate::extract;
 use crate::heat::Heat;
-use crate::ir::{Block, Function, Instruction, Opcode, Value};
 use crate::movable::{self, Untouchable};
 use crate::options::Options;
+use crate::shim;
 use crate::size;
 
 /// The largest body, in bytes, that may be repeated in each module with a copy of its function.
@@ -56,10 +56,10 @@ impl Candidate {
         if function.has("optnone") {
             return Ok(None);
         }
-        if function.is_replaceable() {
+        if shim::is_replaceable(function) {
             return Err(Refusal::Replaceable);
         }
-        function.remove_dead_blocks();
+        shim::remove_dead_blocks(function);
         let cfg = Cfg::new(function);
         let dominators = Dominators::new(&cfg.graph);
         let limits = Limits { blocks: options.guard_blocks, size: options.guard_instructions };
@@ -100,7 +100,7 @@ impl Candidate {
         };
         let worthwhile = guards.iter().map(weigh).filter(|candidate| options.force || candidate.saving > 0);
         // A guard that the profile has measured may be as long as it likes; a guess should be short.
-        let measured = options.force || heat.entry_count(function).is_some();
+        let measured = options.force || heat.profile.entry_count(function).is_some();
         let merit = |candidate: &Self| {
             if measured { candidate.saving } else { candidate.saving / (candidate.size + 16) }
         };
@@ -113,7 +113,7 @@ impl Candidate {
         let has_frame = function.entry().instructions().any(|at| stays(&at));
         let from_guard =
             |value: &Value| value.as_instruction().is_some_and(|at| !in_body(at.block()) && !at.is(Opcode::LLVMAlloca));
-        let operands = body.iter().flat_map(|block| block.instructions()).flat_map(Instruction::operands);
+        let operands = body.iter().flat_map(|block| block.instructions()).flat_map(|at| at.operands());
         let extra =
             operands.filter(from_guard).map(extract::origin).filter(from_guard).collect::<FxHashSet<_>>().len() as i64;
 

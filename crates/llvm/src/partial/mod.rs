@@ -6,13 +6,14 @@
 mod candidate;
 mod sites;
 
+use hotcold_ir::{Function, Module};
 use rustc_hash::FxHashSet;
 
 use crate::extract::{self, Request};
 use crate::heat::Heat;
-use crate::ir::{Function, Host, Module};
 use crate::options::Options;
 use crate::report::Report;
+use crate::shim::{self, Host};
 use candidate::Candidate;
 use sites::Site;
 
@@ -41,12 +42,12 @@ pub fn run(module: Module, host: Host, options: &Options, report: &mut Report) {
         report.done("Inlined", *call, || {
             format!("the guard of {} is inlined into {}", callee.display_name(), caller.display_name())
         });
-        if call.inline() {
+        if shim::inline(call) {
             changed.push(caller);
         }
     }
     let mut seen = FxHashSet::default();
-    changed.into_iter().filter(|&caller| seen.insert(caller)).for_each(|caller| host.clean_up(caller));
+    changed.into_iter().filter(|&caller| seen.insert(caller)).for_each(|caller| shim::clean_up(host, caller));
     for function in chosen.iter().map(|candidate| candidate.function) {
         if function.is_internal() && !function.is_in_comdat() && function.users().next().is_none() {
             function.erase();

@@ -1,15 +1,15 @@
 //! Choosing the calls at which a guard is inlined.
 
 use hotcold_flow::frequency::{ENTRY, scale};
+use hotcold_ir::{Block, Call, Cfg, Function, Instruction, Module, Place};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::candidate::Candidate;
-use crate::cfg::Cfg;
 use crate::heat::Heat;
-use crate::ir::{Block, Call, Function, Host, Instruction, Module, Place};
 use crate::movable::{self, Untouchable};
 use crate::options::Options;
 use crate::report::Report;
+use crate::shim::{self, Host};
 use crate::size;
 
 /// Bytes that even the smallest module may grow by.
@@ -68,7 +68,7 @@ pub fn choose(
 /// other modules and through pointers count as one call.
 fn outweighs_toll(candidate: &Candidate, inlined: u64, heat: &Heat) -> bool {
     let function = candidate.function;
-    let others = match heat.entry_count(function) {
+    let others = match heat.profile.entry_count(function) {
         Some(calls) => calls.saturating_mul(ENTRY).saturating_sub(inlined),
         None if function.is_discardable() && function.is_only_called() => 0,
         None => ENTRY,
@@ -98,7 +98,7 @@ fn possible(
     for caller in module.definitions().into_iter().filter(|caller| callers.contains(caller)) {
         let cfg = Cfg::new(caller);
         let cold = heat.cold_blocks(&cfg);
-        let is_fragile = heat.entry_count(caller).is_none() && cfg.is_interpreter();
+        let is_fragile = heat.profile.entry_count(caller).is_none() && movable::is_interpreter(&cfg);
         let frequencies = cfg.frequencies(&cfg.loops(), |node| cold[node as usize]);
         let own_body: Option<FxHashSet<Block>> =
             numbers.get(&caller).map(|&own| candidates[own].body.iter().copied().collect());
@@ -109,8 +109,9 @@ fn possible(
                 continue;
             };
             let node = cfg.node(call.block());
-            let count = heat.entry_count(caller).map(|calls| scale(calls, frequencies.block(node)));
-            let is_cold = cold[node as usize] || caller_is_cold || count.is_some_and(|count| heat.is_cold_count(count));
+            let count = heat.profile.entry_count(caller).map(|calls| scale(calls, frequencies.block(node)));
+            let is_cold =
+                cold[node as usize] || caller_is_cold || count.is_some_and(|count| heat.profile.is_cold_count(count));
             if caller_is_off_limits {
                 refuse(call, "CallerLeftAlone", "the caller is left alone", report);
             } else if !call.matches(callee)
@@ -118,7 +119,7 @@ fn possible(
                 || call.has_special_bundle()
                 || movable::is_bound_to_site(call)
                 || call.has_own(Place::Function, "noinline")
-                || !host.can_inline(caller, callee)
+                || !shim::can_inline(host, caller, callee)
             {
                 refuse(call, "Incompatible", "the call or the caller's attributes forbid it", report);
             } else if own_body.as_ref().is_some_and(|body| !body.contains(&call.block())) {

@@ -1,11 +1,11 @@
 //! Functions that only cold code calls. An error routine is taken for one even if other modules may
 //! call it, since their calls count as cold too.
 
+use hotcold_ir::{Block, Function, Instruction, Module};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Survey;
+use super::survey::Survey;
 use crate::heat::Heat;
-use crate::ir::{Block, Function, Instruction, Module};
 
 pub fn called_only_when_cold(module: Module, surveys: &[Survey], heat: &Heat) -> FxHashSet<Function> {
     let surveys: FxHashMap<Function, &Survey> = surveys.iter().map(|survey| (survey.cfg.function, survey)).collect();
@@ -14,7 +14,7 @@ pub fn called_only_when_cold(module: Module, surveys: &[Survey], heat: &Heat) ->
             && (heat.is_error_routine(*function) || (function.is_discardable() && function.calls().next().is_some()))
             && function.is_only_called()
             && !function.has("hot")
-            && heat.entry_count(*function).is_none_or(|count| heat.is_cold_count(count))
+            && heat.profile.entry_count(*function).is_none_or(|count| heat.profile.is_cold_count(count))
     };
     let (cold, mut waiting): (Vec<Function>, Vec<Function>) = module.functions().partition(may_be_cold);
     let mut cold: FxHashSet<Function> = cold.into_iter().collect();

@@ -3,10 +3,11 @@
 
 use std::ffi::CStr;
 
+use hotcold_ir::{Attachment, Builder, Call, Function, Instruction, Opcode, Place, Type, Value};
 use rustc_hash::FxHashMap;
 
-use crate::ir::{Attachment, Builder, Call, Function, Instruction, Opcode, Place, Type, Value};
 use crate::report::Report;
+use crate::shim;
 use crate::size;
 
 /// Promises that may hold for one caller and not for another. Code generation gains little by them.
@@ -59,7 +60,7 @@ pub fn merge(parts: &[Function], report: &mut Report) {
     let mut groups: Vec<Vec<Function>> = Vec::new();
     let mut numbers = FxHashMap::default();
     for &part in parts {
-        let key = (part.signature(), part.personality(), part.section().map(CStr::to_owned), fingerprint(part));
+        let key = (part.value_type(), part.personality(), part.section().map(CStr::to_owned), fingerprint(part));
         let number = *numbers.entry(key).or_insert(groups.len());
         groups.resize_with(groups.len().max(number + 1), Vec::new);
         groups[number].push(part);
@@ -79,7 +80,7 @@ fn merge_identical(group: &[Function], report: &mut Report) {
     let mut kept: FxHashMap<Vec<Value>, Vec<Function>> = FxHashMap::default();
     for &part in group {
         let alike = kept.entry(variables(part).into_iter().map(|(_, value)| value).collect()).or_default();
-        let Some(&twin) = alike.iter().find(|twin| twin.has_same_body(part)) else {
+        let Some(&twin) = alike.iter().find(|twin| shim::same_body(**twin, part)) else {
             alike.push(part);
             continue;
         };
@@ -103,14 +104,14 @@ fn drop_promises(function: Function) {
     for instruction in function.instructions() {
         instruction.drop_metadata(&PROMISES);
         if let Some(call) = instruction.as_call() {
-            (0..call.arguments().count()).for_each(|at| call.detach(Place::Parameter(at), "dereferenceable"));
+            (0..call.arguments().count()).for_each(|at| call.remove_attribute(Place::Parameter(at), "dereferenceable"));
         }
     }
 }
 
 fn is_variable(user: Instruction, index: usize, operand: Value) -> bool {
     let takes_any = match user.as_call() {
-        Some(call) => !call.is_intrinsic("llvm.") && index < call.arguments().count(),
+        Some(call) => !call.calls_intrinsic("llvm.") && index < call.arguments().count(),
         None => user.is(Opcode::LLVMStore) && index == 0,
     };
     takes_any && operand.is_constant() && (operand.ty().is_pointer() || operand.as_integer().is_some())
@@ -174,14 +175,16 @@ fn pass_constants(part: Function, columns: &[Vec<Position>]) -> Function {
     let arguments: Vec<Value> = old_call.arguments().chain(constants).collect();
     let types: Vec<Type> = arguments.iter().map(|argument| argument.ty()).collect();
     let wider = part.new_sibling(b"", part.result_type(), &types);
-    wider.take_over(part);
+    shim::take_identity(wider, part);
+    wider.follow_comdat(Some(part));
+    wider.take_body(part);
     for (column, parameter) in columns.iter().zip(wider.parameters().skip(types.len() - columns.len())) {
         for &(number, operand) in column {
             instructions[number].map_operands(|index, _| (index == operand).then_some(parameter));
         }
     }
     let call = Builder::before(*old_call).call(wider, &arguments);
-    call.copy_attributes(old_call);
+    shim::copy_call_attributes(call, old_call);
     old_call.replace_uses(call.value());
     old_call.erase();
     part.erase();

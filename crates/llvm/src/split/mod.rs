@@ -4,21 +4,17 @@ mod callees;
 mod merge;
 mod pads;
 mod plan;
+mod survey;
 
-use crate::cfg::Cfg;
+use hotcold_ir::{Cfg, Function, Module};
+
 use crate::extract::{self, Request};
 use crate::heat::Heat;
-use crate::ir::{Function, Module};
 use crate::movable::{self, Untouchable};
 use crate::options::Options;
 use crate::report::Report;
 use plan::Plan;
-
-/// A function that may be changed, and which of its blocks are cold.
-struct Survey {
-    cfg: Cfg,
-    cold: Vec<bool>,
-}
+use survey::{Survey, survey};
 
 pub fn run(module: Module, options: &Options, report: &mut Report) {
     let heat = Heat::new(module, options);
@@ -69,9 +65,9 @@ pub fn run(module: Module, options: &Options, report: &mut Report) {
 /// Any change to a function changes its register allocation, for better or worse. In some loops
 /// that outweighs the gain. An interpreter's profile is no help, as other input runs other opcodes.
 fn fragility(cfg: &Cfg, cold: &[bool], heat: &Heat) -> Option<Untouchable> {
-    match cfg.is_interpreter() {
+    match movable::is_interpreter(cfg) {
         true => Some(Untouchable::Interpreter),
-        false => heat.has_kernel(cfg, cold).then_some(Untouchable::Kernel),
+        false => heat.profile.has_kernel(cfg, cold).then_some(Untouchable::Kernel),
     }
 }
 
@@ -79,15 +75,6 @@ fn leave_alone(function: Function, reason: Untouchable, report: &mut Report) {
     report.missed("LeftAlone", function.entry().landmark(), || {
         format!("{} is left alone: {reason}", function.display_name())
     });
-}
-
-fn survey(function: Function, heat: &Heat, options: &Options, report: &mut Report) -> Survey {
-    function.remove_dead_blocks();
-    if options.eh && function.personality().is_some() {
-        pads::merge_identical(function, report);
-    }
-    let cfg = Cfg::new(function);
-    Survey { cold: heat.cold_blocks(&cfg), cfg }
 }
 
 fn place(function: Function, options: &Options) {
@@ -121,7 +108,7 @@ fn shrink_unwind_entry(function: Function) {
     let calls = function.instructions().filter(|at| at.is_real_call());
     let has_assembly = || function.instructions().any(|at| at.operands().any(|operand| operand.is_inline_assembly()));
     if function.has("uwtable") && calls.count() >= FEWEST_CALLS && !has_assembly() {
-        function.set_key(c"frame-pointer", c"all");
+        function.add_setting(c"frame-pointer", c"all");
     }
 }
 

@@ -3,10 +3,11 @@
 //! A landing pad cannot leave its function, and compilers make one for nearly every `invoke`. Many
 //! only hand the exception to the same phi.
 
+use hotcold_ir::{Block, Function, Instruction, Opcode, Value};
 use rustc_hash::FxHashMap;
 
-use crate::ir::{Block, Function, Instruction, Opcode, Value};
 use crate::report::Report;
+use crate::shim;
 
 /// What a pad gives to a phi of its successor.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -54,7 +55,7 @@ pub fn merge_identical(function: Function, report: &mut Report) {
         }
     }
     if merged {
-        function.remove_dead_blocks();
+        shim::remove_dead_blocks(function);
     }
 }
 

@@ -7,11 +7,10 @@
 use std::fmt;
 
 use hotcold_flow::{Node, coldness, regions};
+use hotcold_ir::{Block, Cfg, Function, Instruction, Opcode, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::cfg::Cfg;
 use crate::extract::{self, Shape};
-use crate::ir::{Block, Function, Instruction, Opcode, Value};
 use crate::options::Options;
 use crate::report::Report;
 use crate::{movable, size};
@@ -227,11 +226,11 @@ fn merged_size(shape: &Shape) -> i64 {
     let mut seen = FxHashSet::default();
     let size = |&block: &Block| {
         let code = || block.body().filter(|&at| size::of_instruction(at) > 0);
-        let constants = code().flat_map(Instruction::operands).filter(|operand| operand.is_constant());
+        let constants = code().flat_map(|at| at.operands()).filter(|operand| operand.is_constant());
         let outline = (code().map(|at| at.opcode() as u32).collect::<Vec<_>>(), constants.collect::<Vec<_>>());
         let is_slot = |value| extract::origin(value).as_instruction().is_some_and(|at| at.is(Opcode::LLVMAlloca));
         let repeats =
-            shape.entries.len() > 1 && code().flat_map(Instruction::operands).any(is_slot) && !seen.insert(outline);
+            shape.entries.len() > 1 && code().flat_map(|at| at.operands()).any(is_slot) && !seen.insert(outline);
         size::of_block(block) / if repeats { 3 } else { 1 }
     };
     shape.blocks.iter().map(size).sum()

@@ -1,26 +1,31 @@
 //! Gives every symbol its address.
 
-use std::ffi::CString;
+use std::ffi::CStr;
 
 use hotcold_flow::Node;
+use hotcold_ir::{Kind, Linkage, Value, Visibility};
 use object::elf as abi;
 
+use crate::assembly::versioned_names;
 use crate::error::Result;
 use crate::image::elf::{self, FAR, FAR_ZEROS, File, ThreadLocals};
 use crate::image::imports::Imports;
+use crate::image::recipe::Recipe;
 use crate::image::variables::{self, Variable};
 use crate::image::{libcalls, stubs};
 use crate::input::Bitcode;
 use crate::ir::constant::Constants;
 use crate::ir::source::Source;
+use crate::libraries::is_segment_bound;
 use crate::link::{Class, Object};
-use crate::llvm::{Kind, Linkage, Value, Visibility};
 use crate::options::Settings;
 use crate::program::{self, Place, SLOTS, Session, Symbol};
 use crate::protocol::{Counter, Layout};
 
-use super::{Builder, CONSTANTS, Recipe, STATIC};
+use super::state::{Builder, CONSTANTS};
 
+/// The prefix under which the runtime defines the functions of libc's static part.
+const STATIC: &str = "hotcold.static.";
 /// The most that the variables of a program may take.
 const MOST_DATA: u64 = 1 << 46;
 const CODE: usize = Class::Code as usize;
@@ -33,7 +38,8 @@ impl<'a> Builder<'a> {
         recipe: &'a Recipe,
         objects: &mut [Object],
     ) -> Result<Self, String> {
-        let imports = Imports::new(&recipe.libraries, recipe.settings.is_executable);
+        let imports =
+            Imports::new(&recipe.libraries, recipe.settings.is_executable, versioned_names(source.module.assembly()));
         let own = |kind| {
             let is_own = |global: &Value| {
                 let is_shared =
@@ -53,12 +59,12 @@ impl<'a> Builder<'a> {
         let mut file =
             File::new([padding, room(Some(CONSTANTS)) + room(None), room(Some(DATA))].map(|own| own + spare));
 
-        let mut sections: Vec<CString> = functions.iter().filter_map(|(_, function)| function.section()).collect();
+        let mut sections: Vec<&CStr> = functions.iter().filter_map(|(_, function)| function.section()).collect();
         sections.sort_unstable();
         sections.dedup();
         let is_declared = |name: &String| source.module.find(name.as_bytes()).is_some();
-        sections.retain(|section| bounds(section.as_bytes()).iter().any(is_declared));
-        let sections = sections.into_iter().map(CString::into_bytes).collect();
+        sections.retain(|section| bounds(section.to_bytes()).iter().any(is_declared));
+        let sections = sections.into_iter().map(|section| section.to_bytes().to_vec()).collect();
         let frames = objects.iter().filter_map(|object| object.section(".eh_frame")).map(|(_, bytes)| bytes.len() / 16);
         let frames = frames.sum::<usize>() as u64;
         let tier = Session::tier_size(functions.len(), bitcode.bytes.len(), recipe.settings.address_limit);
@@ -92,14 +98,6 @@ impl<'a> Builder<'a> {
         Ok(builder)
     }
 
-    pub fn define(&mut self, name: impl Into<String>, address: u64) {
-        self.others.insert(name.into(), Place::Near(address));
-    }
-
-    pub fn defined(&self, name: &str) -> u64 {
-        self.others.get(name).and_then(|place| place.address()).expect("the runtime defines its symbols")
-    }
-
     /// The runtime comes first, and then any module-level assembly.
     fn place_objects(&mut self, objects: &mut [Object]) -> Result<(), String> {
         for (index, object) in objects.iter_mut().enumerate() {
@@ -120,6 +118,8 @@ impl<'a> Builder<'a> {
         if let Some((Some(start), bytes)) = objects[0].section(".eh_frame") {
             self.file.eh_frame = start..start + bytes.len() as u64;
         }
+        let dynamic = self.file.reserve_dynamic_section(self.recipe.libraries.len())?;
+        self.define("_DYNAMIC", dynamic);
         let layout = self.file.allocate(CONSTANTS, size_of::<Layout>() as u64, 8)?;
         self.define("hotcold.layout", layout);
         let handle = self.file.add_constant(&[0; 8])?;
@@ -146,7 +146,7 @@ impl<'a> Builder<'a> {
             let alignment = if global.is_function() { global.alignment().max(8).into() } else { 8 };
             let section = global.is_function().then(|| global.section()).flatten().unwrap_or_default();
             // The stubs in a section of the session are written when that starts.
-            let stub = match self.session.code[2..].iter_mut().find(|region| region.section == section.as_bytes()) {
+            let stub = match self.session.code[2..].iter_mut().find(|region| region.section == section.to_bytes()) {
                 Some(region) => {
                     let stub = program::allocate(&mut (region.free..region.range.end), stubs::STUB_SIZE, alignment)?;
                     region.free = stub + stubs::STUB_SIZE;
@@ -187,7 +187,7 @@ impl<'a> Builder<'a> {
             }
             if let Some(section) = &group[0].section {
                 let ends = [start, self.file.allocate(segment, 0, 1)?].map(Place::Near);
-                self.others.extend(bounds(section.as_bytes()).into_iter().zip(ends));
+                self.others.extend(bounds(section.to_bytes()).into_iter().zip(ends));
             }
         }
         Ok(())
@@ -220,13 +220,15 @@ impl<'a> Builder<'a> {
                 let (name, is_weak) = (assembler_name(global), global.linkage() == Linkage::LLVMExternalWeakLinkage);
                 // IR may declare as `\01name` what it defines as `name`, and the other way round.
                 let twin = if name == global.name() { [b"\x01", name].concat() } else { name.to_vec() };
-                let twin = self.source.module.find(&twin).and_then(|twin| self.source.indices.get(&twin));
+                let twin = self.source.module.find(self.imports.default_version_of(name).unwrap_or(&twin));
+                let twin = twin.and_then(|twin| self.source.indices.get(&twin));
                 let twin = twin.filter(|&&twin| is_placed[twin]).map(|&twin| self.symbols[twin].place);
                 let found = match twin.or_else(|| self.others.get(&*String::from_utf8_lossy(name)).copied()) {
                     None => self.imports.add(&mut self.file, name)?,
                     own => own,
                 };
-                self.symbols[index].place = found.unwrap_or(if is_weak { Place::Null } else { Place::Missing });
+                let may_be_absent = is_weak && !is_segment_bound(name);
+                self.symbols[index].place = found.unwrap_or(if may_be_absent { Place::Null } else { Place::Missing });
             }
         }
         let mut constants = Constants::new(self.source, &self.symbols, "");
@@ -237,7 +239,7 @@ impl<'a> Builder<'a> {
                 continue;
             };
             let (place, object) = (self.symbols[target].place, self.source.globals[target]);
-            let is_variable = object.kind() == Kind::LLVMGlobalVariableValueKind;
+            let is_variable = object.is_variable();
             let (kind, start) = match place.address() {
                 Some(address) => (if is_variable { abi::STT_OBJECT } else { abi::STT_FUNC }, address),
                 None => (abi::STT_TLS, self.thread_offsets[&target]),
@@ -246,8 +248,7 @@ impl<'a> Builder<'a> {
             if index != target && (offset == 0 || kind != abi::STT_TLS) {
                 aliases.push((index, if offset == 0 { place } else { Place::Near(value) }));
             }
-            let is_local = matches!(global.linkage(), Linkage::LLVMInternalLinkage | Linkage::LLVMPrivateLinkage);
-            if !is_local && global.visibility() != Visibility::LLVMHiddenVisibility {
+            if !global.is_internal() && global.visibility() != Visibility::LLVMHiddenVisibility {
                 let layout = self.source.module.layout();
                 let size = if is_variable {
                     layout.size(object.value_type()).saturating_sub(offset)

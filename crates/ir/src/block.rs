@@ -1,21 +1,25 @@
 //! Basic blocks.
 
+use std::iter::successors;
+
+use llvm_sys::LLVMOpcode as Opcode;
 use llvm_sys::core::*;
-use llvm_sys::prelude::LLVMBasicBlockRef;
 
-use super::{Function, Instruction, Opcode, Phi, Value, list, shim};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Block(pub(super) LLVMBasicBlockRef);
+use crate::ffi::{Bridge, UNNAMED, llvm, methods};
+use crate::handles::{Block, Function, Instruction, Phi, Value};
 
 impl Block {
-    pub fn function(self) -> Function {
-        Function(Value(llvm!(LLVMGetBasicBlockParent(self.0))))
+    methods! {
+        pub fn function() -> Function = LLVMGetBasicBlockParent;
+        pub fn value() -> Value = LLVMBasicBlockAsValue;
+        pub fn move_before(other: Block) = LLVMMoveBasicBlockBefore;
+        pub(crate) fn next() -> Option<Block> = LLVMGetNextBasicBlock;
+        fn first() -> Option<Instruction> = LLVMGetFirstInstruction;
     }
 
+    /// The iterator reads one instruction ahead, so the current one may be moved or erased.
     pub fn instructions(self) -> impl Iterator<Item = Instruction> {
-        list(llvm!(LLVMGetFirstInstruction(self.0)), |at| llvm!(LLVMGetNextInstruction(at)))
-            .map(|raw| Instruction(Value(raw)))
+        successors(self.first(), |at| at.next())
     }
 
     pub fn phis(self) -> impl Iterator<Item = Phi> {
@@ -34,7 +38,12 @@ impl Block {
     pub fn terminator(self) -> Instruction {
         let raw = llvm!(LLVMGetBasicBlockTerminator(self.0));
         assert!(!raw.is_null(), "a block without a terminator");
-        Instruction(Value(raw))
+        Instruction::from_raw(raw)
+    }
+
+    /// The first instruction before which others may be put.
+    pub fn start(self) -> Instruction {
+        self.body().find(|at| !at.is(Opcode::LLVMLandingPad)).unwrap_or_else(|| self.terminator())
     }
 
     pub fn returns(self) -> bool {
@@ -52,13 +61,9 @@ impl Block {
         self.value().using_instructions().map(Instruction::block)
     }
 
-    fn value(self) -> Value {
-        Value(llvm!(LLVMBasicBlockAsValue(self.0)))
-    }
-
-    /// Whether a `blockaddress` names this block. Such constants do not show among its users.
-    pub fn is_address_taken(self) -> bool {
-        llvm!(shim::hotcold_is_address_taken(self.0))
+    /// The constant that stands for this block's address.
+    pub fn address(self) -> Value {
+        Value(llvm!(LLVMBlockAddress(self.function().raw(), self.0)))
     }
 
     /// Points the edges into this block elsewhere, by their source. Phis are not touched.
@@ -73,15 +78,10 @@ impl Block {
         }
     }
 
-    /// Makes the phis of this block name `to` where they name `from`.
-    pub fn rename_incoming(self, from: Block, to: Block) {
-        llvm!(shim::hotcold_rename_incoming(self.0, from.0, to.0));
-    }
-
     /// A new, empty block, laid out before this one.
     pub fn new_before(self) -> Block {
         let context = self.function().context();
-        Block(llvm!(LLVMInsertBasicBlockInContext(context.0, self.0, c"".as_ptr())))
+        Block(llvm!(LLVMInsertBasicBlockInContext(context.0, self.0, UNNAMED)))
     }
 
     pub fn move_to_end_of(self, function: Function) {

@@ -11,9 +11,8 @@ use llvm_sys::debuginfo::*;
 use llvm_sys::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::{Module, Value, counted_narrowly, handle, methods};
-
-handle!(Metadata, LLVMMetadataRef);
+use crate::ffi::counted;
+use crate::handles::{Function, Instruction, Metadata, Module};
 
 /// The operands of a scope, as DebugInfoMetadata.h has them.
 const PARENT: u32 = 1;
@@ -22,36 +21,27 @@ const LINKAGE_NAME: u32 = 3;
 /// The last version whose line tables hold their file names themselves, and need no relocation for them.
 const DWARF_VERSION: u64 = 4;
 
-impl Value {
-    methods! {
-        subprogram() -> Option<Metadata> = LLVMGetSubprogram;
-        set_subprogram(subprogram: Option<Metadata>) = LLVMSetSubprogram;
-        location() -> Option<Metadata> = LLVMInstructionGetDebugLoc;
-        set_location(location: Metadata) = LLVMInstructionSetDebugLoc;
-    }
-}
-
 /// Metadata stays valid when the function that it came from is stripped.
 pub struct Lines {
     subprogram: Metadata,
-    locations: Vec<(Value, Metadata)>,
+    locations: Vec<(Instruction, Metadata)>,
 }
 
 impl Lines {
-    pub fn of(function: Value) -> Option<Self> {
+    pub fn of(function: Function) -> Option<Self> {
         let subprogram = function.subprogram()?;
         let locations = function.instructions().filter_map(|instruction| Some((instruction, instruction.location()?)));
         Some(Self { subprogram, locations: locations.collect() })
     }
 
     /// Gives the lines back to their instructions, which are now those of `function`.
-    pub fn attach(self, module: &Module, function: Value) {
+    pub fn attach(self, module: Module, function: Function) {
         // SAFETY: all metadata is of the module's context, and the builder lives only here.
         unsafe {
             let mut copier = Copier::new(module, LLVMDIScopeGetFile(self.subprogram.0));
             function.set_subprogram(Some(Metadata(copier.subprogram(self.subprogram.0))));
             for (instruction, location) in self.locations {
-                instruction.set_location(Metadata(copier.location(location.0)));
+                instruction.set_location(Some(Metadata(copier.location(location.0))));
             }
             LLVMDIBuilderFinalize(copier.builder);
             LLVMDisposeDIBuilder(copier.builder);
@@ -70,7 +60,7 @@ struct Copier {
 /// # Safety
 /// Each method needs metadata of the kind that it is named after, from the copier's context.
 impl Copier {
-    unsafe fn new(module: &Module, file: LLVMMetadataRef) -> Self {
+    unsafe fn new(module: Module, file: LLVMMetadataRef) -> Self {
         // SAFETY: each string is passed with its length.
         unsafe {
             let (context, builder) = (LLVMGetModuleContext(module.0), LLVMCreateDIBuilder(module.0));
@@ -79,7 +69,7 @@ impl Copier {
             for (key, value) in
                 [("Dwarf Version", DWARF_VERSION), ("Debug Info Version", LLVMDebugMetadataVersion().into())]
             {
-                let value = LLVMValueAsMetadata(module.context().integer(32).number(value).0);
+                let value = module.context().integer(32).constant(value).as_metadata().0;
                 let behavior = LLVMModuleFlagBehavior::LLVMModuleFlagBehaviorWarning;
                 LLVMAddModuleFlag(module.0, behavior, key.as_ptr().cast(), key.len(), value);
             }
@@ -134,7 +124,7 @@ impl Copier {
         let new = unsafe {
             let [name, linkage_name] = [NAME, LINKAGE_NAME].map(|index| match self.operand(old, index) {
                 absent if absent.is_null() => &[][..],
-                text => counted_narrowly(|length| LLVMGetMDString(text, length)),
+                text => counted(|length| LLVMGetMDString(text, length)),
             });
             let file = Some(LLVMDIScopeGetFile(old)).filter(|file| !file.is_null()).unwrap_or(self.file);
             let ty = LLVMDIBuilderCreateSubroutineType(self.builder, file, null_mut(), 0, 0);

@@ -1,52 +1,39 @@
-//! The code generator.
+//! The code generator, and what concerns LLVM as a whole.
 
-use std::cell::Cell;
 use std::ffi::{CStr, CString, c_char};
 use std::ptr::null_mut;
-use std::sync::{LazyLock, Once};
+use std::sync::{LazyLock, Once, OnceLock};
 
-use llvm_sys::core::LLVMSetTarget;
+use llvm_sys::core::{LLVMGetVersion, LLVMSetTarget};
+use llvm_sys::error::{LLVMDisposeErrorMessage, LLVMGetErrorMessage};
 use llvm_sys::error_handling::LLVMInstallFatalErrorHandler;
 use llvm_sys::target::*;
 use llvm_sys::target_machine::*;
 use llvm_sys::transforms::pass_builder::*;
 
-use super::{Buffer, Module, check, copy_text, take_message};
+use crate::ffi::{copy_text, llvm, take_message};
+use crate::owned::{Buffer, OwnedModule};
 
 const TRIPLE: &CStr = c"x86_64-unknown-linux-gnu";
 
-type LastWords = Box<dyn FnOnce(String)>;
-
-thread_local! {
-    static LAST_WORDS: Cell<Option<LastWords>> = const { Cell::new(None) };
+/// The major and minor version of the LLVM in this process.
+pub fn version() -> (u32, u32) {
+    let (mut major, mut minor, mut patch) = (0, 0, 0);
+    llvm!(LLVMGetVersion(&mut major, &mut minor, &mut patch));
+    (major, minor)
 }
 
-/// LLVM cannot go on after a fatal error, and ends the process if its handler returns. On this
-/// thread, such an error now calls `report` and then puts the thread to sleep for good.
-pub fn on_fatal_error(report: impl FnOnce(String) + 'static) {
-    initialize();
-    LAST_WORDS.set(Some(Box::new(report)));
-}
-
-/// Calls what [`on_fatal_error`] was given, and never returns. If that hangs, on a lock that this
-/// thread was holding, an alarm ends the process, which the program notices.
-pub fn report_fatal_error(reason: impl FnOnce() -> String) -> ! {
-    const SECONDS: u32 = 10;
-    // SAFETY: these calls have no precondition.
-    unsafe {
-        let Some(report) = LAST_WORDS.take() else { libc::_exit(1) };
-        libc::alarm(SECONDS);
-        report(reason());
-        libc::alarm(0);
-        loop {
-            libc::pause();
-        }
+/// Has LLVM pass the reason of a fatal error to `handler`. Only the first call counts.
+pub fn set_fatal_error_handler(handler: fn(String) -> !) {
+    static HANDLER: OnceLock<fn(String) -> !> = OnceLock::new();
+    extern "C" fn forward(reason: *const c_char) {
+        // SAFETY: LLVM passes a C string.
+        HANDLER.wait()(unsafe { copy_text(reason) })
     }
-}
-
-extern "C" fn fatal_error(reason: *const c_char) {
-    // SAFETY: LLVM passes a C string.
-    report_fatal_error(|| unsafe { copy_text(reason) })
+    HANDLER.get_or_init(|| {
+        llvm!(LLVMInstallFatalErrorHandler(Some(forward)));
+        handler
+    });
 }
 
 fn initialize() {
@@ -58,7 +45,6 @@ fn initialize() {
         LLVMInitializeX86TargetMC();
         LLVMInitializeX86AsmPrinter();
         LLVMInitializeX86AsmParser();
-        LLVMInstallFatalErrorHandler(Some(fatal_error));
     });
 }
 
@@ -99,37 +85,43 @@ impl Machine {
     }
 
     /// Gives a module this machine's triple and data layout.
-    pub fn adopt(&self, module: &Module) {
+    pub fn adopt(&self, module: &OwnedModule) {
         // SAFETY: the module copies the layout, which is then ours to free.
         unsafe {
             let layout = LLVMCreateTargetDataLayout(self.0);
-            LLVMSetModuleDataLayout(module.0, layout);
+            LLVMSetModuleDataLayout(module.raw(), layout);
             LLVMDisposeTargetData(layout);
-            LLVMSetTarget(module.0, TRIPLE.as_ptr());
+            LLVMSetTarget(module.raw(), TRIPLE.as_ptr());
         }
     }
 
-    pub fn run_passes(&self, module: &Module, pipeline: &CStr) -> Result<(), String> {
+    pub fn run_passes(&self, module: &OwnedModule, pipeline: &CStr) -> Result<(), String> {
         // SAFETY: the options live only here, and the error is consumed once.
         unsafe {
             let options = LLVMCreatePassBuilderOptions();
-            let error = LLVMRunPasses(module.0, pipeline.as_ptr(), self.0, options);
+            let error = LLVMRunPasses(module.raw(), pipeline.as_ptr(), self.0, options);
             LLVMDisposePassBuilderOptions(options);
-            check(error)
+            if error.is_null() {
+                return Ok(());
+            }
+            let message = LLVMGetErrorMessage(error);
+            let text = copy_text(message);
+            LLVMDisposeErrorMessage(message);
+            Err(text)
         }
     }
 
-    pub fn emit(&self, module: &Module) -> Result<Buffer, String> {
+    pub fn emit(&self, module: &OwnedModule) -> Result<Buffer, String> {
         let (mut message, mut object) = (null_mut(), null_mut());
         let kind = LLVMCodeGenFileType::LLVMObjectFile;
         // SAFETY: on failure the message is ours, and on success the buffer.
         let object = unsafe {
-            if LLVMTargetMachineEmitToMemoryBuffer(self.0, module.0, kind, &mut message, &mut object) != 0 {
+            if LLVMTargetMachineEmitToMemoryBuffer(self.0, module.raw(), kind, &mut message, &mut object) != 0 {
                 return Err(take_message(message));
             }
             Buffer(object)
         };
-        module.context().outcome(false).map(|()| object)
+        module.owner.outcome(false).map(|()| object)
     }
 }
 

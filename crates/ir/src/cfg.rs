@@ -6,12 +6,13 @@ use hotcold_flow::loops::Loops;
 use hotcold_flow::{Graph, Node};
 use rustc_hash::FxHashMap;
 
-use crate::ir::{Block, Function};
+use crate::handles::{Block, Function};
 
 pub struct Cfg {
     pub function: Function,
     pub graph: Graph,
-    blocks: Vec<Block>,
+    /// In the order of their nodes, which is that of the function.
+    pub blocks: Vec<Block>,
     nodes: FxHashMap<Block, Node>,
 }
 
@@ -47,17 +48,6 @@ impl Cfg {
 
     pub fn loops(&self) -> Loops {
         Loops::new(&self.graph, &Dominators::new(&self.graph))
-    }
-
-    /// Whether it has a loop so large that any change to it upsets the register allocator, by more
-    /// than a guess can be expected to gain.
-    pub fn is_interpreter(&self) -> bool {
-        const BLOCKS: usize = 512;
-        if self.blocks.len() <= BLOCKS {
-            return false;
-        }
-        let loops = self.loops();
-        self.graph.nodes().any(|node| loops.body(node).len() > BLOCKS)
     }
 
     /// By the stated weights, and by guesses where there are none.

@@ -129,7 +129,7 @@ def build_with_opt(variant: Variant, plugin: Path, output: Path) -> None:
     run("opt-22", *passes, bitcode, "-o", changed, HOTCOLD_OPTIONS=variant.plugin_options or "")
     machine = ["-split-machine-functions", "-mfs-split-ehcode"] * variant.machine_splitter
     run("llc-22", "-O2", "-relocation-model=pic", "-filetype=obj", *machine, changed, "-o", code)
-    run("ld.lld-22", "-shared", "-z", "keep-text-section-prefix", code, "-o", output)
+    run("ld.lld-22", "-shared", "--eh-frame-hdr", "-z", "keep-text-section-prefix", code, "-o", output)
 
 
 def build_with_cargo(variant: Variant, plugin: Path, profile: list[str], output: Path) -> None:
@@ -183,7 +183,7 @@ def train(name: str, plugin: Path) -> list[str]:
 
 
 def sizes(executable: Path) -> dict[str, float]:
-    """Bytes of functions without their padding, and of unwind tables."""
+    """Bytes of functions without their padding, of unwind tables, and of both."""
     hot: dict[str, int] = {}
     everything: dict[str, int] = {}
     symbols = re.findall(
@@ -198,11 +198,8 @@ def sizes(executable: Path) -> dict[str, float]:
                 hot[address] = int(size, 16)
     sections = run("llvm-size-22", "-A", executable).stdout
     tables = re.findall(r"^\.(?:eh_frame|eh_frame_hdr|gcc_except_table) +(\d+)", sections, re.MULTILINE)
-    return {
-        "hot": sum(hot.values()),
-        "total": sum(everything.values()),
-        "unwind": sum(map(int, tables)),
-    }
+    total, unwind = sum(everything.values()), sum(map(int, tables))
+    return {"hot": sum(hot.values()), "total": total, "unwind": unwind, "both": total + unwind}
 
 
 def measure(name: str, variants: list[str], args: argparse.Namespace) -> dict[str, dict[str, float]]:

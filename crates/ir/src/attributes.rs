@@ -103,6 +103,11 @@ impl Function {
         (!found.is_null()).then(|| counted(|length| llvm!(LLVMGetStringAttributeValue(found, length))))
     }
 
+    pub fn remove_setting(self, key: &CStr) {
+        let length = key.count_bytes() as u32;
+        llvm!(LLVMRemoveStringAttributeAtIndex(self.raw(), LLVMAttributeFunctionIndex, key.as_ptr(), length));
+    }
+
     pub fn add_setting(self, key: &CStr, value: &CStr) {
         llvm!(LLVMAddTargetDependentFunctionAttr(self.raw(), key.as_ptr(), value.as_ptr()));
     }

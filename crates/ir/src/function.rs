@@ -30,7 +30,7 @@ impl Function {
     /// A new internal function of the same module, with no blocks yet. LLVM makes the name unique.
     pub fn new_sibling(self, name: &[u8], result: Type, parameters: &[Type]) -> Function {
         let sibling = self.module().add_function(c"", result.function(parameters));
-        llvm!(LLVMSetValueName2(sibling.raw(), name.as_ptr().cast(), name.len()));
+        sibling.set_name(name);
         llvm!(LLVMSetUnnamedAddress(sibling.raw(), LLVMUnnamedAddr::LLVMGlobalUnnamedAddr));
         sibling.set_linkage(LLVMLinkage::LLVMInternalLinkage);
         sibling.set_convention(LLVMCallConv::LLVMFastCallConv as u32);

@@ -27,6 +27,11 @@ impl Value {
         counted(|length| llvm!(LLVMGetValueName2(self.0, length)))
     }
 
+    /// LLVM makes the name unique.
+    pub fn set_name(self, name: &[u8]) {
+        llvm!(LLVMSetValueName2(self.0, name.as_ptr().cast(), name.len()));
+    }
+
     pub fn is_function(self) -> bool {
         self.as_function().is_some()
     }

@@ -13,4 +13,5 @@ mod partial;
 mod report;
 mod shim;
 mod size;
+mod spent;
 mod split;

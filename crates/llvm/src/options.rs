@@ -33,7 +33,9 @@ pub struct Options {
     pub error_paths: bool,
     pub cold_callees: bool,
     pub merge: bool,
+    pub combine: bool,
     pub threshold: Option<i64>,
+    pub growth: u64,
     pub section: Option<CString>,
     pub guard_blocks: usize,
     pub guard_instructions: u64,
@@ -52,11 +54,13 @@ impl Default for Options {
             error_paths: true,
             cold_callees: true,
             merge: true,
+            combine: true,
             threshold: None,
+            growth: 16,
             section: None,
             guard_blocks: 12,
             guard_instructions: 40,
-            guard_growth: 6,
+            guard_growth: 8,
             force: false,
             stress: None,
             stats: false,
@@ -68,7 +72,7 @@ impl Default for Options {
 pub enum Problem {
     #[error(
         "there is no such option; there are split, partial-inline, eh, error-paths, cold-callees, merge, \
-         threshold, section, guard-blocks, guard-instructions, guard-growth, force, stress and stats"
+         combine, threshold, growth, section, guard-blocks, guard-instructions, guard-growth, force, stress and stats"
     )]
     Unknown,
     #[error("expected {0}")]
@@ -109,9 +113,11 @@ impl Options {
             "error-paths" => self.error_paths = switch(value)?,
             "cold-callees" => self.cold_callees = switch(value)?,
             "merge" => self.merge = switch(value)?,
+            "combine" => self.combine = switch(value)?,
             "force" => self.force = switch(value)?,
             "stats" => self.stats = switch(value)?,
             "threshold" => self.threshold = Some(parse(value, "a whole number of bytes")?),
+            "growth" => self.growth = count(value)?,
             "guard-blocks" => self.guard_blocks = count(value)?,
             "guard-instructions" => self.guard_instructions = count(value)?,
             "guard-growth" => self.guard_growth = count(value)?,

@@ -52,7 +52,7 @@ macro_rules! files {
     )*};
 }
 
-files!(coldness, error_paths, exceptions, guards, marks, parts, profiled, tolls, unwind_tables);
+files!(cold_callees, coldness, combined, error_paths, exceptions, guards, marks, parts, profiled, tolls, unwind_tables);
 
 #[test]
 fn a_region_may_have_hundreds_of_inputs() {
@@ -60,8 +60,37 @@ fn a_region_may_have_hundreds_of_inputs() {
     let calls: String =
         parameters.iter().map(|parameter| format!("call void @rare({parameter}, ptr @f, ptr @f)\n")).collect();
     check(&format!(
-        "; passes: hotcold-split\n; has f.cold.1: i32 %299\ndeclare void @rare(i32, ptr, ptr) cold
+        "; passes: hotcold-split<growth=1000>\n; has f.cold.1: i32 %299\ndeclare void @rare(i32, ptr, ptr) cold
          define void @f(i1 %c, {}) {{ br i1 %c, label %cold, label %end\ncold:\n{calls}br label %end\nend: ret void }}",
         parameters.join(", ")
     ));
+}
+
+#[test]
+fn code_and_unwind_tables_stay_within_the_growth_budget() {
+    // Function `n` has 60 calls that run, and `4 + n / 4` that are cold.
+    let function = |n: usize| {
+        let calls = |callee: &str, count| format!("call void @{callee}(i32 %x, ptr @g)\n").repeat(count);
+        let (cold, hot) = (calls(&format!("rare{n}"), 4 + n / 4), calls("g", 60));
+        format!(
+            "declare void @rare{n}(i32, ptr) cold\ndefine void @f{n}(i1 %c, i32 %x) uwtable {{
+             br i1 %c, label %cold, label %end\ncold:\n{cold}br label %end\nend:\n{hot}ret void }}\n"
+        )
+    };
+    let source = format!("declare void @g(i32, ptr)\n{}", (0..40).map(function).collect::<String>());
+    check(&format!(
+        "; passes: hotcold-split\n; has f39: @f39.cold.1\n; absent f0.cold.1\n; remark: have used up growth\n\
+         ; passes: hotcold-split<growth=200>\n; has f0: @f0.cold.1\n{source}"
+    ));
+
+    let scratch = Scratch::new();
+    scratch.write("input.ll", &source);
+    let [plain, split] = ["verify", "hotcold-split"].map(|passes| {
+        let sizes = scratch.run(&format!(
+            "opt-22 -load-pass-plugin=$PLUGIN -passes={passes} input.ll | llc-22 -relocation-model=pic -filetype=obj -o a.o
+             ld.lld-22 -shared -Bsymbolic --eh-frame-hdr a.o && llvm-size-22 -A a.out | awk '/^.(text|eh_frame)/ {{ print $2 }}'"
+        ));
+        sizes.lines().map(|size| size.parse::<f64>().unwrap()).sum::<f64>()
+    });
+    assert!(split <= 1.02 * plain, "{split} against {plain}");
 }

@@ -46,7 +46,7 @@ const OWN_KEYS: [&str; 9] = [
     "xray-",
 ];
 
-pub fn attributes(part: Function, parent: Function, call: Call) {
+pub fn inherit_attributes(part: Function, parent: Function, calls: &[Call]) {
     let is_own = |key: &[u8]| OWN_KEYS.iter().any(|prefix| key.starts_with(prefix.as_bytes()));
     let named = parent
         .attributes(Place::Function)
@@ -58,7 +58,7 @@ pub fn attributes(part: Function, parent: Function, call: Call) {
     let share = |place, name| {
         if let Some(attribute) = parent.attribute(place, name) {
             part.add_attribute(place, attribute);
-            call.add_attribute(place, attribute);
+            calls.iter().for_each(|call| call.add_attribute(place, attribute));
         }
     };
     share(Place::Function, "strictfp");

@@ -33,6 +33,7 @@ use unwinding::Unwinding;
 use crate::shim;
 
 pub use edges::is_small_dead_end;
+pub use inherit::inherit_attributes;
 pub use inputs::origin;
 pub use request::Request;
 pub use shape::Shape;
@@ -46,6 +47,7 @@ pub struct Part {
 /// Extracts disjoint regions of one function, which must have no unreachable blocks.
 ///
 /// `is_copied` names dead ends, outside the regions, of which each region gets its own copy.
+/// The parts' debug information is still the parent's, until [`shim::adopt_debug_info`].
 pub fn extract(parent: Function, mut requests: Vec<Request>, is_copied: impl Fn(Block) -> bool) -> Vec<Part> {
     edges::isolate(parent, &mut requests, is_copied);
     let unwinding = Unwinding::prepare(parent, &requests);
@@ -102,7 +104,6 @@ fn extract_one(
     shape.blocks.iter().for_each(|block| block.move_to_end_of(part));
     inputs.bind(part);
 
-    inherit::attributes(part, parent, call);
-    shim::adopt_debug_info(part, parent);
+    inherit_attributes(part, parent, &[call]);
     Part { function: part, call }
 }

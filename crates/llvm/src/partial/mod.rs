@@ -14,6 +14,7 @@ use crate::heat::Heat;
 use crate::options::Options;
 use crate::report::Report;
 use crate::shim::{self, Host};
+use crate::{size, spent};
 use candidate::Candidate;
 use sites::Site;
 
@@ -31,10 +32,10 @@ pub fn run(module: Module, host: Host, options: &Options, report: &mut Report) {
     let sites = sites::choose(module, host, &candidates, &heat, options, report);
 
     // Every function is split before any guard is inlined, so recursion cannot feed the pass.
-    let used: FxHashSet<usize> = sites.iter().map(|site| site.candidate).collect();
-    let chosen: Vec<&Candidate> =
-        (0..candidates.len()).filter(|number| used.contains(number)).map(|number| &candidates[number]).collect();
-    chosen.iter().for_each(|candidate| split(candidate, report));
+    let mut inlined = vec![0; candidates.len()];
+    sites.iter().for_each(|site| inlined[site.candidate] += 1);
+    let chosen: Vec<(&Candidate, i64)> = candidates.iter().zip(inlined).filter(|&(_, calls)| calls > 0).collect();
+    chosen.iter().for_each(|&(candidate, calls)| split(candidate, calls, report));
 
     let mut changed = Vec::new();
     for Site { call, candidate, .. } in sites {
@@ -48,19 +49,26 @@ pub fn run(module: Module, host: Host, options: &Options, report: &mut Report) {
     }
     let mut seen = FxHashSet::default();
     changed.into_iter().filter(|&caller| seen.insert(caller)).for_each(|caller| shim::clean_up(host, caller));
-    for function in chosen.iter().map(|candidate| candidate.function) {
+    for function in chosen.iter().map(|(candidate, _)| candidate.function) {
         if function.is_internal() && !function.is_in_comdat() && function.users().next().is_none() {
             function.erase();
         }
     }
 }
 
-fn split(candidate: &Candidate, report: &mut Report) {
+fn added_bytes(Candidate { function, size, .. }: &Candidate, inlined_calls: i64) -> i64 {
+    let disappears = function.is_discardable() && function.users().count() as i64 == inlined_calls;
+    inlined_calls * size + if disappears { -size } else { size::of_new_function(*function) }
+}
+
+fn split(candidate: &Candidate, inlined_calls: i64, report: &mut Report) {
     let function: Function = candidate.function;
     let request =
         Request { blocks: candidate.body.clone(), name: [function.name(), b".body"].concat(), keeps_positions: true };
     // The body joins no comdat: callers in this module need it whichever copy of the guard is kept.
     for part in extract::extract(function, vec![request], |block| candidate.copied.contains(&block)) {
+        shim::adopt_debug_info(part.function, function);
+        spent::note(part.function, added_bytes(candidate, inlined_calls));
         if let Some(count) = function.entry_count() {
             part.function.set_entry_count(count - hotcold_flow::frequency::scale(count, candidate.early).min(count));
         }

@@ -13,7 +13,9 @@ use crate::shim::{self, Host};
 use crate::size;
 
 /// Bytes that even the smallest module may grow by.
-const LEAST_BUDGET: i64 = 128;
+const LEAST_BUDGET: i64 = 192;
+/// What the module with `main` may always grow by.
+const PROGRAM_ALLOWANCE: i64 = 512;
 
 pub struct Site {
     pub call: Call,
@@ -34,19 +36,22 @@ pub fn choose(
     if options.force || sites.is_empty() {
         return sites;
     }
-    let module_size: i64 = module.definitions().into_iter().map(size::of_function).sum();
-    let allowance = i64::try_from(options.guard_growth).unwrap_or(i64::MAX);
-    let mut budget =
-        (module_size.saturating_mul(allowance) / 1000).max(LEAST_BUDGET.min(allowance.saturating_mul(LEAST_BUDGET)));
+    let module_size = size::of_module(module);
+    let least = if options.guard_growth == 0 { 0 } else { LEAST_BUDGET };
+    let mut budget = size::budget(module, module_size, options.guard_growth, PROGRAM_ALLOWANCE).max(least);
+    let body_cost = |function| if module_size < size::SMALL_MODULE { 0 } else { size::of_new_function(function) };
     sites.sort_by_cached_key(|site| {
         let candidate = &candidates[site.candidate];
         std::cmp::Reverse(u128::from(site.runs) * candidate.saving as u128 / candidate.size.max(1) as u128)
     });
+    let mut is_split = vec![false; candidates.len()];
     sites.retain(|site| {
         let candidate = &candidates[site.candidate];
-        let fits = candidate.size <= budget;
+        let body = if is_split[site.candidate] { 0 } else { body_cost(candidate.function) };
+        let fits = candidate.size + body <= budget;
         if fits {
-            budget -= candidate.size;
+            budget -= candidate.size + body;
+            is_split[site.candidate] = true;
         } else {
             refuse(site.call, "OverBudget", "calls that gain more have used up guard-growth", report);
         }

@@ -6,6 +6,7 @@ use std::ffi::CStr;
 use hotcold_ir::{Attachment, Builder, Call, Function, Instruction, Opcode, Place, Type, Value};
 use rustc_hash::FxHashMap;
 
+use super::outlined::Outlined;
 use crate::report::Report;
 use crate::shim;
 use crate::size;
@@ -55,34 +56,40 @@ enum Token {
     Variable(Type),
 }
 
-/// Each of `parts` has one call.
-pub fn merge(parts: &[Function], report: &mut Report) {
-    let mut groups: Vec<Vec<Function>> = Vec::new();
+/// Each of `parts` has one call. Gives those that remain, in the same order.
+pub fn merge(parts: &[Outlined], report: &mut Report) -> Vec<Outlined> {
+    let mut groups: Vec<Vec<usize>> = Vec::new();
     let mut numbers = FxHashMap::default();
-    for &part in parts {
-        let key = (part.value_type(), part.personality(), part.section().map(CStr::to_owned), fingerprint(part));
+    for (index, part) in parts.iter().map(|part| part.function).enumerate() {
+        let key = (part.value_type(), part.personality(), part.section(), fingerprint(part));
         let number = *numbers.entry(key).or_insert(groups.len());
         groups.resize_with(groups.len().max(number + 1), Vec::new);
-        groups[number].push(part);
+        groups[number].push(index);
     }
-    for mut group in groups.into_iter().filter(|group| group.len() > 1) {
+    let mut remaining: Vec<Option<Function>> = parts.iter().map(|part| Some(part.function)).collect();
+    for indices in groups.into_iter().filter(|group| group.len() > 1) {
+        let mut group: Vec<Function> = indices.iter().map(|&index| parts[index].function).collect();
         group.iter().for_each(|&part| drop_promises(part));
         let columns = differences(&group);
         // Passing a constant adds to the hot code, so it has to buy several times its size.
         if !columns.is_empty() && size::of_function(group[0]) > 8 * size::ADDRESS * columns.len() as i64 {
             group.iter_mut().for_each(|part| *part = pass_constants(*part, &columns));
         }
-        merge_identical(&group, report);
+        for (index, kept) in indices.into_iter().zip(merge_identical(&group, report)) {
+            remaining[index] = kept;
+        }
     }
+    parts.iter().zip(remaining).filter_map(|(part, kept)| Some(Outlined { function: kept?, ..*part })).collect()
 }
 
-fn merge_identical(group: &[Function], report: &mut Report) {
+/// Gives each part back, or `None` if it is gone.
+fn merge_identical(group: &[Function], report: &mut Report) -> Vec<Option<Function>> {
     let mut kept: FxHashMap<Vec<Value>, Vec<Function>> = FxHashMap::default();
-    for &part in group {
+    let merge_one = |&part: &Function| {
         let alike = kept.entry(variables(part).into_iter().map(|(_, value)| value).collect()).or_default();
         let Some(&twin) = alike.iter().find(|twin| shim::same_body(**twin, part)) else {
             alike.push(part);
-            continue;
+            return Some(part);
         };
         report.done("Merged", *only_call(part), || {
             format!("{} is merged into {}", part.display_name(), twin.display_name())
@@ -93,7 +100,9 @@ fn merge_identical(group: &[Function], report: &mut Report) {
         }
         part.replace_uses(*twin);
         part.erase();
-    }
+        None
+    };
+    group.iter().map(merge_one).collect()
 }
 
 fn only_call(part: Function) -> Call {
@@ -109,7 +118,8 @@ fn drop_promises(function: Function) {
     }
 }
 
-fn is_variable(user: Instruction, index: usize, operand: Value) -> bool {
+/// Whether an operand is a constant that could be a parameter.
+pub fn is_variable(user: Instruction, index: usize, operand: Value) -> bool {
     let takes_any = match user.as_call() {
         Some(call) => !call.calls_intrinsic("llvm.") && index < call.arguments().count(),
         None => user.is(Opcode::LLVMStore) && index == 0,

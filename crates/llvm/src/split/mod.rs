@@ -1,7 +1,10 @@
 //! The pass `hotcold-split`: cold code leaves its function.
 
+mod budget;
 mod callees;
+mod combine;
 mod merge;
+mod outlined;
 mod pads;
 mod plan;
 mod survey;
@@ -13,10 +16,13 @@ use crate::heat::Heat;
 use crate::movable::{self, Untouchable};
 use crate::options::Options;
 use crate::report::Report;
+use crate::{shim, spent};
+use outlined::{Outlined, set_aside};
 use plan::Plan;
 use survey::{Survey, survey};
 
 pub fn run(module: Module, options: &Options, report: &mut Report) {
+    let spent = spent::take(module);
     let heat = Heat::new(module, options);
     let mut surveys = Vec::new();
     for function in module.definitions() {
@@ -28,7 +34,7 @@ pub fn run(module: Module, options: &Options, report: &mut Report) {
     let cold_callees =
         if options.cold_callees { callees::called_only_when_cold(module, &surveys, &heat) } else { Default::default() };
 
-    let mut parts = Vec::new();
+    let mut plans = Vec::new();
     for Survey { cfg, cold } in &surveys {
         let function = cfg.function;
         if function.has("cold") {
@@ -54,12 +60,22 @@ pub fn run(module: Module, options: &Options, report: &mut Report) {
         } else if let Some(reason) = fragility(cfg, cold, &heat).filter(|_| !options.force) {
             leave_alone(function, reason, report);
         } else {
-            parts.extend(split(cfg, cold, options, report));
+            plans.push((cfg, plan::plan(cfg, cold, options, report)));
         }
     }
-    if options.merge {
-        merge::merge(&parts, report);
+    plans.retain(|(_, plan)| !plan.regions.is_empty());
+    if !options.force && !plans.is_empty() {
+        budget::enforce(module, &mut plans, options.growth, spent, report);
     }
+    let mut parts: Vec<Outlined> =
+        plans.into_iter().flat_map(|(cfg, plan)| split(cfg, plan, options, report)).collect();
+    if options.merge {
+        parts = merge::merge(&parts, report);
+    }
+    if options.combine {
+        parts = combine::combine(&parts, options, report);
+    }
+    parts.iter().for_each(|part| shim::adopt_debug_info(part.function, part.parent));
 }
 
 /// Any change to a function changes its register allocation, for better or worse. In some loops
@@ -77,44 +93,8 @@ fn leave_alone(function: Function, reason: Untouchable, report: &mut Report) {
     });
 }
 
-fn place(function: Function, options: &Options) {
-    function.set_section_prefix("unlikely");
-    if let Some(section) = options.section.as_ref().filter(|_| function.section().is_none()) {
-        function.set_section(section);
-    }
-}
-
-fn set_aside(cfg: &Cfg, options: &Options) {
-    let (function, loops) = (cfg.function, cfg.loops());
-    place(function, options);
-    // One cold call at the top of `main` is no reason to compile its loops for size.
-    if !cfg.graph.nodes().any(|node| loops.is_header(node)) {
-        shrink(function);
-    }
-}
-
-fn shrink(function: Function) {
-    if !function.has("optdebug") {
-        function.mark("optsize");
-        function.mark("minsize");
-        shrink_unwind_entry(function);
-    }
-}
-
-/// Without a frame pointer, an FDE describes each push and pop, and code for size has many. Inline
-/// assembly may need the register.
-fn shrink_unwind_entry(function: Function) {
-    const FEWEST_CALLS: usize = 4;
-    let calls = function.instructions().filter(|at| at.is_real_call());
-    let has_assembly = || function.instructions().any(|at| at.operands().any(|operand| operand.is_inline_assembly()));
-    if function.has("uwtable") && calls.count() >= FEWEST_CALLS && !has_assembly() {
-        function.add_setting(c"frame-pointer", c"all");
-    }
-}
-
-fn split(cfg: &Cfg, cold: &[bool], options: &Options, report: &mut Report) -> Vec<Function> {
+fn split(cfg: &Cfg, Plan { regions, copied }: Plan, options: &Options, report: &mut Report) -> Vec<Outlined> {
     let parent = cfg.function;
-    let Plan { regions, copied } = plan::plan(cfg, cold, options, report);
     if regions.is_empty() {
         return Vec::new();
     }
@@ -126,16 +106,11 @@ fn split(cfg: &Cfg, cold: &[bool], options: &Options, report: &mut Report) -> Ve
     let parts = extract::extract(parent, requests.collect(), |block| copied.contains(&block));
     for (part, region) in parts.iter().zip(&regions) {
         let function = part.function;
-        function.unmark("hot");
-        function.mark("cold");
-        place(function, options);
-        shrink(function);
-        function.set_entry_count(0);
-        function.follow_comdat(Some(parent));
+        Outlined { function, parent }.make_cold(options);
         report.add("BytesOutlined", region.size as u64);
         report.done("Outlined", *part.call, || {
             format!("{} is outlined from {}: {region}", function.display_name(), parent.display_name())
         });
     }
-    parts.iter().map(|part| part.function).collect()
+    parts.iter().map(|part| Outlined { function: part.function, parent }).collect()
 }

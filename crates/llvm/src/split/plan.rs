@@ -33,11 +33,19 @@ pub struct Plan {
 pub struct Region {
     pub nodes: Vec<Node>,
     pub size: i64,
-    cost: i64,
+    /// Of the call that takes its place.
+    pub cost: i64,
     entries: usize,
     inputs: usize,
     outputs: usize,
     exits: usize,
+}
+
+impl Region {
+    /// The call, and what the part does to receive the values that it passes.
+    pub fn whole_cost(&self) -> i64 {
+        self.cost * 5 / 4
+    }
 }
 
 impl fmt::Display for Region {
@@ -132,13 +140,12 @@ impl Planner<'_> {
         parts.filter_map(|nodes| self.weigh(nodes)).collect()
     }
 
-    /// What outlining saves beyond the threshold; zero if it is not to be done. The call costs half
-    /// as much again, since the part must receive what the parent passes.
+    /// What outlining saves beyond the threshold; zero if it is not to be done.
     fn gain(&self, region: &Region) -> i64 {
         match self.options.force {
             // Squared, so that one large region wins over its pieces.
             true => (region.nodes.len() as i64).pow(2),
-            false => (region.size - region.cost * 3 / 2).saturating_sub(self.threshold).max(0),
+            false => (region.size - region.whole_cost()).saturating_sub(self.threshold).max(0),
         }
     }
 
@@ -231,7 +238,7 @@ fn merged_size(shape: &Shape) -> i64 {
         let is_slot = |value| extract::origin(value).as_instruction().is_some_and(|at| at.is(Opcode::LLVMAlloca));
         let repeats =
             shape.entries.len() > 1 && code().flat_map(|at| at.operands()).any(is_slot) && !seen.insert(outline);
-        size::of_block(block) / if repeats { 3 } else { 1 }
+        size::of_block(block) / if repeats { 2 } else { 1 }
     };
     shape.blocks.iter().map(size).sum()
 }

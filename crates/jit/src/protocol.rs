@@ -135,7 +135,8 @@ pub struct Entry {
     pub hot_loop: AtomicU32,
     pub lead: AtomicU32,
     pub polls: AtomicU32,
-    pub padding: u32,
+    /// The polls since the function has had its final code.
+    pub late_polls: AtomicU32,
 }
 
 #[repr(C)]

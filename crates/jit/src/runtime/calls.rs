@@ -16,6 +16,9 @@ const CALLS_PER_VISIT: u64 = 256;
 const DEEP_RECURSION: u64 = 192 << 10;
 /// The nanoseconds between two votes of a loop that waits for its continuation.
 const VOTING_INTERVAL: u64 = 50_000;
+/// Once a function is optimized, a continuation serves only the calls that are under way. So few of
+/// their polls count as votes.
+const LATE_POLLS_PER_VOTE: u32 = 64;
 
 unsafe extern "C" {
     #[link_name = "hotcold.libc.dlsym"]
@@ -81,8 +84,9 @@ fn visit(function: u32, entry: &Entry, counter: &Counter, stack: u64) -> bool {
     is_same_stack && first_stack - stack > DEEP_RECURSION
 }
 
+/// The compiler hears of each visit until the function is hot, since a long run asks less of it.
 fn warm(function: u32, entry: &Entry) {
-    if entry.heat.fetch_add(1, SeqCst).wrapping_add(1) == HOT {
+    if entry.heat.fetch_add(1, SeqCst) < HOT {
         control().notify(function, false);
     }
 }
@@ -142,6 +146,12 @@ fn adopt(code: u32) -> u64 {
 extern "C" fn poll(function: u32, header: u32) -> u64 {
     let Some(entry) = control().entries.get(function as usize) else { return 0 };
     let is_test = layout().waits_for_loops != 0;
+    let (code, mut may_vote) = (entry.code.load(SeqCst), true);
+    if code & FINAL != 0 && !is_test {
+        // The next visit may be hundreds of long calls away.
+        bind(function, adopt(code & !FINAL));
+        may_vote = entry.late_polls.fetch_add(1, Relaxed) % LATE_POLLS_PER_VOTE == 0;
+    }
     loop {
         let newest = entry.continuations.load(SeqCst);
         // SAFETY: the compiler links only continuations into this list.
@@ -150,7 +160,8 @@ extern "C" fn poll(function: u32, header: u32) -> u64 {
             Some(known) if known.code != 0 => return adopt(known.code),
             Some(known) if is_test => fail(known.failure),
             Some(_) => return 0,
-            None => vote(function, entry, header),
+            None if may_vote => vote(function, entry, header),
+            None => {}
         }
         if !is_test || session::is_over() {
             return 0;

@@ -17,6 +17,8 @@ const VISITS_PER_POLL: u32 = 4;
 /// function. That is about what optimizing one takes, so a short burst of work does not hold up
 /// the guesses.
 const SETTLED: u64 = 20_000_000;
+/// After this long without a new function, the run is a long one, and one visit makes a function hot.
+const STEADY: u64 = 200_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Job {
@@ -114,7 +116,9 @@ impl Schedule {
                 self.urgent.push_back(id);
             }
         }
-        if entry.heat.load(SeqCst) >= HOT && !std::mem::replace(&mut function.is_hot, true) {
+        let heat = entry.heat.load(SeqCst);
+        let is_hot = heat >= HOT || (heat > 0 && now() - self.last_disturbed > STEADY);
+        if is_hot && !std::mem::replace(&mut function.is_hot, true) {
             self.hot.push(id);
         }
         let place = entry.first_call.load(SeqCst);
@@ -191,9 +195,12 @@ impl Schedule {
         let wanted = |&id: &Node| {
             let (entry, function) = (&self.control.entries[id as usize], &self.functions[id as usize]);
             let (polls, header) = (entry.polls.load(SeqCst), entry.hot_loop.load(SeqCst));
-            let whole =
-                (entry.can_improve() && !function.is_busy).then_some((entry.heat.load(SeqCst), Job::Optimize(id)));
-            let rest = polls >= HOT && !function.is_loop_busy && !function.continued.contains(&header);
+            let heat = entry.heat.load(SeqCst);
+            let whole = (entry.can_improve() && !function.is_busy).then_some((heat, Job::Optimize(id)));
+            // Heat counts polls and visits. If it has visits, the function is called again and again,
+            // and once it is optimized its loops may need no continuation.
+            let awaits_whole = entry.can_improve() && heat > polls;
+            let rest = polls >= HOT && !awaits_whole && !function.is_loop_busy && !function.continued.contains(&header);
             whole.into_iter().chain(rest.then_some((polls.saturating_mul(VISITS_PER_POLL), Job::Continue(id, header))))
         };
         let (_, job) = self.hot.iter().flat_map(wanted).max_by_key(|&(heat, _)| heat)?;
@@ -225,11 +232,14 @@ impl Schedule {
         let (id, end) = (job.function(), now());
         self.work.push(Span { activity, function: id, thread, start, duration: end - start });
         let (entry, function) = (&self.control.entries[id as usize], &mut self.functions[id as usize]);
+        if matches!(job, Job::Optimize(_) | Job::Continue(..)) {
+            // A loop that is still in quick code will vote again.
+            entry.lead.store(0, SeqCst);
+            entry.polls.store(0, SeqCst);
+        }
         if let Job::Continue(_, header) = job {
             function.is_loop_busy = false;
             function.continued.push(header);
-            entry.lead.store(0, SeqCst);
-            entry.polls.store(0, SeqCst);
         } else {
             function.is_busy = false;
             if std::mem::take(&mut function.is_awaited) {

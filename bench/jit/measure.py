@@ -1,7 +1,9 @@
 """Times hotcold-jit beside lli-22. Run it in the folder where `bench/run jit-prepare` ran."""
 
+import argparse
 import contextlib
 import ctypes
+import json
 import os
 import statistics
 import subprocess
@@ -9,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness import JIT, ROOT, argument_parser, attempt, chosen, spread
+from harness import JIT, ROOT, Failed, argument_parser, attempt, chosen, table
 
 INPUTS = ROOT / "bench" / "compiler"
 
@@ -22,6 +24,14 @@ SHORT = {
     "regex": [],
 }
 LONG = {"lua_switch": "work.lua", "lua": "work.lua", "sqlite": "work.sql"}
+TITLES = {
+    "lua_switch": "Lua, `switch`",
+    "lua": "Lua",
+    "sqlite": "SQLite",
+    "json": "nlohmann/json",
+    "gtest": "GoogleTest",
+    "regex": "regex-syntax",
+}
 LONG_RUNS = 3
 EAGER = ["lli-22", "--jit-kind=orc"]
 LAZY = ["lli-22", "--jit-kind=orc-lazy"]
@@ -69,25 +79,32 @@ def await_compilers() -> None:
             os.wait()
 
 
-def milliseconds(seconds: list[float]) -> str:
-    return f"{spread(1000 * each for each in seconds).show('.1f', ' ms')}, n={len(seconds)}"
+def wasted_share(program: list[str], record: str) -> float:
+    """The share of all compile time that one run gives to guesses which are never called."""
+    run([JIT, "--trace", "out/trace.json", *program])
+    events = json.loads(Path("out/trace.json").read_text())["traceEvents"]
+    jobs = [event for event in events if event.get("cat") in ("demand", "guess")]
+    called = set(Path(record).read_text().splitlines())
+    return float(sum(job["dur"] for job in jobs if job["name"] not in called) / sum(job["dur"] for job in jobs))
 
 
-def start_up(name: str, runs: int, peer_runs: int, best_peer: bool) -> None:
+def start_up(name: str, options: argparse.Namespace) -> dict[str, str]:
     """Start to exit, with the commands taking turns. Each must print what the native build does."""
     program = [f"out/{name}.bc", *SHORT[name]]
     expected = run([f"out/{name}.native", *SHORT[name]])[1].stdout
     record = f"out/{name}.record"
     run([JIT, "--record", record, *program])
-    best = "lli mcjit" if name in LONG else "lli per-module lazy"
-    plan = {label: (command, peer_runs) for label, command in PEERS.items() if label == best or not best_peer}
-    plan |= {mode: ([JIT, "--speculate", mode], runs) for mode in MODES}
-    plan["replay"] = [JIT, "--replay", record], runs
-    plan["second run"] = [JIT], runs
-    plan["ranked, no quick tier"] = [JIT, "--no-quick-tier"], peer_runs
+    peers = list(PEERS) if options.all_peers else ["lli mcjit" if name in LONG else "lli per-module lazy"]
+    plan = {label: (PEERS[label], options.peer_runs) for label in peers}
+    plan |= {f"`{mode}`": ([JIT, "--speculate", mode], options.runs) for mode in MODES}
+    plan["`--replay`"] = [JIT, "--replay", record], options.runs
+    plan["second run"] = [JIT], options.runs
+    plan["`--no-quick-tier`"] = [JIT, "--no-quick-tier"], options.peer_runs
+    if options.beside:
+        plan["the other build"] = [options.beside], options.runs
 
     times: dict[str, list[float]] = {label: [] for label in plan}
-    for turn in range(max(runs, peer_runs)):
+    for turn in range(max(options.runs, options.peer_runs)):
         for label, (command, wanted) in plan.items():
             if turn >= wanted or label not in times:
                 continue
@@ -95,71 +112,75 @@ def start_up(name: str, runs: int, peer_runs: int, best_peer: bool) -> None:
                 for _ in range(2 if label == "second run" else 1):
                     seconds, result = run([*command, *program], cache=cache)
             if result.returncode == 0 and result.stdout == expected:
-                times[label].append(seconds)
+                times[label].append(1000 * seconds)
             elif label in PEERS:
                 del times[label]
             else:
-                raise SystemExit(f"{name}, {label}: wrong result\n{result.stderr}")
+                raise Failed(f"{name}, {label}: wrong result\n{result.stderr}")
 
-    ranked = statistics.median(times["ranked"])
-    print(name)
-    for label in plan:
-        if label not in times:
-            print(f"  {label:22} fails")
-        elif times[label]:
-            ratio = statistics.median(times[label]) / ranked
-            print(f"  {label:22} {ratio:6.2f}x {milliseconds(times[label])}")
-    figures = run([JIT, "--stats", *program])[1].stderr
-    print("  " + "; ".join(" ".join(line.split()) for line in figures.splitlines()))
+    medians = {label: statistics.median(values) for label, values in times.items()}
+    best_peer, ranked = min(medians.pop(label) for label in peers if label in medians), medians["`ranked`"]
+    stats = dict(line.split(":") for line in run([JIT, "--stats", *program])[1].stderr.splitlines())
+    return {
+        "best `lli`": f"{best_peer:,.0f}",
+        **{label: f"{median:,.0f}" for label, median in medians.items()},
+        "`ranked`, fastest and slowest": f"{min(times['`ranked`']):.0f}, {max(times['`ranked`']):.0f}",
+        "`ranked` against best `lli`": f"{best_peer / ranked:.1f}x",
+        "`ranked` against `none`": f"{medians['`none`'] / ranked:.2f}x",
+        "`ranked` behind `--replay`": f"{ranked / medians['`--replay`'] - 1:+.0%}",
+        "second run against first": f"{ranked / medians['second run']:.0f}x",
+        **{key: f"{float(stats[key].strip(' %')):.0f}%" for key in ("precision", "recall")},
+        "compile time on wrong guesses": f"{wasted_share(program, record):.0%}",
+    }
 
 
-def long_run(name: str, rounds: int) -> None:
+def long_runs(name: str, rounds: int) -> list[list[str]]:
     """The script many times in one process: called again and again, and for Lua in one call."""
     script = INPUTS / LONG[name]
     expected = run([f"out/{name}.native", str(script)])[1].stdout * rounds
-    compare_rounds(name, [f"out/{name}.repeat.bc", str(script)], rounds, expected)
+    rows = [compare_rounds(TITLES[name], [f"out/{name}.repeat.bc", str(script)], rounds, expected)]
     if script.suffix == ".lua":
         looped = Path("out/looped.lua")
         looped.write_text(
             f"for _ = 1, {rounds} do local start = os.clock()\n{script.read_text()}\n"
             "io.stderr:write(os.clock() - start, '\\n') end"
         )
-        compare_rounds(f"{name}, in one call", [f"out/{name}.bc", str(looped)], rounds, expected)
+        title = f"{TITLES[name]}, all rounds in one call"
+        rows.append(compare_rounds(title, [f"out/{name}.bc", str(looped)], rounds, expected))
+    return rows
 
 
-def compare_rounds(name: str, program: list[str], rounds: int, expected: str) -> None:
-    """The program prints each round's seconds on standard error."""
-    commands = {"lli eager": EAGER, "ranked": [JIT]}
-    totals: dict[str, list[float]] = {label: [] for label in commands}
-    late: dict[str, list[float]] = {label: [] for label in commands}
-    for label, command in [*commands.items()] * LONG_RUNS:
-        total, result = run([*command, *program], rounds)
+def compare_rounds(title: str, program: list[str], rounds: int, expected: str) -> list[str]:
+    """The program prints each round's seconds on standard error. The last quarter of the rounds counts."""
+    late: list[list[float]] = [[], []]
+    for side, command in [*enumerate([EAGER, [JIT]])] * LONG_RUNS:
+        result = run([*command, *program], rounds)[1]
         if result.stdout != expected:
-            raise SystemExit(f"{name}, {label}: wrong result\n{result.stderr}")
-        totals[label].append(total)
-        late[label] += map(float, result.stderr.splitlines()[rounds * 3 // 4 :])
-    print(name)
-    for label in commands:
-        print(f"  {label:9} start to exit {milliseconds(totals[label])}")
-        print(f"  {'':9} last quarter  {milliseconds(late[label])}")
+            raise Failed(f"{title}, {command[0]}: wrong result\n{result.stderr}")
+        late[side] += (1000 * float(line) for line in result.stderr.splitlines()[rounds * 3 // 4 :])
+    eager, ours = map(statistics.median, late)
+    return [title, f"{eager:.1f}", f"{ours:.1f}", f"{ours / eager - 1:+.1%}"]
 
 
 def main() -> None:
     parser = argument_parser(__doc__)
-    parser.add_argument("kind", choices=["short", "long"])
+    parser.add_argument("kind", choices=["short", "long", "both"])
     parser.add_argument("programs", nargs="*", help="default: all")
-    parser.add_argument("--runs", type=int, default=15)
-    parser.add_argument("--peer-runs", type=int, default=3, help="for the slow commands")
-    parser.add_argument("--best-peer", action="store_true", help="only the mode of lli that is fastest")
+    parser.add_argument("--runs", type=int, default=7)
+    parser.add_argument("--peer-runs", type=int, default=1, help="for the slow commands")
+    parser.add_argument("--all-peers", action="store_true", help="try every mode of lli, and not only the fastest")
+    parser.add_argument("--beside", metavar="JIT", help="another build, to time with its default options")
     parser.add_argument("--rounds", type=int, default=100, help="of a long run")
     options = parser.parse_args()
     adopt_orphans()
-    known = SHORT if options.kind == "short" else LONG
-    for name in chosen(parser, options.programs, known):
-        began, foreign = time.perf_counter(), foreign_seconds()
-        if options.kind == "short":
-            start_up(name, options.runs, options.peer_runs, options.best_peer)
-        else:
-            long_run(name, options.rounds)
-        load = (foreign_seconds() - foreign) / (time.perf_counter() - began)
-        print(f"  other load: {load:.2f} cores" + (", too much to trust" if load > 0.05 else ""))
+    names = chosen(parser, options.programs, LONG if options.kind == "long" else SHORT)
+    began, foreign = time.perf_counter(), foreign_seconds()
+    if options.kind != "long":
+        columns = [start_up(name, options) for name in names]
+        rows = [[label, *(column[label] for column in columns)] for label in columns[0]]
+        print(table(["", *(TITLES[name] for name in names)], rows), end="\n\n", flush=True)
+    if options.kind != "short":
+        rows = [row for name in names if name in LONG for row in long_runs(name, options.rounds)]
+        print(table(["", "eager `lli`", "`hotcold-jit`", "difference"], rows), end="\n\n")
+    load = (foreign_seconds() - foreign) / (time.perf_counter() - began)
+    print(f"other load: {load:.2f} cores" + (", too much to trust" if load > 0.05 else ""))

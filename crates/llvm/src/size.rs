@@ -10,8 +10,6 @@ pub const ADDRESS: i64 = 6;
 /// A typical FDE, and its row in `.eh_frame_hdr`.
 const UNWIND_ENTRY: i64 = 48;
 const PROLOGUE_AND_EPILOGUE: i64 = 10;
-/// A module with less code than this is not held to `growth`, which would not pay for one function.
-pub const SMALL_MODULE: i64 = 2048;
 pub const ARGUMENT_REGISTERS: usize = 6;
 
 /// Intrinsics that emit no code.
@@ -77,10 +75,6 @@ pub fn of_module(module: Module) -> i64 {
     module.definitions().into_iter().map(|function| of_function(function) + of_new_function(function)).sum()
 }
 
-/// The bytes that a pass may add: a share of the module's size, but `least` if the module has `main`.
-/// A program has one such module, so that lets a small one gain and costs a large one nothing.
-pub fn budget(module: Module, module_size: i64, thousandths: u64, least: i64) -> i64 {
-    let has_main = module.find(b"main").is_some_and(|main| main.is_defined_here());
-    let share = module_size.saturating_mul(i64::try_from(thousandths).unwrap_or(i64::MAX)) / 1000;
-    if has_main && thousandths > 0 { share.max(least) } else { share }
+pub fn thousandths(size: i64, share: u64) -> i64 {
+    size.saturating_mul(i64::try_from(share).unwrap_or(i64::MAX)) / 1000
 }

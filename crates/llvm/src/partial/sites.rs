@@ -14,8 +14,8 @@ use crate::size;
 
 /// Bytes that even the smallest module may grow by.
 const LEAST_BUDGET: i64 = 192;
-/// What the module with `main` may always grow by.
-const PROGRAM_ALLOWANCE: i64 = 512;
+/// A module with less code pays for its guards, but not for the new functions, which would leave it nothing.
+const SMALL_MODULE: i64 = 4096;
 
 pub struct Site {
     pub call: Call,
@@ -38,8 +38,8 @@ pub fn choose(
     }
     let module_size = size::of_module(module);
     let least = if options.guard_growth == 0 { 0 } else { LEAST_BUDGET };
-    let mut budget = size::budget(module, module_size, options.guard_growth, PROGRAM_ALLOWANCE).max(least);
-    let body_cost = |function| if module_size < size::SMALL_MODULE { 0 } else { size::of_new_function(function) };
+    let mut budget = size::thousandths(module_size, options.guard_growth).max(least);
+    let body_cost = |function| if module_size < SMALL_MODULE { 0 } else { size::of_new_function(function) };
     sites.sort_by_cached_key(|site| {
         let candidate = &candidates[site.candidate];
         std::cmp::Reverse(u128::from(site.runs) * candidate.saving as u128 / candidate.size.max(1) as u128)

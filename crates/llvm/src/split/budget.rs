@@ -13,7 +13,9 @@ use super::plan::{Plan, Region};
 use crate::report::Report;
 use crate::size;
 
-/// What the module with `main` may always add.
+/// A module with less code has no budget, since that would not pay for one function.
+const SMALL_MODULE: i64 = 2048;
+/// What the module with `main` may always add. That lets a small program gain, and costs a large one little.
 const PROGRAM_ALLOWANCE: i64 = 1024;
 /// About half of what one more function adds. Without it, each module would leave that much unused.
 const ROUNDING: i64 = 40;
@@ -71,10 +73,12 @@ impl Family {
 /// `spent` already.
 pub fn enforce(module: Module, plans: &mut [(&Cfg, Plan)], growth: u64, spent: i64, report: &mut Report) {
     let module_size = size::of_module(module);
-    if module_size < size::SMALL_MODULE {
+    if module_size < SMALL_MODULE {
         return;
     }
-    let budget = size::budget(module, module_size, growth, PROGRAM_ALLOWANCE) + ROUNDING - spent;
+    let has_main = module.find(b"main").is_some_and(|main| main.is_defined_here());
+    let least = if has_main && growth > 0 { PROGRAM_ALLOWANCE } else { 0 };
+    let budget = size::thousandths(module_size, growth).max(least) + ROUNDING - spent;
     let families = families(plans);
     let (mut price, mut enough) = (0, HIGHEST_PRICE);
     while price < enough {

@@ -1,6 +1,7 @@
 """Times a large C++ program and a large Rust program, built plainly, with LLVM's passes and with the plugin.
 
-Work in an empty folder. `build` takes about ten minutes, and `time` needs an idle machine.
+Work in an empty folder. `build` takes about ten minutes, `count` gives sizes and executed instructions,
+and `time` needs an idle machine.
 
 glslang compiles GLSL shaders to SPIR-V, and naga translates them to four languages. Each is compiled
 once to one optimized module, from which opt and llc make the variants. For the variants with a
@@ -14,13 +15,14 @@ import random
 import statistics
 from pathlib import Path
 
+from measure import OURS, count_instructions, sizes
+
 from harness import PLUGIN, Failed, argument_parser, attempt, chosen, elapsed, run, table
-from measure import OURS, sizes
 
 PACKAGE = Path(__file__).resolve().parent / "large"
 GLSLANG = Path("src/glslang-sys/native/glslang")
 SOURCE_FOLDERS = ["GenericCodeGen", "MachineIndependent", "MachineIndependent/preprocessor", "OSDependent/Unix"]
-# Rounds over the shaders, for a run of about a third of a second.
+# Rounds over the shaders, for a run of one to three tenths of a second.
 ROUNDS = {"glslang": 1, "naga": 30}
 VARIANTS = {"plain": "verify", "llvm": "partial-inliner,hotcoldsplit", "plugin": OURS}
 PROFILES = {"static": "no profile", "profiled": "profile"}
@@ -61,9 +63,15 @@ def accepted_shaders(name: str) -> list[str]:
     return list(json.loads(listing.read_text()))
 
 
+def measured_arguments(name: str) -> list[str]:
+    return [str(ROUNDS[name]), *accepted_shaders(name)[1::2]]
+
+
 def train(name: str, module: str) -> None:
     make(f"{name}-static.bc", "pgo-instr-gen,instrprof", "training", "-fprofile-generate")
-    run(["./training", str(ROUNDS[name]), *accepted_shaders(name)[::2]], variables={"LLVM_PROFILE_FILE": "training.raw"})
+    run(
+        ["./training", str(ROUNDS[name]), *accepted_shaders(name)[::2]], variables={"LLVM_PROFILE_FILE": "training.raw"}
+    )
     run("llvm-profdata-22 merge training.raw -o training.profdata")
     profile = ["-passes=pgo-instr-use,default<O2>", "-pgo-test-profile-file=training.profdata"]
     run(["opt-22", *profile, f"{name}-static.bc", "-o", module])
@@ -88,13 +96,15 @@ def change(ratios: list[float]) -> str:
     """The median of paired ratios, with its 95% bootstrap interval."""
     dice = random.Random(0)
     medians = sorted(statistics.median(dice.choices(ratios, k=len(ratios))) for _ in range(1000))
-    middle, low, high = (f"{100 * ratio - 100:+.1f}" for ratio in (statistics.median(ratios), medians[25], medians[-26]))
+    middle, low, high = (
+        f"{100 * ratio - 100:+.1f}" for ratio in (statistics.median(ratios), medians[25], medians[-26])
+    )
     return f"{middle}% ({low} to {high})"
 
 
 def race(name: str, runs: int) -> list[list[str]]:
     """The variants take turns on one core, in a new order each time."""
-    arguments = [str(ROUNDS[name]), *accepted_shaders(name)[1::2]]
+    arguments = measured_arguments(name)
     seconds: dict[str, list[float]] = {f"./{name}-{profile}-{kind}": [] for profile in PROFILES for kind in VARIANTS}
     if len({run([executable, *arguments]) for executable in seconds}) > 1:
         raise Failed(f"the variants of {name} print different results")
@@ -109,27 +119,32 @@ def race(name: str, runs: int) -> list[list[str]]:
     return rows
 
 
-def size_rows(name: str) -> list[list[str]]:
+def count(name: str) -> list[list[str]]:
     rows = []
     for profile, label in PROFILES.items():
-        plain, *others = (sizes(Path(f"{name}-{profile}-{variant}")) for variant in VARIANTS)
-        changes = [f"{100 * other[key] / plain[key] - 100:+.1f}%" for key in ("hot", "both") for other in others]
+        plain, *others = (
+            sizes(Path(executable)) | {"executed": count_instructions([executable, *measured_arguments(name)])[0]}
+            for executable in (f"./{name}-{profile}-{variant}" for variant in VARIANTS)
+        )
+        keys = ("hot", "both", "executed")
+        changes = [f"{other[key] / plain[key] - 1:+.1%}" for key in keys for other in reversed(others)]
         rows.append([f"{name}, {label}", f"{plain['total'] / 2**20:.1f} MiB", *changes])
     return rows
 
 
 def main() -> None:
     parser = argument_parser(__doc__)
-    parser.add_argument("step", choices=["build", "time"])
+    parser.add_argument("step", choices=["build", "count", "time"])
     parser.add_argument("programs", nargs="*", help="default: both")
-    parser.add_argument("--runs", type=int, default=30)
+    parser.add_argument("--runs", type=int, default=50)
     options = parser.parse_args()
     names = chosen(parser, options.programs, ROUNDS)
     if options.step == "build":
         for name in names:
             build(name)
-        heads = ["Program", "Text", "Hot, LLVM", "Hot, plugin", "Text and unwind, LLVM", "Text and unwind, plugin"]
-        print(table(heads, [row for name in names for row in size_rows(name)]))
+    elif options.step == "count":
+        heads = ["Program", "Code", "Hot", "LLVM", "Code and tables", "LLVM", "Executed", "LLVM"]
+        print(table(heads, [row for name in names for row in count(name)]))
     else:
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
         heads = ["Program", "Plain", "LLVM's passes", "Plugin"]

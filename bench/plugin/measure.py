@@ -202,6 +202,12 @@ def sizes(executable: Path) -> dict[str, float]:
     return {"hot": sum(hot.values()), "total": total, "unwind": unwind, "both": total + unwind}
 
 
+def count_instructions(command: list[str]) -> tuple[int, str]:
+    """The instructions that a run executes, and its output."""
+    done = run(*COUNTER, *command)
+    return int(re.findall(r"I +refs: +([\d,]+)", done.stderr)[0].replace(",", "")), done.stdout
+
+
 def measure(name: str, variants: list[str], args: argparse.Namespace) -> dict[str, dict[str, float]]:
     profile = train(name, args.plugin) if args.profile else []
     rounds = [build_side_by_side(name, variants, args.plugin, profile) for _ in range(args.builds)]
@@ -214,9 +220,8 @@ def measure(name: str, variants: list[str], args: argparse.Namespace) -> dict[st
         shutil.copy(f"out/{name}-{variant}", executable)
         rows[variant] = sizes(executable)
         if name != "rust":
-            done = run(*COUNTER, executable, *PROGRAMS[name].arguments)
-            rows[variant]["executed"] = int(re.findall(r"I +refs: +([\d,]+)", done.stderr)[0].replace(",", ""))
-            outputs.add(done.stdout)
+            rows[variant]["executed"], output = count_instructions([str(executable), *PROGRAMS[name].arguments])
+            outputs.add(output)
         if len(outputs) > 1:
             sys.exit(f"{name} prints something else as {variant}")
     base = rows[variants[0]]

@@ -94,3 +94,34 @@ fn code_and_unwind_tables_stay_within_the_growth_budget() {
     });
     assert!(split <= 1.02 * plain, "{split} against {plain}");
 }
+
+#[test]
+fn calls_that_the_budget_leaves_out_count_against_a_split() {
+    let calls = "call void @guarded(i32 %n)\n".repeat(100);
+    check(&format!(
+        "; passes: hotcold-partial-inline\n; absent guarded.body\n; remark: would cost its other callers more
+; passes: hotcold-partial-inline<guard-growth=10000>\n; has caller: @guarded.body
+         declare void @work(i32)
+         define internal void @guarded(i32 %n) {{
+           %square = mul i32 %n, %n\n%zero = icmp eq i32 %square, 0\nbr i1 %zero, label %end, label %body
+         body:\ncall void @work(i32 %square)\nbr label %end\nend: ret void }}
+         define void @caller(i32 %n) {{\n{calls}{calls}ret void }}"
+    ));
+}
+
+#[test]
+fn an_interpreter_keeps_even_its_identical_landing_pads() {
+    let step = |n: usize| {
+        let next = (n + 1) % 600;
+        format!(
+            "step{n}: invoke void @work() to label %step{next} unwind label %pad{n}
+             pad{n}: %e{n} = landingpad {{ ptr, i32 }} cleanup\nbr label %cleanup\n"
+        )
+    };
+    check(&format!(
+        "; passes: hotcold-split\n; has run: pad0:\n; has run: pad599:\n; remark: a very large loop
+         declare void @work()\ndeclare i32 @__gxx_personality_v0(...)
+         define void @run() personality ptr @__gxx_personality_v0 {{\nbr label %step0\n{}cleanup: ret void }}",
+        (0..600).map(step).collect::<String>()
+    ));
+}

@@ -85,6 +85,7 @@ impl Candidate {
 
         let cold = heat.cold_blocks(&cfg);
         let frequencies = cfg.frequencies(&Loops::new(&cfg.graph, &dominators), |node| cold[node as usize]);
+        let measured = options.force || heat.profile.entry_count(function).is_some();
         let weigh = |guard: &Guard| {
             let edges = guard.blocks.iter().flat_map(|&from| {
                 cfg.graph.edges_from(from).zip(cfg.graph.successors(from)).map(move |(edge, &to)| (from, edge, to))
@@ -96,18 +97,18 @@ impl Candidate {
                 cfg.blocks(&guard.blocks),
                 cfg.blocks(dominators.dominated(guard.body)),
                 ENTRY.saturating_sub(late),
+                measured,
             )
         };
         let worthwhile = guards.iter().map(weigh).filter(|candidate| options.force || candidate.saving > 0);
         // A guard that the profile has measured may be as long as it likes; a guess should be short.
-        let measured = options.force || heat.profile.entry_count(function).is_some();
         let merit = |candidate: &Self| {
             if measured { candidate.saving } else { candidate.saving / (candidate.size + 16) }
         };
         worthwhile.max_by_key(merit).map(Some).ok_or(Refusal::NoGain)
     }
 
-    fn new(function: Function, guard: Vec<Block>, body: Vec<Block>, early: u64) -> Self {
+    fn new(function: Function, guard: Vec<Block>, body: Vec<Block>, early: u64, is_measured: bool) -> Self {
         let in_body = |block| !guard.contains(&block);
         let stays = |at: &Instruction| at.is(Opcode::LLVMAlloca) && !extract::is_used_only_in(*at, in_body);
         let has_frame = function.entry().instructions().any(|at| stays(&at));
@@ -128,6 +129,9 @@ impl Candidate {
         let finishes = guard
             .iter()
             .any(|block| block.predecessors().any(in_body) && block.body().any(|at| size::of_instruction(at) > 2));
+        // Many early returns handle a rare case, such as the end of the input. Where a wrong guess is
+        // dear, it counts half.
+        let early = if !is_measured && (finishes || has_frame) { early / 2 } else { early };
         let added = extra + if finishes { 2 } else { 0 } + if has_frame { 4 } else { 0 } + 2 * calls(&guard).min(1);
         Self {
             function,

@@ -44,6 +44,7 @@ pub fn choose(
         let candidate = &candidates[site.candidate];
         std::cmp::Reverse(u128::from(site.runs) * candidate.saving as u128 / candidate.size.max(1) as u128)
     });
+    let all_runs = runs_by_candidate(&sites, candidates.len());
     let mut is_split = vec![false; candidates.len()];
     sites.retain(|site| {
         let candidate = &candidates[site.candidate];
@@ -57,10 +58,9 @@ pub fn choose(
         }
         fits
     });
-    let mut inlined = vec![0u64; candidates.len()];
-    sites.iter().for_each(|site| inlined[site.candidate] = inlined[site.candidate].saturating_add(site.runs));
+    let inlined = runs_by_candidate(&sites, candidates.len());
     sites.retain(|site| {
-        let pays = outweighs_toll(&candidates[site.candidate], inlined[site.candidate], heat);
+        let pays = outweighs_toll(&candidates[site.candidate], inlined[site.candidate], all_runs[site.candidate], heat);
         if !pays {
             refuse(site.call, "Toll", "the split would cost its other callers more than this saves", report);
         }
@@ -69,14 +69,20 @@ pub fn choose(
     sites
 }
 
-/// Calls that are not inlined pay for the split and gain nothing. Without a profile, callers in
-/// other modules and through pointers count as one call.
-fn outweighs_toll(candidate: &Candidate, inlined: u64, heat: &Heat) -> bool {
+fn runs_by_candidate(sites: &[Site], candidates: usize) -> Vec<u64> {
+    let mut runs = vec![0u64; candidates];
+    sites.iter().for_each(|site| runs[site.candidate] = runs[site.candidate].saturating_add(site.runs));
+    runs
+}
+
+/// Calls that are not inlined pay for the split and gain nothing. Without a profile, these are the
+/// rest of the `possible` ones, and one more for callers in other modules and through pointers.
+fn outweighs_toll(candidate: &Candidate, inlined: u64, possible: u64, heat: &Heat) -> bool {
     let function = candidate.function;
     let others = match heat.profile.entry_count(function) {
         Some(calls) => calls.saturating_mul(ENTRY).saturating_sub(inlined),
-        None if function.is_discardable() && function.is_only_called() => 0,
-        None => ENTRY,
+        None if function.is_discardable() && function.is_only_called() => possible - inlined,
+        None => (possible - inlined).saturating_add(ENTRY),
     };
     i128::from(inlined) * i128::from(candidate.saving) > i128::from(others) * i128::from(candidate.toll)
 }

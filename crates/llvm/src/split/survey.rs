@@ -6,7 +6,7 @@ use super::pads;
 use crate::heat::Heat;
 use crate::options::Options;
 use crate::report::Report;
-use crate::shim;
+use crate::{movable, shim};
 
 /// A function that may be changed, and which of its blocks are cold.
 pub struct Survey {
@@ -16,7 +16,8 @@ pub struct Survey {
 
 pub fn survey(function: Function, heat: &Heat, options: &Options, report: &mut Report) -> Survey {
     shim::remove_dead_blocks(function);
-    if options.eh && function.personality().is_some() {
+    let is_fragile = || !options.force && movable::is_interpreter(&Cfg::new(function));
+    if options.eh && function.personality().is_some() && !is_fragile() {
         pads::merge_identical(function, report);
     }
     let cfg = Cfg::new(function);

@@ -1,6 +1,6 @@
 //! The checker must be able to fail: each test damages an output in one way.
 
-use crate::mutants::image::{ENTRANCE, Image, ROUTINE};
+use crate::mutants::image::{CHECKSUM, ENTRANCE, Image, ROUTINE};
 use crate::mutants::unwinding::{Description, Site, descriptions};
 use crate::support::Scratch;
 use hotcold_check::{Fault, Mismatch, check};
@@ -262,8 +262,10 @@ fn a_table_whose_base_or_bound_is_not_as_claimed() {
 fn an_added_index_check_that_admits_too_much() {
     let files = Files::new("gcc -O2 $CASES/switch_without_bound_check.c", "counting");
     let image = files.image();
+    let is_routine = |at| image.records(CHECKSUM).iter().any(|record| (record[1]..record[1] + record[2]).contains(&at));
     let checks = files.instructions(|it| {
         it.code() == Code::Cmp_rm64_imm8
+            && !is_routine(it.ip())
             && it.op0_register().is_gpr()
             && [Mnemonic::Jae, Mnemonic::Jb].contains(&image.decode(it.next_ip()).mnemonic())
     });
@@ -305,7 +307,8 @@ fn a_table_jump_without_notrack() {
 #[test]
 fn a_damaged_counting_routine() {
     let files = Files::new(SWITCH, "counting");
-    let faults = files.replacing(files.image().records(ROUTINE).iter().map(|record| record[1] + 4), &[0xf0]);
+    let image = files.image();
+    let faults = files.faults(image.records(ROUTINE).iter().map(|record| image.offset_of(record[1] + 4)), 8);
     assert!(faults.iter().all(|fault| matches!(fault, Fault::Structure(_))), "{faults:?}");
 }
 
@@ -325,22 +328,31 @@ fn a_name_that_misses_a_return_address() {
 
 /// `caller` is not copied, and has room for an instruction at `spare`.
 fn with_an_uncopied_caller() -> Files {
+    with_a_caller_of("callee")
+}
+
+fn with_a_caller_of(entrance: &str) -> Files {
     let scratch = Scratch::new();
     let source = ".globl main; .type main, @function; .type caller, @function; .type callee, @function
         main: .cfi_startproc; call caller; xor %eax, %eax; ret; .cfi_endproc; .size main, .-main
-        caller: .cfi_startproc; call callee; spare: mov $1, %eax; ret; .cfi_endproc; .size caller, .-caller
-        callee: .cfi_startproc; cmp $3, %edi; mov %esi, %ecx; jb 1f; mov %edi, %ecx; 1: ret; .cfi_endproc
+        caller: .cfi_startproc; call ENTRANCE; spare: mov $1, %eax; ret; .cfi_endproc; .size caller, .-caller
+        callee: .cfi_startproc; cmp $3, %edi; mov %esi, %ecx; .Lsecond: cmp $4, %edi; jb 1f; mov %edi, %ecx; 1: ret; .cfi_endproc
         .size callee, .-callee; .section .note.GNU-stack, \"\", @progbits\n";
-    scratch.write("main.s", source);
+    scratch.write("main.s", source.replace("ENTRANCE", entrance));
     scratch.must("gcc main.s -o prog && hotcold instrument prog --skip caller --profile p -o out");
     Files { original: scratch.read("prog"), output: scratch.read("out") }
 }
 
 #[test]
 fn spoiled_flags_that_an_old_caller_reads() {
-    let files = with_an_uncopied_caller();
-    let sete = |field: &mut [u8]| field[..5].copy_from_slice(b"\x0f\x94\xc0\x66\x90");
-    assert_all(&[files.changing_both(files.symbol("spare").start, &[], sete)], Mismatch::Flags);
+    for files in ["callee", ".Lsecond"].map(with_a_caller_of) {
+        // `sete`, at once or after a jump.
+        for reader in [b"\x0f\x94\xc0\x66\x90", b"\xeb\0\x0f\x94\xc0"] {
+            let fault =
+                files.changing_both(files.symbol("spare").start, &[], |field| field[..5].copy_from_slice(reader));
+            assert_all(&[fault], Mismatch::Flags);
+        }
+    }
 }
 
 #[test]
@@ -352,6 +364,58 @@ fn an_old_jump_into_a_forwarding_jump() {
         let fault = files.changing_both(spare, &[], |field| field[..5].copy_from_slice(&jump));
         assert_all(&[fault], Mismatch::InsideForward);
     }
+}
+
+#[test]
+fn landing_pads_that_begin_alike_are_told_apart() {
+    let scratch = Scratch::trained("g++ $PROGRAMS/alike_pads.s", "");
+    scratch.must("hotcold rewrite prog --all-functions --split-strategy all -o out && ./out");
+    let files = Files { original: scratch.read("prog"), output: scratch.read("counting") };
+    // Trying another pad excuses no damage to the right one.
+    let (_, copies) = files.with_copies("main", |it| it.code() == Code::Mov_r32_imm32 && it.immediate32() == 2);
+    files.replacing(copies.iter().map(|copy| copy + 1), &[3]);
+}
+
+#[test]
+fn an_old_jump_into_an_instruction_under_a_forwarding_jump() {
+    let files = with_an_uncopied_caller();
+    let spare = files.symbol("spare").start;
+    for inside in [1, 2, 4].map(|offset| files.symbol("callee").start + offset) {
+        let distance = (inside - spare) as u8;
+        for jump in [[0xe9, distance - 5, 0, 0, 0], [0xeb, distance - 2, 0x90, 0x90, 0x90]] {
+            let fault = files.changing_both(spare, &[], |field| field[..5].copy_from_slice(&jump));
+            assert_all(&[fault], Mismatch::InsideForward);
+        }
+    }
+}
+
+#[test]
+fn an_old_jump_into_a_forwarding_jump_after_bytes_that_are_no_instruction() {
+    let files = with_an_uncopied_caller();
+    let (spare, second) = (files.symbol("spare").start, files.symbol("callee").start + 3);
+    let bytes = [0x06, 0x90, 0x90, 0xeb, (second - spare - 5) as u8];
+    let fault = files.changing_both(spare, &[], |field| field[..5].copy_from_slice(&bytes));
+    assert_all(&[fault], Mismatch::InsideForward);
+}
+
+#[test]
+fn a_return_address_that_is_named_by_an_outer_symbol() {
+    let scratch = Scratch::new();
+    let source = ".globl main, inner; .type main, @function; .type inner, @function
+        main: .cfi_startproc; push %rbx; .cfi_def_cfa_offset 16; mov $1, %ebx; inner: call getpid; xor %eax, %eax
+        pop %rbx; .cfi_def_cfa_offset 8; ret; .cfi_endproc; .size main, .-main
+        .section .note.GNU-stack, \"\", @progbits\n";
+    scratch.write("main.s", source);
+    scratch.must("gcc -rdynamic main.s -o prog && hotcold rewrite prog --all-functions -o out");
+    let files = Files { original: scratch.read("prog"), output: scratch.read("out") };
+    let file = object::read::elf::ElfFile64::<object::LittleEndian>::parse(&*files.original).unwrap();
+    let inner = file.dynamic_symbols().find(|symbol| symbol.name() == Ok("inner")).unwrap();
+    let size = 24 * inner.index().0 as u64 + 16;
+    let (old, new) = (file.section_by_name(".dynsym").unwrap().address(), files.section(".dynsym").0);
+    // With a size, `inner` is what `dladdr` gives for the return address.
+    assert_all(&[files.changing_both(old + size, &[new + size], |field| field[0] = 7)], Mismatch::Name);
+    scratch.write("main.s", format!("{source}.size inner, 7\n"));
+    scratch.must("gcc -rdynamic main.s -o prog && hotcold rewrite prog --all-functions -o out");
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! Asks debuggers and symbolizers about an original and its output, and compares the answers.
 
 use crate::support::{Scratch, text};
-use hotcold_rewrite::origins::{self, Kind, Origins};
+use hotcold_ids::{AddressRange, OutputAddr};
+use hotcold_profile::origins::{self, OriginKind, Origins};
 use iced_x86::{Decoder, DecoderOptions};
 use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol};
@@ -18,29 +19,29 @@ pub struct Instruction {
     pub is_copied: bool,
 }
 
-/// Those of the new code that stand for an old one.
+/// The instructions of the new code that stand for an old one.
 pub fn instructions(scratch: &Scratch) -> Vec<Instruction> {
     let bytes = scratch.read("new");
     let file = ElfFile64::<LittleEndian>::parse(&bytes[..]).unwrap();
     let origins = Origins::parse(file.section_by_name(origins::SECTION).unwrap().data().unwrap()).unwrap();
     let code = file.section_by_name(".text").unwrap();
     let mut found = Vec::new();
-    for run in origins.runs.iter().filter(|run| run.origin.kind != Kind::Added) {
-        let (start, size) = (run.new.start.into(), run.new.len() as u64);
+    for run in origins.runs.iter().filter(|run| run.origin.kind != OriginKind::Added) {
+        let (start, size) = (run.new.start.into(), run.new.size() as u64);
         let bytes = code.data_range(start, size).unwrap().unwrap();
         found.extend(Decoder::with_ip(64, bytes, start, DecoderOptions::NONE).into_iter().map(|instruction| {
             Instruction {
                 new: instruction.ip(),
-                old: run.old_address(instruction.ip32()).into(),
+                old: run.old_address(OutputAddr::new(instruction.ip32())).into(),
                 inlined_at: run.origin.inlined_at.map(u64::from),
-                is_copied: run.origin.kind == Kind::Copied,
+                is_copied: run.origin.kind == OriginKind::Copied,
             }
         }));
     }
     found
 }
 
-/// Without what may differ: addresses, also in decimal, and the suffixes of fragments.
+/// A tool's output without what may differ: addresses, also in decimal, and the suffixes of fragments.
 pub fn plain(output: &str) -> String {
     let line = |line: &str| {
         let line = [" [clone ", " (.", ".cold", ".constprop", ".isra", ".part"]
@@ -105,7 +106,8 @@ pub fn views(output: &str) -> BTreeMap<String, String> {
     parts.collect::<Vec<_>>().into_iter().rev().map(|(name, view)| (name.to_owned(), plain(view))).collect()
 }
 
-/// Stops both files where some of the instructions first run. Returns the views that were compared, and those that differ.
+/// Stops both files where some of the instructions first run. Returns the views that were compared, and
+/// those that differ.
 pub fn stop_at_instructions(scratch: &Scratch, arguments: &str, count: usize) -> (usize, Vec<String>) {
     let mut instructions = instructions(scratch);
     instructions.retain(|found| found.is_copied);

@@ -33,7 +33,7 @@ fn link() -> Option<()> {
 
 /// Link-time optimization leaves one object that needs nothing of Rust's own libraries.
 fn compile_runtime() -> Option<()> {
-    for path in ["src/runtime_root.rs", "src/runtime", "src/protocol.rs", "src/sys.rs"] {
+    for path in ["src/runtime_root.rs", "src/runtime", "src/protocol.rs", "src/sys"] {
         println!("cargo::rerun-if-changed={path}");
     }
     let variable = |name| std::env::var(name).ok();

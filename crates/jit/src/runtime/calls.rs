@@ -5,7 +5,9 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::failure::{fail, give_up};
-use super::{address, control, debugger, layout, leave, object, session};
+use super::image::{address, control, layout, object};
+use super::x86_64::primitives::thread;
+use super::{debugger, leave, session};
 use crate::protocol::{Continuation, Counter, Entry, FAILED, FINAL, HOT, WANTS_CODE, WANTS_FINAL_CODE};
 use crate::sys;
 
@@ -28,13 +30,6 @@ unsafe extern "C" {
 fn bind(function: u32, body: u64) {
     // SAFETY: thunks pass the numbers of slots.
     unsafe { object::<AtomicU64>(layout().slots + 8 * u64::from(function)) }.store(body, SeqCst);
-}
-
-fn thread() -> u64 {
-    let pointer;
-    // SAFETY: the ABI keeps the thread pointer at the start of the block that it points to.
-    unsafe { core::arch::asm!("mov {}, fs:0", out(reg) pointer, options(nostack, readonly)) };
-    pointer
 }
 
 /// Gives the body to run, on a first call and whenever a function's counter runs out.

@@ -3,7 +3,8 @@
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
-use super::control;
+use super::image::control;
+use super::x86_64::primitives::register_code;
 
 const REGISTER: u32 = 1;
 
@@ -18,12 +19,6 @@ struct Descriptor {
 #[unsafe(export_name = "__jit_debug_descriptor")]
 static DESCRIPTOR: Descriptor =
     Descriptor { version: 1, action: AtomicU32::new(0), relevant: AtomicU64::new(0), newest: AtomicU64::new(0) };
-
-#[unsafe(naked)]
-#[unsafe(export_name = "__jit_debug_register_code")]
-extern "C" fn register_code() {
-    core::arch::naked_asm!(".cfi_startproc", "ret", ".cfi_endproc")
-}
 
 /// Nobody waits here: what one thread has to skip, the thread that is announcing takes over.
 pub fn announce_new_code() {

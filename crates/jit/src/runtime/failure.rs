@@ -2,7 +2,7 @@
 
 use core::sync::atomic::{AtomicBool, Ordering};
 
-use super::{address, layout, object};
+use super::image::{address, layout, object};
 use crate::protocol::Failure;
 use crate::sys;
 

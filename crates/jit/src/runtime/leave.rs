@@ -4,8 +4,8 @@ use core::ffi::c_int;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::SeqCst;
 
-use super::control;
 use super::failure::{exit_with_status, print, text};
+use super::image::control;
 use super::session::{is_first_process, is_over, release_lock, wait};
 use crate::protocol::{EXIT_AWAITS_END, EXIT_GRANTED, EXIT_REQUESTED, RELEASE_KEEPER};
 use crate::sys::{self, call};

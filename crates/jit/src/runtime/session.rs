@@ -4,7 +4,7 @@ use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
 
 use super::failure::exit;
-use super::{address, control, layout};
+use super::image::{address, control, layout};
 use crate::protocol::{DESCRIPTORS_SEARCHED, Extent, MAGIC, SERVE_ARGUMENT};
 use crate::sys::{self, PRCTL, call};
 

@@ -3,7 +3,8 @@
 use core::ffi::{c_char, c_int};
 use core::sync::atomic::Ordering::SeqCst;
 
-use super::{addresses, calls, control, layout, leave};
+use super::image::{addresses, control, layout};
+use super::{calls, leave};
 use crate::sys;
 
 type Strings = *const *const c_char;
@@ -11,39 +12,17 @@ type Strings = *const *const c_char;
 const PR_SET_NAME: u64 = 15;
 
 unsafe extern "C" {
-    #[link_name = "hotcold.libc.__libc_start_main"]
-    fn libc_start_main();
     #[link_name = "hotcold.libc.__cxa_atexit"]
     fn cxa_atexit(handler: u64, argument: u64, owner: u64) -> c_int;
     #[link_name = "hotcold.libc.__cxa_at_quick_exit"]
     fn cxa_at_quick_exit(handler: u64, owner: u64) -> c_int;
     #[link_name = "hotcold.libc.__register_atfork"]
     fn register_atfork(before: u64, in_parent: u64, in_child: u64, owner: u64) -> c_int;
-    #[link_name = "hotcold.main"]
-    fn program_main();
     static __dso_handle: u64;
 }
 
 fn owner() -> u64 {
     &raw const __dso_handle as u64
-}
-
-/// An executable's entry point. libc takes `main`, `argc`, `argv`, a function to call before `main`,
-/// one that it ignores, the loader's exit handler, and the top of the stack.
-#[unsafe(naked)]
-#[unsafe(export_name = "hotcold.start")]
-extern "C" fn start() {
-    core::arch::naked_asm!(
-        ".cfi_startproc", ".cfi_undefined rip",
-        "xor ebp, ebp", "mov r9, rdx", "pop rsi", "mov rdx, rsp",
-        "and rsp, -16", "push rax", "push rsp",
-        "xor r8d, r8d", "lea rcx, [rip + {prepare}]", "lea rdi, [rip + {main}]",
-        "call {start_main}", "hlt",
-        ".cfi_endproc",
-        prepare = sym prepare_process,
-        main = sym program_main,
-        start_main = sym libc_start_main,
-    )
 }
 
 /// Runs before all constructors, even those of libraries. So its exit handler is the very last.
@@ -55,7 +34,7 @@ extern "C" fn preinitialize() {
     }
 }
 
-unsafe extern "C" fn prepare_process(count: c_int, arguments: Strings, environment: Strings) {
+pub unsafe extern "C" fn prepare_process(count: c_int, arguments: Strings, environment: Strings) {
     // SAFETY: libc passes the arguments of `main`. This exit handler runs after the program's.
     unsafe {
         if count > 0 {

@@ -1,8 +1,8 @@
 //! The way from a function's thunk into [`enter`] and on to the body.
 
-use super::LAYOUT;
-use super::calls::enter;
 use crate::protocol::SAVED_STATE;
+use crate::runtime::calls::enter;
+use crate::runtime::image::LAYOUT;
 
 /// Reached with the function's number and the return address on the stack. All registers are kept,
 /// as calling conventions differ in which ones carry arguments.

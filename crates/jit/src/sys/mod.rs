@@ -1,7 +1,11 @@
 //! System calls without libc, for both processes. The program may replace libc's functions, and
 //! its `errno` must not change.
 
+mod x86_64;
+
 use core::sync::atomic::AtomicU32;
+
+pub use x86_64::call;
 
 const WAIT4: u64 = 61;
 const KILL: u64 = 62;
@@ -15,27 +19,6 @@ pub const SIGCHLD: u64 = 17;
 const CLOCK_MONOTONIC: u64 = 1;
 const FUTEX_WAIT: u64 = 0;
 const FUTEX_WAKE: u64 = 1;
-
-/// Gives the result, or the negated error number.
-///
-/// # Safety
-/// As for the system call itself.
-pub unsafe fn call<const N: usize>(number: u64, arguments: [u64; N]) -> i64 {
-    let argument = |index: usize| arguments.get(index).copied().unwrap_or(0);
-    let result;
-    // SAFETY: the caller's promise. The kernel changes only these registers.
-    unsafe {
-        core::arch::asm!(
-            "syscall",
-            inlateout("rax") number => result,
-            in("rdi") argument(0), in("rsi") argument(1), in("rdx") argument(2),
-            in("r10") argument(3), in("r8") argument(4), in("r9") argument(5),
-            lateout("rcx") _, lateout("r11") _,
-            options(nostack),
-        );
-    }
-    result
-}
 
 /// Sleeps if `word` holds `seen`, until a wake, a signal or the end of less than a second's time.
 pub fn wait(word: &AtomicU32, seen: u32, nanoseconds: Option<u64>) {

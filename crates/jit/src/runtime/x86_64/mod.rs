@@ -1,0 +1,5 @@
+//! The runtime's assembly.
+
+mod entry;
+mod gate;
+pub mod primitives;

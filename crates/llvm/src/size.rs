@@ -1,12 +1,15 @@
 //! Estimates of machine code, in bytes of x86-64.
 
-use crate::ir::{Block, Function, Instruction, Opcode, Value};
+use hotcold_ir::{Block, Function, Instruction, Module, Opcode, Value};
 
 pub const CALL: i64 = 5;
 pub const JUMP: i64 = 4;
 pub const MOVE: i64 = 3;
 /// Loading a constant or the address of a stack slot.
 pub const ADDRESS: i64 = 6;
+/// A typical FDE, and its row in `.eh_frame_hdr`.
+const UNWIND_ENTRY: i64 = 48;
+const PROLOGUE_AND_EPILOGUE: i64 = 10;
 pub const ARGUMENT_REGISTERS: usize = 6;
 
 /// Intrinsics that emit no code.
@@ -60,4 +63,18 @@ pub fn of_block(block: Block) -> i64 {
 
 pub fn of_function(function: Function) -> i64 {
     function.blocks().map(of_block).sum()
+}
+
+/// What a function takes beyond its instructions, if it is compiled like `model`.
+pub fn of_new_function(model: Function) -> i64 {
+    PROLOGUE_AND_EPILOGUE + if model.has("uwtable") || !model.has("nounwind") { UNWIND_ENTRY } else { 0 }
+}
+
+/// Code and unwind tables.
+pub fn of_module(module: Module) -> i64 {
+    module.definitions().into_iter().map(|function| of_function(function) + of_new_function(function)).sum()
+}
+
+pub fn thousandths(size: i64, share: u64) -> i64 {
+    size.saturating_mul(i64::try_from(share).unwrap_or(i64::MAX)) / 1000
 }

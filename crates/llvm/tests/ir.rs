@@ -52,7 +52,7 @@ macro_rules! files {
     )*};
 }
 
-files!(coldness, error_paths, exceptions, guards, marks, parts, profiled, tolls, unwind_tables);
+files!(cold_callees, coldness, combined, error_paths, exceptions, guards, marks, parts, profiled, tolls, unwind_tables);
 
 #[test]
 fn a_region_may_have_hundreds_of_inputs() {
@@ -60,8 +60,68 @@ fn a_region_may_have_hundreds_of_inputs() {
     let calls: String =
         parameters.iter().map(|parameter| format!("call void @rare({parameter}, ptr @f, ptr @f)\n")).collect();
     check(&format!(
-        "; passes: hotcold-split\n; has f.cold.1: i32 %299\ndeclare void @rare(i32, ptr, ptr) cold
+        "; passes: hotcold-split<growth=1000>\n; has f.cold.1: i32 %299\ndeclare void @rare(i32, ptr, ptr) cold
          define void @f(i1 %c, {}) {{ br i1 %c, label %cold, label %end\ncold:\n{calls}br label %end\nend: ret void }}",
         parameters.join(", ")
+    ));
+}
+
+#[test]
+fn code_and_unwind_tables_stay_within_the_growth_budget() {
+    // Function `n` has 60 calls that run, and `4 + n / 4` that are cold.
+    let function = |n: usize| {
+        let calls = |callee: &str, count| format!("call void @{callee}(i32 %x, ptr @g)\n").repeat(count);
+        let (cold, hot) = (calls(&format!("rare{n}"), 4 + n / 4), calls("g", 60));
+        format!(
+            "declare void @rare{n}(i32, ptr) cold\ndefine void @f{n}(i1 %c, i32 %x) uwtable {{
+             br i1 %c, label %cold, label %end\ncold:\n{cold}br label %end\nend:\n{hot}ret void }}\n"
+        )
+    };
+    let source = format!("declare void @g(i32, ptr)\n{}", (0..40).map(function).collect::<String>());
+    check(&format!(
+        "; passes: hotcold-split\n; has f39: @f39.cold.1\n; absent f0.cold.1\n; remark: have used up growth\n\
+         ; passes: hotcold-split<growth=200>\n; has f0: @f0.cold.1\n{source}"
+    ));
+
+    let scratch = Scratch::new();
+    scratch.write("input.ll", &source);
+    let [plain, split] = ["verify", "hotcold-split"].map(|passes| {
+        let sizes = scratch.run(&format!(
+            "opt-22 -load-pass-plugin=$PLUGIN -passes={passes} input.ll | llc-22 -relocation-model=pic -filetype=obj -o a.o
+             ld.lld-22 -shared -Bsymbolic --eh-frame-hdr a.o && llvm-size-22 -A a.out | awk '/^.(text|eh_frame)/ {{ print $2 }}'"
+        ));
+        sizes.lines().map(|size| size.parse::<f64>().unwrap()).sum::<f64>()
+    });
+    assert!(split <= 1.02 * plain, "{split} against {plain}");
+}
+
+#[test]
+fn calls_that_the_budget_leaves_out_count_against_a_split() {
+    let calls = "call void @guarded(i32 %n)\n".repeat(100);
+    check(&format!(
+        "; passes: hotcold-partial-inline\n; absent guarded.body\n; remark: would cost its other callers more
+; passes: hotcold-partial-inline<guard-growth=10000>\n; has caller: @guarded.body
+         declare void @work(i32)
+         define internal void @guarded(i32 %n) {{
+           %square = mul i32 %n, %n\n%zero = icmp eq i32 %square, 0\nbr i1 %zero, label %end, label %body
+         body:\ncall void @work(i32 %square)\nbr label %end\nend: ret void }}
+         define void @caller(i32 %n) {{\n{calls}{calls}ret void }}"
+    ));
+}
+
+#[test]
+fn an_interpreter_keeps_even_its_identical_landing_pads() {
+    let step = |n: usize| {
+        let next = (n + 1) % 600;
+        format!(
+            "step{n}: invoke void @work() to label %step{next} unwind label %pad{n}
+             pad{n}: %e{n} = landingpad {{ ptr, i32 }} cleanup\nbr label %cleanup\n"
+        )
+    };
+    check(&format!(
+        "; passes: hotcold-split\n; has run: pad0:\n; has run: pad599:\n; remark: a very large loop
+         declare void @work()\ndeclare i32 @__gxx_personality_v0(...)
+         define void @run() personality ptr @__gxx_personality_v0 {{\nbr label %step0\n{}cleanup: ret void }}",
+        (0..600).map(step).collect::<String>()
     ));
 }

@@ -5,7 +5,9 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::failure::{fail, give_up};
-use super::{address, control, debugger, layout, object, session};
+use super::image::{address, control, layout, object};
+use super::x86_64::primitives::thread;
+use super::{debugger, leave, session};
 use crate::protocol::{Continuation, Counter, Entry, FAILED, FINAL, HOT, WANTS_CODE, WANTS_FINAL_CODE};
 use crate::sys;
 
@@ -16,6 +18,9 @@ const CALLS_PER_VISIT: u64 = 256;
 const DEEP_RECURSION: u64 = 192 << 10;
 /// The nanoseconds between two votes of a loop that waits for its continuation.
 const VOTING_INTERVAL: u64 = 50_000;
+/// Once a function is optimized, a continuation serves only the calls that are under way. So few of
+/// their polls count as votes.
+const LATE_POLLS_PER_VOTE: u32 = 64;
 
 unsafe extern "C" {
     #[link_name = "hotcold.libc.dlsym"]
@@ -25,13 +30,6 @@ unsafe extern "C" {
 fn bind(function: u32, body: u64) {
     // SAFETY: thunks pass the numbers of slots.
     unsafe { object::<AtomicU64>(layout().slots + 8 * u64::from(function)) }.store(body, SeqCst);
-}
-
-fn thread() -> u64 {
-    let pointer;
-    // SAFETY: the ABI keeps the thread pointer at the start of the block that it points to.
-    unsafe { core::arch::asm!("mov {}, fs:0", out(reg) pointer, options(nostack, readonly)) };
-    pointer
 }
 
 /// Gives the body to run, on a first call and whenever a function's counter runs out.
@@ -81,8 +79,9 @@ fn visit(function: u32, entry: &Entry, counter: &Counter, stack: u64) -> bool {
     is_same_stack && first_stack - stack > DEEP_RECURSION
 }
 
+/// The compiler hears of each visit until the function is hot, since a long run asks less of it.
 fn warm(function: u32, entry: &Entry) {
-    if entry.heat.fetch_add(1, SeqCst).wrapping_add(1) == HOT {
+    if entry.heat.fetch_add(1, SeqCst) < HOT {
         control().notify(function, false);
     }
 }
@@ -99,6 +98,7 @@ fn await_code(function: u32, entry: &Entry, needs_final: bool) -> u32 {
         }
         // A compiler that has nothing left to do may end between the two loads.
         if session::is_over() && entry.code.load(SeqCst) == 0 {
+            leave::sleep_if_exiting();
             give_up(b"hotcold-jit: the compiler's process has ended, and the program needs more code\n");
         }
         stalled_since.get_or_insert_with(sys::now);
@@ -141,6 +141,12 @@ fn adopt(code: u32) -> u64 {
 extern "C" fn poll(function: u32, header: u32) -> u64 {
     let Some(entry) = control().entries.get(function as usize) else { return 0 };
     let is_test = layout().waits_for_loops != 0;
+    let (code, mut may_vote) = (entry.code.load(SeqCst), true);
+    if code & FINAL != 0 && !is_test {
+        // The next visit may be hundreds of long calls away.
+        bind(function, adopt(code & !FINAL));
+        may_vote = entry.late_polls.fetch_add(1, Relaxed) % LATE_POLLS_PER_VOTE == 0;
+    }
     loop {
         let newest = entry.continuations.load(SeqCst);
         // SAFETY: the compiler links only continuations into this list.
@@ -149,7 +155,8 @@ extern "C" fn poll(function: u32, header: u32) -> u64 {
             Some(known) if known.code != 0 => return adopt(known.code),
             Some(known) if is_test => fail(known.failure),
             Some(_) => return 0,
-            None => vote(function, entry, header),
+            None if may_vote => vote(function, entry, header),
+            None => {}
         }
         if !is_test || session::is_over() {
             return 0;

@@ -1,19 +1,21 @@
 //! Choosing the calls at which a guard is inlined.
 
 use hotcold_flow::frequency::{ENTRY, scale};
+use hotcold_ir::{Block, Call, Cfg, Function, Instruction, Module, Place};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::candidate::Candidate;
-use crate::cfg::Cfg;
 use crate::heat::Heat;
-use crate::ir::{Block, Call, Function, Host, Instruction, Module, Place};
 use crate::movable::{self, Untouchable};
 use crate::options::Options;
 use crate::report::Report;
+use crate::shim::{self, Host};
 use crate::size;
 
 /// Bytes that even the smallest module may grow by.
-const LEAST_BUDGET: i64 = 128;
+const LEAST_BUDGET: i64 = 192;
+/// A module with less code pays for its guards, but not for the new functions, which would leave it nothing.
+const SMALL_MODULE: i64 = 4096;
 
 pub struct Site {
     pub call: Call,
@@ -34,28 +36,31 @@ pub fn choose(
     if options.force || sites.is_empty() {
         return sites;
     }
-    let module_size: i64 = module.definitions().into_iter().map(size::of_function).sum();
-    let allowance = i64::try_from(options.guard_growth).unwrap_or(i64::MAX);
-    let mut budget =
-        (module_size.saturating_mul(allowance) / 1000).max(LEAST_BUDGET.min(allowance.saturating_mul(LEAST_BUDGET)));
+    let module_size = size::of_module(module);
+    let least = if options.guard_growth == 0 { 0 } else { LEAST_BUDGET };
+    let mut budget = size::thousandths(module_size, options.guard_growth).max(least);
+    let body_cost = |function| if module_size < SMALL_MODULE { 0 } else { size::of_new_function(function) };
     sites.sort_by_cached_key(|site| {
         let candidate = &candidates[site.candidate];
         std::cmp::Reverse(u128::from(site.runs) * candidate.saving as u128 / candidate.size.max(1) as u128)
     });
+    let all_runs = runs_by_candidate(&sites, candidates.len());
+    let mut is_split = vec![false; candidates.len()];
     sites.retain(|site| {
         let candidate = &candidates[site.candidate];
-        let fits = candidate.size <= budget;
+        let body = if is_split[site.candidate] { 0 } else { body_cost(candidate.function) };
+        let fits = candidate.size + body <= budget;
         if fits {
-            budget -= candidate.size;
+            budget -= candidate.size + body;
+            is_split[site.candidate] = true;
         } else {
             refuse(site.call, "OverBudget", "calls that gain more have used up guard-growth", report);
         }
         fits
     });
-    let mut inlined = vec![0u64; candidates.len()];
-    sites.iter().for_each(|site| inlined[site.candidate] = inlined[site.candidate].saturating_add(site.runs));
+    let inlined = runs_by_candidate(&sites, candidates.len());
     sites.retain(|site| {
-        let pays = outweighs_toll(&candidates[site.candidate], inlined[site.candidate], heat);
+        let pays = outweighs_toll(&candidates[site.candidate], inlined[site.candidate], all_runs[site.candidate], heat);
         if !pays {
             refuse(site.call, "Toll", "the split would cost its other callers more than this saves", report);
         }
@@ -64,14 +69,20 @@ pub fn choose(
     sites
 }
 
-/// Calls that are not inlined pay for the split and gain nothing. Without a profile, callers in
-/// other modules and through pointers count as one call.
-fn outweighs_toll(candidate: &Candidate, inlined: u64, heat: &Heat) -> bool {
+fn runs_by_candidate(sites: &[Site], candidates: usize) -> Vec<u64> {
+    let mut runs = vec![0u64; candidates];
+    sites.iter().for_each(|site| runs[site.candidate] = runs[site.candidate].saturating_add(site.runs));
+    runs
+}
+
+/// Calls that are not inlined pay for the split and gain nothing. Without a profile, these are the
+/// rest of the `possible` ones, and one more for callers in other modules and through pointers.
+fn outweighs_toll(candidate: &Candidate, inlined: u64, possible: u64, heat: &Heat) -> bool {
     let function = candidate.function;
-    let others = match heat.entry_count(function) {
+    let others = match heat.profile.entry_count(function) {
         Some(calls) => calls.saturating_mul(ENTRY).saturating_sub(inlined),
-        None if function.is_discardable() && function.is_only_called() => 0,
-        None => ENTRY,
+        None if function.is_discardable() && function.is_only_called() => possible - inlined,
+        None => (possible - inlined).saturating_add(ENTRY),
     };
     i128::from(inlined) * i128::from(candidate.saving) > i128::from(others) * i128::from(candidate.toll)
 }
@@ -98,7 +109,7 @@ fn possible(
     for caller in module.definitions().into_iter().filter(|caller| callers.contains(caller)) {
         let cfg = Cfg::new(caller);
         let cold = heat.cold_blocks(&cfg);
-        let is_fragile = heat.entry_count(caller).is_none() && cfg.is_interpreter();
+        let is_fragile = heat.profile.entry_count(caller).is_none() && movable::is_interpreter(&cfg);
         let frequencies = cfg.frequencies(&cfg.loops(), |node| cold[node as usize]);
         let own_body: Option<FxHashSet<Block>> =
             numbers.get(&caller).map(|&own| candidates[own].body.iter().copied().collect());
@@ -109,8 +120,9 @@ fn possible(
                 continue;
             };
             let node = cfg.node(call.block());
-            let count = heat.entry_count(caller).map(|calls| scale(calls, frequencies.block(node)));
-            let is_cold = cold[node as usize] || caller_is_cold || count.is_some_and(|count| heat.is_cold_count(count));
+            let count = heat.profile.entry_count(caller).map(|calls| scale(calls, frequencies.block(node)));
+            let is_cold =
+                cold[node as usize] || caller_is_cold || count.is_some_and(|count| heat.profile.is_cold_count(count));
             if caller_is_off_limits {
                 refuse(call, "CallerLeftAlone", "the caller is left alone", report);
             } else if !call.matches(callee)
@@ -118,7 +130,7 @@ fn possible(
                 || call.has_special_bundle()
                 || movable::is_bound_to_site(call)
                 || call.has_own(Place::Function, "noinline")
-                || !host.can_inline(caller, callee)
+                || !shim::can_inline(host, caller, callee)
             {
                 refuse(call, "Incompatible", "the call or the caller's attributes forbid it", report);
             } else if own_body.as_ref().is_some_and(|body| !body.contains(&call.block())) {

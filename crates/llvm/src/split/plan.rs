@@ -7,11 +7,10 @@
 use std::fmt;
 
 use hotcold_flow::{Node, coldness, regions};
+use hotcold_ir::{Block, Cfg, Function, Instruction, Opcode, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::cfg::Cfg;
 use crate::extract::{self, Shape};
-use crate::ir::{Block, Function, Instruction, Opcode, Value};
 use crate::options::Options;
 use crate::report::Report;
 use crate::{movable, size};
@@ -34,11 +33,19 @@ pub struct Plan {
 pub struct Region {
     pub nodes: Vec<Node>,
     pub size: i64,
-    cost: i64,
+    /// Of the call that takes its place.
+    pub cost: i64,
     entries: usize,
     inputs: usize,
     outputs: usize,
     exits: usize,
+}
+
+impl Region {
+    /// The call, and what the part does to receive the values that it passes.
+    pub fn whole_cost(&self) -> i64 {
+        self.cost * 5 / 4
+    }
 }
 
 impl fmt::Display for Region {
@@ -133,13 +140,12 @@ impl Planner<'_> {
         parts.filter_map(|nodes| self.weigh(nodes)).collect()
     }
 
-    /// What outlining saves beyond the threshold; zero if it is not to be done. The call costs half
-    /// as much again, since the part must receive what the parent passes.
+    /// What outlining saves beyond the threshold; zero if it is not to be done.
     fn gain(&self, region: &Region) -> i64 {
         match self.options.force {
             // Squared, so that one large region wins over its pieces.
             true => (region.nodes.len() as i64).pow(2),
-            false => (region.size - region.cost * 3 / 2).saturating_sub(self.threshold).max(0),
+            false => (region.size - region.whole_cost()).saturating_sub(self.threshold).max(0),
         }
     }
 
@@ -227,12 +233,12 @@ fn merged_size(shape: &Shape) -> i64 {
     let mut seen = FxHashSet::default();
     let size = |&block: &Block| {
         let code = || block.body().filter(|&at| size::of_instruction(at) > 0);
-        let constants = code().flat_map(Instruction::operands).filter(|operand| operand.is_constant());
+        let constants = code().flat_map(|at| at.operands()).filter(|operand| operand.is_constant());
         let outline = (code().map(|at| at.opcode() as u32).collect::<Vec<_>>(), constants.collect::<Vec<_>>());
         let is_slot = |value| extract::origin(value).as_instruction().is_some_and(|at| at.is(Opcode::LLVMAlloca));
         let repeats =
-            shape.entries.len() > 1 && code().flat_map(Instruction::operands).any(is_slot) && !seen.insert(outline);
-        size::of_block(block) / if repeats { 3 } else { 1 }
+            shape.entries.len() > 1 && code().flat_map(|at| at.operands()).any(is_slot) && !seen.insert(outline);
+        size::of_block(block) / if repeats { 2 } else { 1 }
     };
     shape.blocks.iter().map(size).sum()
 }

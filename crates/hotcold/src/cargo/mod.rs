@@ -83,7 +83,8 @@ pub fn run(options: &CargoOptions, plugin: Option<&Path>, workload: &Workload, f
     if was_rebuilt {
         note(&format!("a part of the training was not counted: {REBUILT}"));
     }
-    let done = trained.iter().map(|(program, profile)| Ok((*program, program.optimize(profile)?)));
+    let done =
+        trained.into_iter().map(|(program, (profile, earlier))| Ok((program, program.optimize(&profile, earlier)?)));
     let done = done.collect::<Result<Vec<_>>>()?;
     let others = complete_folder(&builds, options, &programs, other_libraries)?;
     untrained.extend(&others);

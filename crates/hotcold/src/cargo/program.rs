@@ -4,7 +4,7 @@ use super::builds::Builds;
 use super::protocol::STRIP_MARK;
 use super::stand_ins::holds;
 use crate::files::{self, Input, Pending, named};
-use crate::profiles::unsaved::Unsaved;
+use crate::profiles::unsaved::{Superseded, Unsaved};
 use crate::rewriting::optimize::optimize_file;
 use crate::rewriting::write::{write_debug_files, write_program};
 use anyhow::{Context, Result, ensure};
@@ -57,12 +57,11 @@ impl Program {
         self.output.with_added_extension("profile")
     }
 
-    /// Saves the profile, and returns it as a later `hotcold report` will read it.
-    pub fn keep_profile(&self, profile: Profile) -> Result<Profile> {
+    /// Saves the profile, and returns it as a later `hotcold report` will read it, with the one that it supersedes.
+    pub fn keep_profile(&self, profile: Profile) -> Result<(Profile, Superseded)> {
         let (path, profile) = (self.profile_path(), Unsaved::new(profile.into_bytes(), &self.original.path));
-        // Only the profile that made the present output is replaced along with it.
-        if self.is_optimized() { profile.save(&path) } else { profile.save_beside_earlier(&path) }?;
-        files::read_profile(&path)
+        let earlier = profile.save_for_output(&path, self.is_optimized())?;
+        Ok((files::read_profile(&path)?, earlier))
     }
 
     /// Saves the profile of a training that failed, and returns its path.
@@ -71,7 +70,7 @@ impl Program {
         Unsaved::new(profile.into_bytes(), &self.original.path).save_after_failure(&path, &path)
     }
 
-    pub fn optimize(&self, profile: &Profile) -> Result<Summary> {
+    pub fn optimize(&self, profile: &Profile, earlier: Superseded) -> Result<Summary> {
         let optimized = optimize_file(
             &self.original,
             Some(&self.output),
@@ -82,6 +81,7 @@ impl Program {
             write_program(&self.original, staged, &optimized.image, false)?.finish()?;
             write_debug_files(&self.original, &optimized)
         })?;
+        earlier.discard()?;
         Ok(optimized.summary)
     }
 

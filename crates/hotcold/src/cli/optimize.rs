@@ -69,25 +69,12 @@ pub fn run(arguments: Arguments, format: Format) -> Result<()> {
         let kept = counted.file.save_after_failure(&path, &place)?;
         bail!("{fault}, so nothing was written; the profile is {}", named(&kept));
     }
-    // The profile of the old output goes only with that output, so it is kept until the new one is there.
-    let goes_with_output = !is_named && files::is_trained_for(&place, &output);
-    let earlier = counted.file.save_keeping_earlier(&place)?;
-    let rewrite = || {
-        guard.ensure_no_signal().map_err(|stop| anyhow!("{stop}; the profile is {}", named(&path)))?;
-        drop(guard);
-        let optimized = optimize_file(&input, Some(&output), Some((&path, &counted.profile)), &options)?;
-        job::deliver(&job, &input, &output, optimized, format)
-    };
-    match earlier {
-        Some(earlier) if goes_with_output => {
-            rewrite().inspect_err(|_| files::note_kept_counts(&place, &earlier))?;
-            files::remove(&earlier)?;
-        }
-        earlier => {
-            earlier.inspect(|earlier| files::note_kept_counts(&place, earlier));
-            rewrite()?;
-        }
-    }
+    let earlier = counted.file.save_for_output(&place, !is_named && files::is_trained_for(&place, &output))?;
+    guard.ensure_no_signal().map_err(|stop| anyhow!("{stop}; the profile is {}", named(&path)))?;
+    drop(guard);
+    let optimized = optimize_file(&input, Some(&output), Some((&path, &counted.profile)), &options)?;
+    job::deliver(&job, &input, &output, optimized, format)?;
+    earlier.discard()?;
     if !is_named {
         files::mark_as_trained_for(&place, &output);
     }

@@ -12,6 +12,23 @@ pub struct Unsaved {
     mode: u32,
 }
 
+/// The former path and the present one of counts that were set aside. Unless they are discarded, the user is told.
+pub struct Superseded(Option<(PathBuf, PathBuf)>);
+
+impl Superseded {
+    pub fn discard(mut self) -> Result<()> {
+        self.0.take().map_or(Ok(()), |(_, aside)| files::remove(&aside))
+    }
+}
+
+impl Drop for Superseded {
+    fn drop(&mut self) {
+        if let Some((path, aside)) = &self.0 {
+            files::note_kept_counts(path, aside);
+        }
+    }
+}
+
 impl Unsaved {
     /// The profile will be as private as `original`, the file that it describes.
     pub fn new(bytes: Vec<u8>, original: &Path) -> Self {
@@ -25,14 +42,15 @@ impl Unsaved {
 
     /// Moves any counts that are at `path` to another name first, and says so.
     pub fn save_beside_earlier(&self, path: &Path) -> Result<()> {
-        self.save_keeping_earlier(path)?.inspect(|earlier| files::note_kept_counts(path, earlier));
-        Ok(())
+        self.save_for_output(path, false).map(drop)
     }
 
-    /// Like `save_beside_earlier`, but returns that name instead of announcing it.
-    pub fn save_keeping_earlier(&self, path: &Path) -> Result<Option<PathBuf>> {
-        let saved = files::keep_counts(path).and_then(|earlier| self.write(path).map(|()| earlier));
-        saved.map_err(|error| self.rescue(error))
+    /// The same, unless those counts `made_old_output`. They then go with that output, once it is replaced.
+    pub fn save_for_output(&self, path: &Path, made_old_output: bool) -> Result<Superseded> {
+        let aside = files::keep_counts(path).map_err(|error| self.rescue(error))?;
+        let earlier = Superseded(aside.map(|aside| (path.into(), aside)));
+        self.save(path)?;
+        Ok(if made_old_output { earlier } else { Superseded(None) })
     }
 
     /// Saves the counts of a failed training without displacing earlier ones, and returns their path.

@@ -11,6 +11,7 @@ impl Instruction {
         pub fn opcode() -> Opcode = LLVMGetInstructionOpcode;
         pub fn block() -> Block = LLVMGetInstructionParent;
         pub fn next() -> Option<Instruction> = LLVMGetNextInstruction;
+        fn allocated_type() -> Type = LLVMGetAllocatedType;
         /// Takes it out of its block, for [`crate::Builder::attach`].
         pub fn detach() = LLVMInstructionRemoveFromParent;
     }
@@ -79,6 +80,13 @@ impl Instruction {
         self.is(Opcode::LLVMAlloca)
             && self.operand(0).as_integer().is_some()
             && self.block() == self.block().function().entry()
+    }
+
+    /// The bytes of a stack slot.
+    pub fn slot_bytes(self) -> Option<u64> {
+        let count = self.is_stack_slot().then(|| self.operand(0).as_integer())??;
+        let bits = self.block().function().module().layout().bits(self.allocated_type());
+        Some(bits.div_ceil(8).saturating_mul(count as u64))
     }
 
     /// A pointer plus a constant.

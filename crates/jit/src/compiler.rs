@@ -15,6 +15,9 @@ use crate::program::{OPTIMIZED_SECTION, Program};
 
 /// A prime, so that the polls do not fall in step with nested loops.
 const ROUNDS_PER_POLL: u32 = 1009;
+/// How much more stack than optimized code quick code may take for its variables. A recursion is noticed only after
+/// some hundred calls.
+const MOST_WASTED_STACK: u64 = 2048;
 
 pub struct Compiled {
     pub object: Buffer,
@@ -41,13 +44,16 @@ impl Compiler {
         Ok(describe(function, &self.source, self.program))
     }
 
-    /// Compiles fast, unless a loop would then be stuck in slow code or results could change later.
+    /// Compiles fast, unless a loop would then be stuck in slow code, results could change later, or the frame
+    /// would be much too large.
     pub fn quick(&mut self, id: Node) -> Result<Compiled> {
         let (unit, settings) = (self.extract(id)?, &self.program.settings);
         let is_final = settings.level == 0 || unit.function.has("optnone");
         if !is_final {
             let rounds = settings.leave_loops_after.map_or(ROUNDS_PER_POLL, u32::from);
-            match (!unit.has_loose_arithmetic()).then(|| Loops::find(&unit)).flatten() {
+            let may_be_quick =
+                !unit.has_loose_arithmetic() && !unit.may_define_data() && unit.shareable_stack() <= MOST_WASTED_STACK;
+            match may_be_quick.then(|| Loops::find(&unit)).flatten() {
                 Some(loops) => loops.instrument(&unit, id, rounds),
                 None => return self.finish_optimized(&unit, id),
             }

@@ -3,7 +3,7 @@
 
 use std::fs::{File, OpenOptions};
 use std::io::Write;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -82,6 +82,15 @@ impl Writer {
     }
 }
 
+/// The descriptor of this process that a path names.
+fn descriptor(path: &Path) -> Option<RawFd> {
+    match path.to_str()? {
+        "/dev/stdout" => Some(1),
+        "/dev/stderr" => Some(2),
+        path => path.strip_prefix("/dev/fd/").or(path.strip_prefix("/proc/self/fd/"))?.parse().ok(),
+    }
+}
+
 fn open(given: &Path, inputs: &[PathBuf]) -> std::io::Result<(PathBuf, Option<File>)> {
     let refuse = |cause| Err(std::io::Error::other(cause));
     let Ok(found) = given.metadata() else {
@@ -95,15 +104,16 @@ fn open(given: &Path, inputs: &[PathBuf]) -> std::io::Result<(PathBuf, Option<Fi
     };
     let is_same =
         |input: &PathBuf| input.metadata().is_ok_and(|input| (input.dev(), input.ino()) == (found.dev(), found.ino()));
-    let is_descriptor =
-        ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|name| given.starts_with(name));
     match () {
         () if found.is_dir() => refuse("it is a directory"),
         () if found.file_type().is_block_device() => refuse("it is a disk"),
         () if inputs.iter().any(is_same) => refuse("it is a part of the program"),
-        () if is_descriptor || !found.is_file() => {
-            Ok((given.into(), Some(OpenOptions::new().append(true).open(given)?)))
+        // Opened anew, a file would have a position of its own, and the program's output would overwrite this one.
+        () if let Some(number) = descriptor(given).filter(|_| found.is_file()) => {
+            // SAFETY: it is open, as its path was found, and it is borrowed only to be duplicated.
+            Ok((given.into(), Some(unsafe { BorrowedFd::borrow_raw(number) }.try_clone_to_owned()?.into())))
         }
+        () if !found.is_file() => Ok((given.into(), Some(OpenOptions::new().append(true).open(given)?))),
         () => {
             let path = given.canonicalize()?;
             tempfile::tempfile_in(path.parent().unwrap_or(&path))?;

@@ -66,4 +66,8 @@ fn what_the_program_writes_is_not_replaced() {
     assert!(outcome.err.contains("cannot write out") && scratch.read("out") == "result\n", "{outcome:?}");
     scratch.must("$JIT --record /dev/stdout p.bc > log");
     assert_eq!(scratch.read("log"), "result\n# hotcold-jit record 2\nmain\n");
+
+    let scratch = Scratch::with(&[("p.c", r#"int puts(const char *); int main() { puts("buffered"); }"#)]);
+    scratch.must("clang-22 -c -emit-llvm p.c && $JIT --record /dev/stdout p.bc > log");
+    assert_eq!(scratch.read("log"), "# hotcold-jit record 2\nmain\nbuffered\n");
 }

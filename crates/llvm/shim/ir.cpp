@@ -82,7 +82,8 @@ void hotcold_remark(const char *pass, const char *name, bool done, Instruction *
 // its scopes, labels and variables stay what they were.
 void hotcold_adopt_debug_info(Function *part, Function *parent) {
   DISubprogram *original = parent->getSubprogram();
-  if (!original) return;
+  // Even a parent without one may hold inlined code whose records must not span two functions.
+  if (!original) return (void)stripDebugInfo(*part);
   LLVMContext &context = part->getContext();
   DIBuilder builder(*part->getParent(), /*AllowUnresolved=*/false, original->getUnit());
   DISubprogram *own = builder.createFunction(

@@ -44,6 +44,7 @@ cases! {
     debug_info.c: ["outlined from normalize", "guard of describe is inlined into main"];
     guard_recursion.c: ["guard of ping is inlined into main", "guard of handler is inlined"], "guard of ping is inlined into pong", "guard of branch is inlined into branch";
     guard_shapes.c: ["guard of either is inlined", "guard of both is inlined", "guard of mixed is inlined", "guard of with_effects is inlined", "guard of several_returns is inlined"];
+    guard_with_large_buffer.c: ["would enlarge the stack frames"];
     handler_order.cpp: ["outlined from _ZL8forwardsi", "outlined from _ZL9backwardsi"];
     inline_in_two_units.cpp: ["outlined from _Z6lookupi", "guard of _Z6lookupi is inlined"];
     label_addresses.c: ["a cold block stays in interpret", "outlined from interpret"];
@@ -51,6 +52,7 @@ cases! {
     many_exits.c: ["outlined from scan"];
     musttail_in_cold_region.c: ["a cold block stays in step"];
     nested_try.cpp: ["outlined from _ZL6handlei"];
+    nodebug_parent.c: ["outlined from user"];
     nomerge_call_sites.c: ["a cold block stays in first", "a cold block stays in second"];
     return_address.c: ["a cold block stays in reserve"];
     setjmp_in_cold_region.c: ["attempt is left alone: it calls a function that returns twice"];

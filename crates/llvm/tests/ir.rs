@@ -83,8 +83,26 @@ fn code_and_unwind_tables_stay_within_the_growth_budget() {
          ; passes: hotcold-split<growth=200>\n; has f0: @f0.cold.1\n{source}"
     ));
 
+    assert_within_budget(&source);
+}
+
+#[test]
+fn regions_that_differ_in_too_many_constants_do_not_count_as_merged() {
+    let function = |n: usize| {
+        let cold: String = (0..4).map(|m| format!("call void @rare(i32 %x, i32 {}, ptr @g)\n", 4 * n + m)).collect();
+        let hot = "call void @g(i32 %x, ptr @g)\n".repeat(10);
+        format!(
+            "define void @f{n}(i1 %c, i32 %x) uwtable {{
+             br i1 %c, label %cold, label %end\ncold:\n{cold}br label %end\nend:\n{hot}ret void }}\n"
+        )
+    };
+    let functions: String = (0..200).map(function).collect();
+    assert_within_budget(&format!("declare void @g(i32, ptr)\ndeclare void @rare(i32, i32, ptr) cold\n{functions}"));
+}
+
+fn assert_within_budget(source: &str) {
     let scratch = Scratch::new();
-    scratch.write("input.ll", &source);
+    scratch.write("input.ll", source);
     let [plain, split] = ["verify", "hotcold-split"].map(|passes| {
         let sizes = scratch.run(&format!(
             "opt-22 -load-pass-plugin=$PLUGIN -passes={passes} input.ll | llc-22 -relocation-model=pic -filetype=obj -o a.o

@@ -88,6 +88,18 @@ impl Unit {
         })
     }
 
+    /// Whether its assembly may define data, of which each compilation would have its own.
+    pub fn may_define_data(&self) -> bool {
+        const DIRECTIVES: [&str; 6] = [".pushsection", ".section", ".data", ".bss", ".comm", ".lcomm"];
+        self.assembly().any(|text| DIRECTIVES.iter().any(|name| memchr::memmem::find(text, name.as_bytes()).is_some()))
+    }
+
+    /// How many bytes of its stack slots could lie over the largest one. Only optimized code lets slots share memory.
+    pub fn shareable_stack(&self) -> u64 {
+        let slots = || self.function.entry().instructions().filter_map(|at| at.slot_bytes());
+        slots().fold(0, u64::saturating_add) - slots().max().unwrap_or(0)
+    }
+
     /// The text of each piece of inline assembly.
     fn assembly(&self) -> impl Iterator<Item = &[u8]> {
         self.function.instructions().filter_map(|at| at.called_assembly())

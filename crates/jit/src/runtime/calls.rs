@@ -16,6 +16,8 @@ const CALLS_PER_VISIT: u64 = 256;
 /// Quick code has large frames and fewer tail calls. A function that has sunk this far since its
 /// first call waits for optimized code, so that the stack lasts as it would natively.
 const DEEP_RECURSION: u64 = 192 << 10;
+/// The same for the stacks of threads and coroutines, which may be small.
+const DEEP_ON_OTHER_STACKS: u64 = 16 << 10;
 /// The nanoseconds between two votes of a loop that waits for its continuation.
 const VOTING_INTERVAL: u64 = 50_000;
 /// Once a function is optimized, a continuation serves only the calls that are under way. So few of
@@ -76,7 +78,8 @@ fn visit(function: u32, entry: &Entry, counter: &Counter, stack: u64) -> bool {
         counter.thread.store(thread(), Relaxed);
         counter.stack.store(stack, Relaxed);
     }
-    is_same_stack && first_stack - stack > DEEP_RECURSION
+    let deep = if session::is_on_first_stack(stack) { DEEP_RECURSION } else { DEEP_ON_OTHER_STACKS };
+    is_same_stack && first_stack - stack > deep
 }
 
 /// The compiler hears of each visit until the function is hot, since a long run asks less of it.

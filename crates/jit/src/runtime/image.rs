@@ -26,7 +26,7 @@ pub unsafe fn object<T>(offset: impl Into<u64>) -> &'static T {
 }
 
 /// The absolute addresses in one of the layout's arrays.
-pub fn addresses(array: Extent) -> impl Iterator<Item = u64> {
+pub fn addresses(array: Extent) -> impl DoubleEndedIterator<Item = u64> {
     // SAFETY: the layout's arrays hold offsets.
     (0..array.size / 8).map(move |index| address(*unsafe { object::<u64>(array.start + 8 * index) }))
 }

@@ -66,6 +66,12 @@ pub fn is_first_process() -> bool {
     PROCESS.load(SeqCst) == process()
 }
 
+/// Whether an address is near the top of the stack that the process began with. Linux maps nothing else so close.
+pub fn is_on_first_stack(address: u64) -> bool {
+    // SAFETY: the loader sets it once, before any of the image's code runs.
+    (unsafe { STACK_END } as u64).wrapping_sub(address) < 64 << 20
+}
+
 /// Maps the session. The loader calls this as it relocates the image, which is before a library's
 /// constructor or the loader itself can call the program's `malloc`.
 #[unsafe(export_name = "hotcold.connect")]

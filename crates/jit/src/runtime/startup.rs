@@ -69,9 +69,7 @@ unsafe extern "C" fn initialize(count: c_int, arguments: Strings, environment: S
     }
     // SAFETY: the arrays hold the program's functions, which ignore arguments they do not declare.
     unsafe {
-        for destructor in addresses(layout.destructors) {
-            cxa_atexit(destructor, 0, owner());
-        }
+        cxa_atexit(finalize as *const () as u64, 0, owner());
         for constructor in addresses(layout.constructors) {
             core::mem::transmute::<u64, extern "C" fn(c_int, Strings, Strings)>(constructor)(
                 count,
@@ -79,6 +77,14 @@ unsafe extern "C" fn initialize(count: c_int, arguments: Strings, environment: S
                 environment,
             );
         }
+    }
+}
+
+/// The destructors are one exit handler, as they are natively. So a handler that one of them adds runs after them all.
+extern "C" fn finalize() {
+    for destructor in addresses(layout().destructors).rev() {
+        // SAFETY: the array holds the program's functions, which take nothing.
+        unsafe { core::mem::transmute::<u64, extern "C" fn()>(destructor)() };
     }
 }
 

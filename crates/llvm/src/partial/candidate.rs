@@ -18,6 +18,8 @@ use crate::size;
 
 /// The largest body, in bytes, that may be repeated in each module with a copy of its function.
 const LARGEST_REPEATED_BODY: i64 = 1024;
+/// The bytes of stack that a guard may add to each caller's frame. A caller may be deep in a recursion.
+const LARGEST_FRAME: u64 = 128;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
@@ -31,6 +33,8 @@ pub enum Refusal {
     Pinned,
     #[error("its body is large, and every module that uses it would keep a copy")]
     Repeated,
+    #[error("its guard would enlarge the stack frames of its callers")]
+    Frame,
     #[error("it would not save instructions")]
     NoGain,
 }
@@ -42,6 +46,8 @@ pub struct Candidate {
     pub copied: Vec<Block>,
     /// Bytes of the guard, with what it passes on beyond the function's own arguments.
     pub size: i64,
+    /// Bytes of the stack slots that stay with the guard.
+    frame: u64,
     /// The chance of an early return, out of [`ENTRY`].
     pub early: u64,
     /// Instructions saved by an average call, in units of 1 / [`ENTRY`].
@@ -100,7 +106,11 @@ impl Candidate {
                 measured,
             )
         };
-        let worthwhile = guards.iter().map(weigh).filter(|candidate| options.force || candidate.saving > 0);
+        let small: Vec<_> = guards.iter().map(weigh).filter(|candidate| candidate.frame <= LARGEST_FRAME).collect();
+        if small.is_empty() {
+            return Err(Refusal::Frame);
+        }
+        let worthwhile = small.into_iter().filter(|candidate| options.force || candidate.saving > 0);
         // A guard that the profile has measured may be as long as it likes; a guess should be short.
         let merit = |candidate: &Self| {
             if measured { candidate.saving } else { candidate.saving / (candidate.size + 16) }
@@ -111,7 +121,8 @@ impl Candidate {
     fn new(function: Function, guard: Vec<Block>, body: Vec<Block>, early: u64, is_measured: bool) -> Self {
         let in_body = |block| !guard.contains(&block);
         let stays = |at: &Instruction| at.is(Opcode::LLVMAlloca) && !extract::is_used_only_in(*at, in_body);
-        let has_frame = function.entry().instructions().any(|at| stays(&at));
+        let slots: Vec<_> = function.entry().instructions().filter(stays).collect();
+        let has_frame = !slots.is_empty();
         let from_guard =
             |value: &Value| value.as_instruction().is_some_and(|at| !in_body(at.block()) && !at.is(Opcode::LLVMAlloca));
         let operands = body.iter().flat_map(|block| block.instructions()).flat_map(|at| at.operands());
@@ -137,6 +148,7 @@ impl Candidate {
             function,
             size: guard.iter().map(|&block| size::of_block(block)).sum::<i64>() + extra * size::MOVE,
             copied: guard.iter().copied().filter(|&block| extract::is_small_dead_end(block)).collect(),
+            frame: slots.iter().filter_map(|slot| slot.slot_bytes()).fold(0, u64::saturating_add),
             body,
             early,
             toll: (1 + added) * (ENTRY - early) as i64,

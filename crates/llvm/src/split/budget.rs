@@ -10,6 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::merge;
 use super::plan::{Plan, Region};
+use crate::options::Options;
 use crate::report::Report;
 use crate::size;
 
@@ -21,8 +22,6 @@ const PROGRAM_ALLOWANCE: i64 = 1024;
 const ROUNDING: i64 = 40;
 /// Passing and testing the selector of a combined function.
 const SELECTOR: i64 = 8;
-/// Larger regions are mostly merged even if they pass other constants to their calls.
-const LARGE_REGION: i64 = 48;
 /// Prices are fractions with this denominator.
 const PRICE_UNIT: i64 = 64;
 const HIGHEST_PRICE: i64 = 1 << 16;
@@ -71,15 +70,15 @@ impl Family {
 
 /// Drops the regions that do not fit into `growth` thousandths of the module, of which some bytes are
 /// `spent` already.
-pub fn enforce(module: Module, plans: &mut [(&Cfg, Plan)], growth: u64, spent: i64, report: &mut Report) {
-    let module_size = size::of_module(module);
+pub fn enforce(module: Module, plans: &mut [(&Cfg, Plan)], options: &Options, spent: i64, report: &mut Report) {
+    let (module_size, growth) = (size::of_module(module), options.growth);
     if module_size < SMALL_MODULE {
         return;
     }
     let has_main = module.find(b"main").is_some_and(|main| main.is_defined_here());
     let least = if has_main && growth > 0 { PROGRAM_ALLOWANCE } else { 0 };
     let budget = size::thousandths(module_size, growth).max(least) + ROUNDING - spent;
-    let families = families(plans);
+    let families = families(plans, options);
     let (mut price, mut enough) = (0, HIGHEST_PRICE);
     while price < enough {
         let middle = (price + enough) / 2;
@@ -114,53 +113,76 @@ pub fn enforce(module: Module, plans: &mut [(&Cfg, Plan)], growth: u64, spent: i
     }
 }
 
-fn families(plans: &[(&Cfg, Plan)]) -> Vec<Family> {
-    let mut copies: FxHashMap<Outline, Vec<RegionId>> = FxHashMap::default();
-    for (number, (cfg, plan)) in plans.iter().enumerate() {
-        for (position, region) in plan.regions.iter().enumerate() {
-            copies.entry(outline(cfg, region)).or_default().push((number, position));
-        }
-    }
-    // Outlines hold addresses, which must not decide the order.
-    let mut copies: Vec<Vec<RegionId>> = copies.into_values().collect();
-    copies.sort_unstable();
-
+fn families(plans: &[(&Cfg, Plan)], options: &Options) -> Vec<Family> {
     let (parent, region) = (|id: RegionId| plans[id.0].0.function, |id: RegionId| &plans[id.0].1.regions[id.1]);
     // With a profile, LLVM compiles cold blocks for size, and merges about half of their repeats itself.
     let unsaved = |id| parent(id).entry_count().map_or(0, |_| region(id).size / 2);
     let rest = |(cfg, _): &(&Cfg, Plan)| Family { shared: size::of_new_function(cfg.function), members: Vec::new() };
     let mut families: Vec<Family> = plans.iter().map(rest).collect();
-    for ids in copies {
+    for (ids, passed) in copies(plans, options) {
         let first = ids[0];
-        if ids.len() == 1 {
+        if ids.len() == 1 && options.combine {
             families[first.0].members.push(Member::new(first, region(first), region(first).size + SELECTOR));
         } else {
+            let passing = passed as i64 * size::ADDRESS;
             families.push(Family {
                 shared: size::of_new_function(parent(first)) + region(first).size - unsaved(first),
-                members: ids.into_iter().map(|id| Member::new(id, region(id), unsaved(id))).collect(),
+                members: ids.into_iter().map(|id| Member::new(id, region(id), unsaved(id) + passing)).collect(),
             });
         }
     }
     families
 }
 
-/// A region's opcodes, which of their operands are the same, and their constants. Regions with one
-/// outline will mostly be merged.
-type Outline = (Vec<usize>, Vec<Value>);
-
-fn outline(cfg: &Cfg, region: &Region) -> Outline {
-    let ((mut code, mut constants), mut locals) = (Outline::default(), FxHashMap::default());
-    for at in region.nodes.iter().flat_map(|&node| cfg.block(node).body()).filter(|at| !at.is_lifetime_marker()) {
-        code.push(at.opcode() as usize);
-        for (index, operand) in at.operands().enumerate() {
-            let may_differ = || region.size > LARGE_REGION && merge::is_variable(at, index, operand);
-            if operand.is_local() {
-                let next = locals.len();
-                code.push(*locals.entry(operand).or_insert(next));
-            } else if operand.is_constant() && !may_differ() {
-                constants.push(operand);
+/// The sets of regions that will be merged, each with the number of constants that its calls then pass.
+fn copies(plans: &[(&Cfg, Plan)], options: &Options) -> Vec<(Vec<RegionId>, usize)> {
+    let mut alike: FxHashMap<Outline, (Vec<RegionId>, Vec<Vec<Value>>)> = FxHashMap::default();
+    let mut copies = Vec::new();
+    for (number, (cfg, plan)) in plans.iter().enumerate() {
+        for (position, region) in plan.regions.iter().enumerate() {
+            if options.merge {
+                let (outline, variables) = outline(cfg, region);
+                let (ids, rows) = alike.entry(outline).or_default();
+                ids.push((number, position));
+                rows.push(variables);
+            } else {
+                copies.push((vec![(number, position)], 0));
             }
         }
     }
-    (code, constants)
+    for (ids, rows) in alike.into_values() {
+        let passed = merge::varying_columns(&rows).len();
+        if merge::is_worth_passing(passed, plans[ids[0].0].1.regions[ids[0].1].size) {
+            copies.push((ids, passed));
+        } else {
+            let mut identical: FxHashMap<Vec<Value>, Vec<RegionId>> = FxHashMap::default();
+            rows.into_iter().zip(ids).for_each(|(row, id)| identical.entry(row).or_default().push(id));
+            copies.extend(identical.into_values().map(|ids| (ids, 0)));
+        }
+    }
+    // Outlines hold addresses, which must not decide the order.
+    copies.sort_unstable();
+    copies
+}
+
+/// A region's opcodes, which of their operands are the same, and those constants that could not be parameters.
+type Outline = (Vec<usize>, Vec<Option<Value>>);
+
+/// Also gives the constants that could.
+fn outline(cfg: &Cfg, region: &Region) -> (Outline, Vec<Value>) {
+    let ((mut code, mut constants), mut variables, mut locals) = (Outline::default(), Vec::new(), FxHashMap::default());
+    for at in region.nodes.iter().flat_map(|&node| cfg.block(node).body()).filter(|at| !at.is_lifetime_marker()) {
+        code.push(at.opcode() as usize);
+        for (index, operand) in at.operands().enumerate() {
+            if operand.is_local() {
+                let next = locals.len();
+                code.push(*locals.entry(operand).or_insert(next));
+            } else if operand.is_constant() {
+                let is_variable = merge::is_variable(at, index, operand);
+                variables.extend(is_variable.then_some(operand));
+                constants.push((!is_variable).then_some(operand));
+            }
+        }
+    }
+    ((code, constants), variables)
 }

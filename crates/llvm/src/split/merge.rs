@@ -71,8 +71,7 @@ pub fn merge(parts: &[Outlined], report: &mut Report) -> Vec<Outlined> {
         let mut group: Vec<Function> = indices.iter().map(|&index| parts[index].function).collect();
         group.iter().for_each(|&part| drop_promises(part));
         let columns = differences(&group);
-        // Passing a constant adds to the hot code, so it has to buy several times its size.
-        if !columns.is_empty() && size::of_function(group[0]) > 8 * size::ADDRESS * columns.len() as i64 {
+        if !columns.is_empty() && is_worth_passing(columns.len(), size::of_function(group[0])) {
             group.iter_mut().for_each(|part| *part = pass_constants(*part, &columns));
         }
         for (index, kept) in indices.into_iter().zip(merge_identical(&group, report)) {
@@ -80,6 +79,11 @@ pub fn merge(parts: &[Outlined], report: &mut Report) -> Vec<Outlined> {
         }
     }
     parts.iter().zip(remaining).filter_map(|(part, kept)| Some(Outlined { function: kept?, ..*part })).collect()
+}
+
+/// Passing a constant adds to the hot code, so it has to buy several times its size.
+pub fn is_worth_passing(constants: usize, part_size: i64) -> bool {
+    part_size > 8 * size::ADDRESS * constants as i64
 }
 
 /// Gives each part back, or `None` if it is gone.
@@ -160,18 +164,24 @@ fn fingerprint(function: Function) -> Vec<Token> {
     tokens
 }
 
-/// The constants in which functions of one fingerprint differ. Those that vary together are listed
-/// together.
+/// The constants in which functions of one fingerprint differ.
 fn differences(group: &[Function]) -> Vec<Vec<Position>> {
-    let rows: Vec<Vec<(Position, Value)>> = group.iter().map(|&part| variables(part)).collect();
-    let mut columns: Vec<Vec<Position>> = Vec::new();
+    let positions = variables(group[0]);
+    let row = |&part: &Function| variables(part).into_iter().map(|(_, value)| value).collect();
+    let columns = varying_columns(&group.iter().map(row).collect::<Vec<_>>());
+    columns.into_iter().map(|column| column.into_iter().map(|index| positions[index].0).collect()).collect()
+}
+
+/// The indices at which rows of one length differ. Those that vary together are listed together.
+pub fn varying_columns(rows: &[Vec<Value>]) -> Vec<Vec<usize>> {
+    let mut columns: Vec<Vec<usize>> = Vec::new();
     let mut numbers = FxHashMap::default();
-    for (index, &(position, first)) in rows[0].iter().enumerate() {
-        let values: Vec<Value> = rows.iter().map(|row| row[index].1).collect();
+    for (index, &first) in rows[0].iter().enumerate() {
+        let values: Vec<Value> = rows.iter().map(|row| row[index]).collect();
         if values.iter().any(|&value| value != first) {
             let number = *numbers.entry(values).or_insert(columns.len());
             columns.resize_with(columns.len().max(number + 1), Vec::new);
-            columns[number].push(position);
+            columns[number].push(index);
         }
     }
     columns

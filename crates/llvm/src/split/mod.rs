@@ -65,7 +65,7 @@ pub fn run(module: Module, options: &Options, report: &mut Report) {
     }
     plans.retain(|(_, plan)| !plan.regions.is_empty());
     if !options.force && !plans.is_empty() {
-        budget::enforce(module, &mut plans, options.growth, spent, report);
+        budget::enforce(module, &mut plans, options, spent, report);
     }
     let mut parts: Vec<Outlined> =
         plans.into_iter().flat_map(|(cfg, plan)| split(cfg, plan, options, report)).collect();

@@ -16,8 +16,9 @@ use crate::program::{OPTIMIZED_SECTION, Program};
 /// A prime, so that the polls do not fall in step with nested loops.
 const ROUNDS_PER_POLL: u32 = 1009;
 /// How much more stack than optimized code quick code may take for its variables. A recursion is noticed only after
-/// some hundred calls.
-const MOST_WASTED_STACK: u64 = 2048;
+/// some hundred calls, so a function that is seen to call itself gets less.
+const MOST_WASTED_STACK: u64 = 16 << 10;
+const MOST_WASTED_IN_RECURSION: u64 = 2 << 10;
 
 pub struct Compiled {
     pub object: Buffer,
@@ -51,8 +52,9 @@ impl Compiler {
         let is_final = settings.level == 0 || unit.function.has("optnone");
         if !is_final {
             let rounds = settings.leave_loops_after.map_or(ROUNDS_PER_POLL, u32::from);
-            let may_be_quick =
-                !unit.has_loose_arithmetic() && !unit.may_define_data() && unit.shareable_stack() <= MOST_WASTED_STACK;
+            let wasted = unit.shareable_stack();
+            let is_wasteful = wasted > MOST_WASTED_STACK || wasted > MOST_WASTED_IN_RECURSION && unit.calls(id);
+            let may_be_quick = !unit.has_loose_arithmetic() && !unit.may_define_data() && !is_wasteful;
             match may_be_quick.then(|| Loops::find(&unit)).flatten() {
                 Some(loops) => loops.instrument(&unit, id, rounds),
                 None => return self.finish_optimized(&unit, id),

@@ -10,7 +10,7 @@ use crate::analysis::{Binary, ReferenceKind, inspect, is_text_or_mask};
 use crate::error::SkipReason;
 use crate::unwind::Unwind;
 use hotcold_ids::InputAddr;
-use hotcold_isa::{Instruction, Operand, Operator, SetjmpSigns, TableForm};
+use hotcold_isa::{Abi, Assignment, Instruction, Operand, Operator, SetjmpSigns, TableForm};
 
 /// A number in other code seldom equals an address in a function of so few instructions.
 const SMALL_FUNCTION: usize = 128;
@@ -104,17 +104,14 @@ pub fn explain_labels(
     }
     // A jump keeps the stack, and one through a slot of the loader's leaves the function.
     let frame = |line: usize| unwind.state_at(code.lines[line].address).row.cfa;
-    let leaves = |line: usize| matches!(code.instructions[line].target_operand(), Some(Operand::Slot(slot)) if binary.elf.is_got(slot));
+    let leaves = |line: usize| match code.instructions[line].target_operand() {
+        Some(Operand::Slot(slot)) => binary.elf.is_got(slot),
+        _ => false,
+    };
     let mut frames: Vec<_> =
         jumps.unresolved().filter(|jump| !leaves(jump.line)).map(|jump| frame(jump.line)).collect();
     frames.dedup();
-    // Interpreters list their labels in data, or add distances to one. Any other may be on its way to a signal handler.
-    let needs_list = binary.reads_interrupted_addresses && !jumps.unresolved().any(|jump| jump.computed);
-    let is_listed = |line: usize| {
-        let mut references = binary.references_into(code.lines[line].address.byte()).iter();
-        references.any(|reference| matches!(reference.kind, ReferenceKind::Pointer | ReferenceKind::Number))
-    };
-    let may_be_jumped_to = |line: usize| frames.contains(&frame(line)) && (!needs_list || is_listed(line));
+    let may_be_jumped_to = |line: usize| frames.contains(&frame(line)) && !may_reach_handler(binary, code, line);
     let mut explained = vec![false; code.lines.len()];
     for table in &jumps.tables {
         let anchor = if let TableForm::Distances { anchor } = table.form { code.line_at(anchor) } else { None };
@@ -124,6 +121,31 @@ pub fn explain_labels(
         .iter()
         .find(|&&line| !explained[line] && !may_be_jumped_to(line))
         .map_or(Ok(()), |&line| Err(SkipReason::LabelIsValue(code.lines[line].address)))
+}
+
+/// Whether a label is stored where a signal handler that reads the program counter could find it.
+/// Interpreters store theirs too, but list them in data.
+fn may_reach_handler(binary: &Binary, code: &Disassembly, label: usize) -> bool {
+    let references = binary.references_into(code.lines[label].address.byte());
+    let mut takers = references.iter().filter(|it| it.kind.is_value()).filter_map(|it| code.line_at(it.from));
+    binary.reads_interrupted_addresses
+        && !references.iter().any(|it| matches!(it.kind, ReferenceKind::Pointer | ReferenceKind::Number))
+        && takers.any(|taker| is_stored_outside_frame(binary.elf.abi(), &code.instructions[taker..]))
+}
+
+/// Whether what the first of these instructions takes is soon stored as it is.
+fn is_stored_outside_frame(abi: &Abi, instructions: &[Instruction]) -> bool {
+    let Some(Assignment { to, .. }) = instructions[0].assignment() else { return false };
+    let is_outside = |store: &Instruction| {
+        let is_frame = |base| base == abi.stack_pointer || base == abi.frame_pointer;
+        store.memory().is_some_and(|memory| !memory.base.is_some_and(is_frame))
+    };
+    let Operand::Register(register) = to else { return is_outside(&instructions[0]) };
+    let holding =
+        instructions[1..].iter().take(SCHEDULING_REACH).take_while(|it| it.computation().first != Some(register));
+    let stores_it =
+        |it: &&Instruction| it.computation().operator == Operator::Store && it.computation().second == Some(register);
+    holding.filter(stores_it).any(is_outside)
 }
 
 /// What speaks against copying a function that nothing refers to, and that can so be found only by arithmetic.

@@ -100,6 +100,12 @@ impl Unit {
         slots().fold(0, u64::saturating_add) - slots().max().unwrap_or(0)
     }
 
+    pub fn calls(&self, id: Node) -> bool {
+        self.function
+            .instructions()
+            .any(|at| at.as_call().and_then(|call| self.callees.get(&call.callee()?)) == Some(&id))
+    }
+
     /// The text of each piece of inline assembly.
     fn assembly(&self) -> impl Iterator<Item = &[u8]> {
         self.function.instructions().filter_map(|at| at.called_assembly())
